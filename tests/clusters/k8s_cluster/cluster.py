@@ -1,0 +1,112 @@
+"""What tests do with a running cluster."""
+
+import json
+import tempfile
+import time
+from pathlib import Path
+
+from . import control_plane, pki, sandbox
+from .commands import ClusterError, kubectl, wait_for
+from .images import ctr
+from .layout import ADMIN_KUBECONFIG, AUDIT_LOG, COMMAND, HOST_ADDRESS, NODE_NAME, STATE
+from .s3 import S3
+
+
+class Cluster:
+    """Every method blocks until its effect can be relied on, and raises ClusterError if it fails."""
+
+    admin_kubeconfig = ADMIN_KUBECONFIG
+    node_name = NODE_NAME
+    # Where pods reach a server that a test runs.
+    host_address = HOST_ADDRESS
+    s3 = S3()
+    kubectl = staticmethod(kubectl)
+
+    @classmethod
+    def current(cls) -> "Cluster":
+        if not sandbox.in_network():
+            raise ClusterError(f"The test cluster has a network of its own. Run: {COMMAND} enter -- COMMAND")
+        return cls()
+
+    def make_namespace(self, name: str, restricted: bool = True) -> Path:
+        """Return the kubeconfig of a user, also called `name`, whose only right is `edit` in it."""
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"} if restricted else {}
+        _create("Namespace", {"name": name, "labels": labels})
+        kubectl("create", "rolebinding", "edit", "--clusterrole=edit", f"--user={name}", "-n", name)
+        # No pod can start before controllers have made these two.
+        needed = ["serviceaccount/default", "configmap/kube-root-ca.crt"]
+        wait_for(f"the namespace {name} to be usable", lambda: kubectl("get", *needed, "-n", name))
+        return pki.kubeconfig(STATE / "users" / f"{name}.kubeconfig", name, namespace=name)
+
+    def delete_namespace(self, name: str) -> None:
+        """Start removing a namespace and all in it. Does not wait."""
+        kubectl("delete", "namespace", name, "--wait=false", "--ignore-not-found")
+
+    def make_pvc(self, namespace: str, name: str) -> Path:
+        """Make a bound ReadWriteMany claim that any user can write, and return its folder."""
+        (STATE / "volumes").mkdir(exist_ok=True)
+        # A new name each time, since a volume outlives its namespace.
+        folder = Path(tempfile.mkdtemp(prefix=f"{namespace}-{name}-", dir=STATE / "volumes"))
+        folder.chmod(0o777)
+        volume = folder.name.replace("_", "0")
+        shared = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+        size = {"storage": "10Gi"}
+        source = {"hostPath": {"path": str(folder)}, "claimRef": {"namespace": namespace, "name": name}}
+        _create("PersistentVolume", {"name": volume}, spec={**shared, **source, "capacity": size})
+        claim = {**shared, "volumeName": volume, "resources": {"requests": size}}
+        _create("PersistentVolumeClaim", {"name": name, "namespace": namespace}, spec=claim)
+        phase = ["get", "pvc", name, "-n", namespace, "--output=jsonpath={.status.phase}"]
+        wait_for(f"the claim {name} to be bound", lambda: kubectl(*phase) == "Bound")
+        return folder
+
+    def run_pod(self, namespace: str, pod: dict, timeout_s: float = 120) -> str:
+        """Run a pod to its end and return its log. It is an error if the pod fails."""
+        name = pod["metadata"]["name"]
+        kubectl("create", "-n", namespace, "-f", "-", input=pod)
+
+        def ended() -> str | None:
+            phase = kubectl("get", "pod", name, "-n", namespace, "--output=jsonpath={.status.phase}")
+            return phase if phase in ("Succeeded", "Failed") else None
+
+        try:
+            phase = wait_for(f"the pod {name} to end", ended, timeout_s)
+        except ClusterError as error:
+            raise ClusterError(f"{error}\n{kubectl('describe', 'pod', name, '-n', namespace)}") from error
+        log = kubectl("logs", name, "-n", namespace)
+        if phase == "Failed":
+            raise ClusterError(
+                f"The pod {name} failed.\n{kubectl('describe', 'pod', name, '-n', namespace)}\n{log}"
+            )
+        return log
+
+    def api_calls(self, user: str) -> list[dict]:
+        """The audit event of each call that `user` has made, oldest first: `verb`, `requestURI`, `objectRef`."""
+        # What follows the last newline is a line that is still being written.
+        lines = AUDIT_LOG.read_text().split("\n")[:-1]
+        events = (json.loads(line) for line in lines if user in line)
+        return [event for event in events if event["user"].get("username") == user]
+
+    def restart_api_server(self, down_s: float = 0) -> None:
+        """Kill the API server, which drops every watch and stream, and start it again after `down_s`."""
+        sandbox.kill_daemon("kube-apiserver")
+        try:
+            time.sleep(down_s)
+        finally:
+            control_plane.start_api_server()
+
+    def kill_container(self, namespace: str, pod: str, container: str | None = None) -> None:
+        """Send SIGKILL to every process of a pod's running containers, or of the one named."""
+        status = json.loads(kubectl("get", "pod", pod, "-n", namespace, "--output=json"))["status"]
+        ids = [
+            entry["containerID"].removeprefix("containerd://")
+            for entry in status.get("containerStatuses", [])
+            if "running" in entry["state"] and container in (None, entry["name"])
+        ]
+        if not ids:
+            raise ClusterError(f"The pod {namespace}/{pod} has no running container to kill.")
+        for container_id in ids:
+            ctr("tasks", "kill", "--all", "--signal", "SIGKILL", container_id)
+
+
+def _create(kind: str, metadata: dict, **fields: dict) -> None:
+    kubectl("create", "-f", "-", input={"apiVersion": "v1", "kind": kind, "metadata": metadata, **fields})

@@ -1,0 +1,99 @@
+"""The cluster's images, and loading them into containerd without copying their files.
+
+What containerd unpacks for a layer is one marker file. The layer's cached folder is then mounted
+over the result, and overlayfs takes it as it would any other layer.
+"""
+
+import hashlib
+import io
+import json
+import os
+import sys
+import tarfile
+from pathlib import Path
+
+from .commands import listens, run, write
+from .layout import CONTAINERD_SOCKET, STATE
+from .sandbox import run_inside, start_daemon
+
+PAUSE_IMAGE = "tfrun.test/pause:1"
+NO_PYTHON_IMAGE = "tfrun.test/no-python:1"
+PYTHON_IMAGE = "tfrun.test/python:3"
+TENSORFLOW_IMAGE = "tfrun.test/tensorflow/tensorflow:2.22.0"
+
+SNAPSHOT_ROOT = STATE / "containerd"
+REGISTRY_PORT = 15000
+REGISTRY_FILES = STATE / "registry"
+REGISTRY_HOSTS = STATE / "registry-hosts"
+MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
+
+_SHELL = {
+    "Cmd": ["/bin/bash"],
+    "Env": ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8"],
+}
+_TENSORFLOW_NAMES = [
+    f"{host}/tensorflow/tensorflow:{tag}"
+    for host in ("tfrun.test", "docker.io")
+    for tag in ("2.22.0", "latest")
+]
+# Names, layers from the bottom up, and settings.
+_IMAGES = [
+    ([PAUSE_IMAGE], ["pause"], {"Entrypoint": ["/pause", "-P"], "User": "65535:65535"}),
+    ([NO_PYTHON_IMAGE], ["shell"], _SHELL),
+    ([PYTHON_IMAGE], ["shell", "python"], _SHELL),
+    (_TENSORFLOW_NAMES, ["shell", "python", "tensorflow"], _SHELL),
+]
+
+
+def ctr(*args: object) -> str:
+    return run("ctr", "--address", CONTAINERD_SOCKET, "--namespace", "k8s.io", *args)
+
+
+def load(layer_folders: dict[str, Path]) -> None:
+    argv = [sys.executable, "-m", f"{__package__}.registry"]
+    start_daemon("registry", argv, ready=lambda: listens("127.0.0.1", REGISTRY_PORT))
+    for names, layers, settings in _IMAGES:
+        manifest = _manifest(layers, settings)
+        for name in names:
+            host, _, repository = name.partition("/")
+            write(REGISTRY_HOSTS / host / "hosts.toml", f'server = "http://127.0.0.1:{REGISTRY_PORT}"\n')
+            write(REGISTRY_FILES / "tags" / host / repository, manifest)
+        ctr("images", "pull", "--hosts-dir", REGISTRY_HOSTS, names[0])
+        if names[1:]:
+            ctr("images", "tag", *names)
+    for layer, folder in layer_folders.items():
+        [marker] = SNAPSHOT_ROOT.glob(f"*.overlayfs/snapshots/*/fs/layer-{layer}")
+        run_inside("mount", "--bind", "-o", "ro", folder, marker.parent)
+
+
+def _manifest(layers: list[str], settings: dict) -> str:
+    """Store an image's blobs, and return its manifest's digest."""
+    blobs = [_store(_marker_archive(layer), "application/vnd.oci.image.layer.v1.tar") for layer in layers]
+    machine = os.uname().machine
+    config = {
+        "os": "linux",
+        "architecture": {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine),
+        "config": settings,
+        "rootfs": {"type": "layers", "diff_ids": [blob["digest"] for blob in blobs]},
+    }
+    manifest = {
+        "schemaVersion": 2,
+        "mediaType": MANIFEST_TYPE,
+        "config": _store(json.dumps(config).encode(), "application/vnd.oci.image.config.v1+json"),
+        "layers": blobs,
+    }
+    return _store(json.dumps(manifest).encode(), MANIFEST_TYPE)["digest"]
+
+
+def _marker_archive(layer: str) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        archive.addfile(tarfile.TarInfo(f"layer-{layer}"))
+    return buffer.getvalue()
+
+
+def _store(content: bytes, media_type: str) -> dict:
+    digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
+    (REGISTRY_FILES / "blobs").mkdir(parents=True, exist_ok=True)
+    (REGISTRY_FILES / "blobs" / digest).write_bytes(content)
+    return {"mediaType": media_type, "digest": digest, "size": len(content)}

@@ -1,0 +1,99 @@
+"""The first process in the cluster's namespaces: it confines them, then keeps them alive."""
+
+import os
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+
+from . import cgroups, sysctls
+from .commands import run, write
+from .layout import BRIDGE, HOST_ADDRESS, NODE_NAME, SERVICE_RANGE, STATE
+from .sandbox import INIT_RECORD, start_time
+
+ADVERTISED_CPUS = 32
+
+
+def main() -> None:
+    if os.getpid() != 1:
+        sys.exit("This must be the first process of new namespaces: it would change the machine's mounts.")
+    # /proc is still the machine's, so it gives the id by which this process is known outside.
+    outer_pid = int(os.readlink("/proc/self"))
+    identity = f"{outer_pid} {start_time(outer_pid)}"
+
+    socket.sethostname(NODE_NAME)
+    _mount_proc()
+    _mount_sys()
+    _pretend_cpus()
+    # The node's programs have paths under these that no setting moves.
+    for folder in ("/run", "/var/lib", "/var/log"):
+        private = STATE / "root" / folder.lstrip("/")
+        private.mkdir(parents=True)
+        _mount("--bind", private, folder)
+    _make_network()
+
+    # Has the kernel reap the orphans that this process inherits.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    write(INIT_RECORD.with_suffix(".new"), identity).rename(INIT_RECORD)
+    # Without its record nothing could find this cluster again, so it must not outlive it.
+    while INIT_RECORD.exists() and INIT_RECORD.read_text() == identity:
+        time.sleep(2)
+
+
+def _mount(*args: object) -> None:
+    # Until it is covered, /run is the machine's, and mount would keep notes there.
+    run("mount", "--no-mtab", *args)
+
+
+def _mount_proc() -> None:
+    _mount("-t", "proc", "proc", "/proc")
+    # Only /proc/sys/net belongs to a namespace of ours, so only it stays writable.
+    _mount("--bind", "/proc/sys", "/proc/sys")
+    _mount("--bind", "/proc/sys/net", "/proc/sys/net")
+    _mount("-o", "remount,bind,ro", "/proc/sys")
+    for name, value in sysctls.KUBELET_WANTS.items():
+        _mount("--bind", write(STATE / "sysctls" / name, f"{value}\n"), f"/proc/sys/{name}")
+
+
+def _mount_sys() -> None:
+    is_v2, hierarchies = cgroups.is_v2(), cgroups.v1_hierarchies()
+    # Unmounted, not just covered: the kubelet and runc find cgroups through the table of mounts.
+    run("umount", "--no-mtab", "--lazy", "/sys")
+    _mount("-t", "sysfs", "-o", "ro", "sysfs", "/sys")
+    if is_v2:
+        _mount("-t", "cgroup2", "cgroup2", cgroups.ROOT)
+        return
+    _mount("-t", "tmpfs", "tmpfs", cgroups.ROOT)
+    for controllers in hierarchies:
+        folder = cgroups.v1_mount(controllers)
+        folder.mkdir()
+        options = f"none,{controllers}" if controllers.startswith("name=") else controllers
+        _mount("-t", "cgroup", "-o", options, "cgroup", folder)
+
+
+def _pretend_cpus() -> None:
+    """The kubelet has no setting for its capacity: it counts these files. Pods get a true /sys."""
+    fake = STATE / "cpus"
+    for cpu in range(ADVERTISED_CPUS):
+        topology = fake / f"node/node0/cpu{cpu}/topology"
+        write(topology / "core_id", f"{cpu}\n")
+        write(topology / "physical_package_id", "0\n")
+    write(fake / "cpu/online", f"0-{ADVERTISED_CPUS - 1}\n")
+    _mount("--bind", fake, "/sys/devices/system")
+
+
+def _make_network() -> None:
+    # No default route, and no link to the machine: nothing can leave.
+    run("ip", "link", "set", "lo", "up")
+    # Without an address of its own, a bridge borrows a pod's, and changes it as pods come and go.
+    run("ip", "link", "add", BRIDGE, "address", "02:00:00:00:00:01", "type", "bridge")
+    run("ip", "address", "add", f"{HOST_ADDRESS}/16", "dev", BRIDGE)
+    run("ip", "link", "set", BRIDGE, "up")
+    # A packet needs some route before kube-proxy's rules get to redirect it.
+    run("ip", "route", "add", SERVICE_RANGE, "dev", BRIDGE)
+    Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
+
+
+if __name__ == "__main__":
+    main()

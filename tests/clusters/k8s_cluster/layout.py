@@ -1,0 +1,32 @@
+"""Where the cluster keeps its files, and which addresses it uses."""
+
+import os
+from pathlib import Path
+
+REPO = Path(__file__).resolve().parents[3]
+COMMAND = f"python -m {__package__}"
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tfrun-tests" / "k8s"
+CONDA = CACHE / "conda"
+DEBIAN = CACHE / "debian"
+LAYERS = CACHE / "layers"
+# The daemons' whole PATH: nothing of the caller's environment reaches them.
+PATH = f"{CONDA}/bin:{DEBIAN}/usr/bin:{DEBIAN}/usr/sbin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+# Not under $TMPDIR: every shell and checkout must find the same cluster, and socket paths must be short.
+STATE = Path("/tmp/tfrun-k8s")
+LOGS = STATE / "logs"
+ADMIN_KUBECONFIG = STATE / "admin.kubeconfig"
+AUDIT_LOG = STATE / "audit.log"
+CONTAINERD_SOCKET = STATE / "containerd.sock"
+CLIENT_BIN = STATE / "bin"
+
+# These exist only inside the cluster's network namespace.
+NODE_NAME = "node-0"
+BRIDGE = "pods0"
+HOST_ADDRESS = "10.244.0.1"
+POD_RANGE = "10.244.0.0/16"
+SERVICE_RANGE = "10.96.0.0/16"
+API_SERVICE_ADDRESS = "10.96.0.1"
+API_PORT = 6443
+API_URL = f"https://{HOST_ADDRESS}:{API_PORT}"

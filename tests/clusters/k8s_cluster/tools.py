@@ -1,0 +1,79 @@
+"""Getting the cluster's programs from Debian and conda-forge."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from .commands import ClusterError, run
+from .layout import CONDA, DEBIAN
+
+CONDA_PACKAGES = [
+    "coredns",
+    "etcd",
+    "kubernetes-client=1.34",
+    "kubernetes-helm",
+    "kubernetes-node=1.34",
+    "kubernetes-server=1.34",
+    "seaweedfs=4.18",
+]
+# Unpacked into the cache, not installed: that would start a service, and displace Docker's containerd.
+UNPACKED_PACKAGES = ["catatonit", "containerd", "containernetworking-plugins", "runc"]
+SYSTEM_PACKAGES = ["iproute2", "iptables", "libseccomp2", "mount", "openssl", "util-linux"]
+
+
+def install() -> None:
+    if not shutil.which("apt-get"):
+        raise ClusterError("The test cluster is made of Debian's packages. Run it on Debian, or in a VM.")
+    if missing := [name for name in SYSTEM_PACKAGES if not _installed(name)]:
+        print(f"Installing {', '.join(missing)}", flush=True)
+        _apt("install", "--no-install-recommends", *missing)
+    _fill(DEBIAN, UNPACKED_PACKAGES, _unpack_debian)
+    _fill(CONDA, CONDA_PACKAGES, _create_conda)
+
+
+def _fill(folder: Path, packages: list[str], fetch: Callable[[], None]) -> None:
+    # Written last, so that an interrupted download is done again.
+    stamp = folder / "packages.txt"
+    if stamp.exists() and stamp.read_text().split() == packages:
+        return
+    print(f"Fetching {', '.join(packages)}", flush=True)
+    shutil.rmtree(folder, ignore_errors=True)
+    fetch()
+    stamp.write_text("\n".join(packages))
+
+
+def _installed(package: str) -> bool:
+    try:
+        return "ok installed" in run("dpkg-query", "--show", "--showformat=${Status}", package)
+    except ClusterError:
+        return False
+
+
+def _apt(*args: str, cwd: str | None = None) -> None:
+    apt = ["apt-get", "--yes", "-o", "DPkg::Lock::Timeout=300"]
+    env = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
+    try:
+        run(*apt, *args, env=env, cwd=cwd)
+    except ClusterError:
+        # The package lists may be missing or out of date.
+        run(*apt, "update", env=env)
+        run(*apt, *args, env=env, cwd=cwd)
+
+
+def _unpack_debian() -> None:
+    with tempfile.TemporaryDirectory() as downloads:
+        _apt("download", *UNPACKED_PACKAGES, cwd=downloads)
+        for package in Path(downloads).glob("*.deb"):
+            run("dpkg-deb", "--extract", package, DEBIAN)
+
+
+def _create_conda() -> None:
+    if not shutil.which("micromamba"):
+        raise ClusterError(
+            "micromamba is not on PATH, and Kubernetes is installed with it. Get it as described at "
+            "https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"
+        )
+    channel = ["--override-channels", "--channel", "conda-forge"]
+    run("micromamba", "create", "--yes", "--prefix", CONDA, *channel, *CONDA_PACKAGES, env=dict(os.environ))
