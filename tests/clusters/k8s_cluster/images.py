@@ -27,6 +27,8 @@ REGISTRY_FILES = STATE / "registry"
 REGISTRY_HOSTS = STATE / "registry-hosts"
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 
+# containerd 1.6 ignores the file unless it has a `host` table.
+_HOSTS_TOML = f'server = "http://127.0.0.1:{REGISTRY_PORT}"\n[host]\n'
 _SHELL = {
     "Cmd": ["/bin/bash"],
     "Env": ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8"],
@@ -56,7 +58,7 @@ def load(layer_folders: dict[str, Path]) -> None:
         manifest = _manifest(layers, settings)
         for name in names:
             host, _, repository = name.partition("/")
-            write(REGISTRY_HOSTS / host / "hosts.toml", f'server = "http://127.0.0.1:{REGISTRY_PORT}"\n')
+            write(REGISTRY_HOSTS / host / "hosts.toml", _HOSTS_TOML)
             write(REGISTRY_FILES / "tags" / host / repository, manifest)
         ctr("images", "pull", "--hosts-dir", REGISTRY_HOSTS, names[0])
         if names[1:]:
