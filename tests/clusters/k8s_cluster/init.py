@@ -75,11 +75,15 @@ def _mount_sys() -> None:
 def _pretend_cpus() -> None:
     """The kubelet has no setting for its capacity: it counts these files. Pods get a true /sys."""
     fake = STATE / "cpus"
-    for cpu in range(ADVERTISED_CPUS):
-        topology = fake / f"node/node0/cpu{cpu}/topology"
-        write(topology / "core_id", f"{cpu}\n")
+    # It also writes their numbers to the pods' cpuset, where only real ones will do. So the real CPUs
+    # are listed over and over, under names that read as the same number: cpu1, cpu01, cpu001.
+    real = sorted(os.sched_getaffinity(0))
+    for core in range(max(ADVERTISED_CPUS, len(real))):
+        zeros, index = divmod(core, len(real))
+        topology = fake / f"node/node0/cpu{'0' * zeros}{real[index]}/topology"
+        write(topology / "core_id", f"{core}\n")
         write(topology / "physical_package_id", "0\n")
-    write(fake / "cpu/online", f"0-{ADVERTISED_CPUS - 1}\n")
+    write(fake / "cpu/online", Path("/sys/devices/system/cpu/online").read_text())
     _mount("--bind", fake, "/sys/devices/system")
 
 
