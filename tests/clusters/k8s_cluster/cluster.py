@@ -80,7 +80,7 @@ class Cluster:
         return log
 
     def api_calls(self, user: str) -> list[dict]:
-        """The audit event of each call that `user` has made, oldest first: `verb`, `requestURI`, `objectRef`."""
+        """One audit event a call by `user`, oldest first, with `verb`, `requestURI` and `objectRef`."""
         # What follows the last newline is a line that is still being written.
         lines = AUDIT_LOG.read_text().split("\n")[:-1]
         events = (json.loads(line) for line in lines if user in line)

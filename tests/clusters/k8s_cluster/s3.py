@@ -58,7 +58,8 @@ class S3:
         key = f"AWS4{self.secret_key}".encode()
         for part in [*scope.split("/"), message]:
             key = hmac.digest(key, part.encode(), "sha256")
-        return f"AWS4-HMAC-SHA256 Credential={self.access_key}/{scope}, SignedHeaders={names}, Signature={key.hex()}"
+        credential = f"{self.access_key}/{scope}"
+        return f"AWS4-HMAC-SHA256 Credential={credential}, SignedHeaders={names}, Signature={key.hex()}"
 
 
 def start() -> None:
