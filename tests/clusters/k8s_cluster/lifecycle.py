@@ -68,6 +68,7 @@ def enter(argv: list[str]) -> NoReturn:
     proxies = ("http_proxy", "https_proxy", "all_proxy")
     env = {name: value for name, value in os.environ.items() if name.lower() not in proxies}
     env["KUBECONFIG"] = str(ADMIN_KUBECONFIG)
+    env["KUBECACHEDIR"] = str(STATE / ".kube/cache")
     env["PATH"] = f"{CLIENT_BIN}:{env.get('PATH', os.defpath)}"
     argv = argv or [env.get("SHELL", "sh")]
     try:
