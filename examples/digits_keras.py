@@ -70,7 +70,7 @@ def main() -> None:
     # Each worker takes its slice of every batch, so all of them must shuffle with the same seed.
     dataset = tf.data.Dataset.from_tensor_slices((x_train, y_train))
     dataset = dataset.shuffle(len(x_train), seed=SEED).repeat().batch(GLOBAL_BATCH_SIZE)
-    # With tf.data's autotuner on, `fit` can idle after its last epoch for as long again as it trained.
+    # With tf.data's autotuner on, `fit` often idles for seconds after its last epoch.
     options = tf.data.Options()
     options.autotune.enabled = False
     dataset = dataset.with_options(options)

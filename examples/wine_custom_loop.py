@@ -49,10 +49,7 @@ def main() -> None:
     # Each worker takes its slice of every batch, so all of them must shuffle with the same seed.
     dataset = tf.data.Dataset.from_tensor_slices((x_train, y_train))
     dataset = dataset.shuffle(len(x_train), seed=SEED).repeat().batch(GLOBAL_BATCH_SIZE)
-    # With tf.data's autotuner on, a worker can idle at its end for as long again as it trained.
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    batches = iter(strategy.experimental_distribute_dataset(dataset.with_options(options)))
+    batches = iter(strategy.experimental_distribute_dataset(dataset))
 
     with strategy.scope():
         model = keras.Sequential(
