@@ -29,9 +29,7 @@ def load_data() -> list[np.ndarray]:
 
 
 def build_model() -> keras.Model:
-    return keras.Sequential(
-        [keras.Input((64,)), keras.layers.Dense(128, activation="relu"), keras.layers.Dense(10)]
-    )
+    return keras.Sequential([keras.Input((64,)), keras.layers.Dense(128, activation="relu"), keras.layers.Dense(10)])
 
 
 def serve(resolver: tf.distribute.cluster_resolver.ClusterResolver) -> None:
@@ -76,9 +74,7 @@ def train(resolver: tf.distribute.cluster_resolver.ClusterResolver, output_dir: 
 
     batches = iter(coordinator.create_per_worker_dataset(make_dataset))
     for epoch in range(int(epochs_done) + 1, epochs + 1):
-        losses = [
-            coordinator.schedule(train_step, args=(batches,)) for _ in range(len(x_train) // BATCH_SIZE)
-        ]
+        losses = [coordinator.schedule(train_step, args=(batches,)) for _ in range(len(x_train) // BATCH_SIZE)]
         coordinator.join()
         epochs_done.assign(epoch)
         manager.save()

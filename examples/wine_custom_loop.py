@@ -52,9 +52,7 @@ def main() -> None:
     batches = iter(strategy.experimental_distribute_dataset(dataset))
 
     with strategy.scope():
-        model = keras.Sequential(
-            [keras.Input((13,)), keras.layers.Dense(32, activation="relu"), keras.layers.Dense(3)]
-        )
+        model = keras.Sequential([keras.Input((13,)), keras.layers.Dense(32, activation="relu"), keras.layers.Dense(3)])
         optimizer = keras.optimizers.Adam(0.003)
         optimizer.build(model.trainable_variables)  # Now, so that its state is there to be restored.
 

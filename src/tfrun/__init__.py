@@ -1,0 +1,51 @@
+"""Run a distributed TensorFlow job, keep it alive through faults, and say why when it dies.
+
+The names load on first use, because agents import this package too, on Python 3.8 and with no dependencies.
+"""
+
+from __future__ import annotations
+
+__version__ = "0.1.0"
+__all__ = [
+    "BackendError",
+    "BadInput",
+    "Handle",
+    "Job",
+    "JobFailed",
+    "JobStatus",
+    "LogLine",
+    "NoSuchJob",
+    "Role",
+    "TfrunError",
+    "get",
+    "jobs",
+    "run",
+    "submit",
+]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from tfrun.api import Handle, JobFailed, get, jobs, run, submit
+    from tfrun.core.errors import BackendError, BadInput, NoSuchJob, TfrunError
+    from tfrun.core.log import LogLine
+    from tfrun.core.status import JobStatus
+    from tfrun.formats.options import Job, Role
+
+_HOMES = {
+    **dict.fromkeys(("BackendError", "BadInput", "NoSuchJob", "TfrunError"), "tfrun.core.errors"),
+    **dict.fromkeys(("Job", "Role"), "tfrun.formats.options"),
+    "JobStatus": "tfrun.core.status",
+    "LogLine": "tfrun.core.log",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'tfrun' has no attribute {name!r}")
+    import importlib
+
+    return getattr(importlib.import_module(_HOMES.get(name, "tfrun.api")), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

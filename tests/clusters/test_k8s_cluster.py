@@ -53,11 +53,7 @@ def test_user_may_only_edit_restricted_pods_in_one_namespace(cluster, user_names
         cluster.kubectl("--kubeconfig", kubeconfig, "get", "pods", "-n", "default")
     with pytest.raises(ClusterError, match="violates PodSecurity"):
         cluster.kubectl("--kubeconfig", kubeconfig, "run", "root", "--image", PYTHON_IMAGE)
-    calls = [
-        (call["verb"], call["objectRef"]["resource"])
-        for call in cluster.api_calls(name)
-        if "objectRef" in call
-    ]
+    calls = [(call["verb"], call["objectRef"]["resource"]) for call in cluster.api_calls(name) if "objectRef" in call]
     assert calls == [("list", "pods"), ("create", "pods")]
 
 
@@ -72,9 +68,7 @@ def test_pod_finds_itself_through_a_headless_service(cluster, user_namespace):
     cluster.kubectl("create", "-n", name, "-f", "-", input=service)
     # The short name is not in the pod's /etc/hosts, so only DNS can answer.
     lookup = "python -c 'import socket; print(socket.gethostbyname(\"first.peers\"))' 2> /dev/null"
-    pod = restricted_pod(
-        "peer", PYTHON_IMAGE, ["sh", "-c", f"until {lookup}; do sleep 0.2; done; hostname -i"]
-    )
+    pod = restricted_pod("peer", PYTHON_IMAGE, ["sh", "-c", f"until {lookup}; do sleep 0.2; done; hostname -i"])
     pod["metadata"]["labels"] = {"app": "peer"}
     pod["spec"].update(hostname="first", subdomain="peers")
     found, own = cluster.run_pod(name, pod).split()
@@ -99,9 +93,7 @@ def test_untagged_stock_image_has_tensorflow_but_not_tfrun(cluster, user_namespa
         "import importlib.util, pip, sklearn, tensorflow, tf_keras\n"
         "print(int(tensorflow.add(2, 3)), importlib.util.find_spec('tfrun'))"
     )
-    log = cluster.run_pod(
-        name, restricted_pod("tensorflow", "tensorflow/tensorflow", ["python", "-c", script])
-    )
+    log = cluster.run_pod(name, restricted_pod("tensorflow", "tensorflow/tensorflow", ["python", "-c", script]))
     assert "5 None" in log.splitlines()
 
 

@@ -74,9 +74,7 @@ class Cluster:
             raise ClusterError(f"{error}\n{kubectl('describe', 'pod', name, '-n', namespace)}") from error
         log = kubectl("logs", name, "-n", namespace)
         if phase == "Failed":
-            raise ClusterError(
-                f"The pod {name} failed.\n{kubectl('describe', 'pod', name, '-n', namespace)}\n{log}"
-            )
+            raise ClusterError(f"The pod {name} failed.\n{kubectl('describe', 'pod', name, '-n', namespace)}\n{log}")
         return log
 
     def api_calls(self, user: str) -> list[dict]:

@@ -34,9 +34,7 @@ _SHELL = {
     "Env": ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8"],
 }
 _TENSORFLOW_NAMES = [
-    f"{host}/tensorflow/tensorflow:{tag}"
-    for host in ("tfrun.test", "docker.io")
-    for tag in ("2.22.0", "latest")
+    f"{host}/tensorflow/tensorflow:{tag}" for host in ("tfrun.test", "docker.io") for tag in ("2.22.0", "latest")
 ]
 # Names, layers from the bottom up, and settings.
 _IMAGES = [

@@ -74,9 +74,7 @@ def _build_shell(root: Path) -> None:
 def _build_python(root: Path) -> None:
     _add_programs(root, "findutils", "grep", "gzip", "hostname", "sed", "tar")
     # Wheels take these for granted.
-    for library in _debian_files(
-        r"/lib/[^/]+/lib[^/]+\.so\.\d+$", "libc6", "libgcc-s1", "libstdc++6", "zlib1g"
-    ):
+    for library in _debian_files(r"/lib/[^/]+/lib[^/]+\.so\.\d+$", "libc6", "libgcc-s1", "libstdc++6", "zlib1g"):
         _add_file(library, root / _LIBRARIES / library.name)
 
     # Python finds its library beside its program, so it can move to where any user may read it.
@@ -116,9 +114,7 @@ def _with_requirements(names: list[str]) -> list[metadata.Distribution]:
         # TensorFlow is installed as tensorflow-cpu where that exists.
         package = next((p for n in (name, f"{name}-cpu") for p in metadata.distributions(name=n)), None)
         if package is None and name in names:
-            raise ClusterError(
-                f"The images need {name}. Install it for {sys.executable}, and run this again."
-            )
+            raise ClusterError(f"The images need {name}. Install it for {sys.executable}, and run this again.")
         # Any other that is missing is required only on another platform.
         if package is not None and package.name not in found:
             found[package.name] = package

@@ -90,9 +90,7 @@ def _start(layer_folders: dict[str, Path]) -> None:
     node.start_dns()
     print("Waiting for a first pod", flush=True)
     wait_for("the default service account", lambda: kubectl("get", "serviceaccount", "default"))
-    Cluster.current().run_pod(
-        "default", restricted_pod("ready", images.PYTHON_IMAGE, ["python", "-c", _PROBE])
-    )
+    Cluster.current().run_pod("default", restricted_pod("ready", images.PYTHON_IMAGE, ["python", "-c", _PROBE]))
     kubectl("delete", "pod", "ready", "--wait=false")
     wait_for("the S3 gateway", s3.is_ready)
     _READY.touch()

@@ -1,0 +1,48 @@
+PYTHON ?= python3
+VENV := $(CURDIR)/.venv
+# Tasks run the `python` on the PATH, which has to be the one with TensorFlow.
+export PATH := $(VENV)/bin:$(PATH)
+# TensorFlow would otherwise look for a cloud's metadata server.
+export NO_GCE_CHECK := true
+
+K8S := .venv/bin/python -m tests.clusters.k8s_cluster
+
+.PHONY: setup demo lint test bench k8s-up k8s-down pins
+
+setup: .venv/.ready
+
+.venv/.ready: pyproject.toml requirements/dev.txt
+	@test -x .venv/bin/python || $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"The pinned tools need Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --disable-pip-version-check uv
+	.venv/bin/uv pip install --quiet --python .venv/bin/python --compile-bytecode -r requirements/dev.txt -e .
+	touch $@
+
+demo: setup
+	.venv/bin/tfrun run --name demo --if-exists replace -w 2 examples/digits_keras.py
+	.venv/bin/tfrun fetch demo build/demo
+	@cat build/demo/metrics.json; echo
+
+lint: setup
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+test: lint
+	.venv/bin/pytest --ignore tests/clusters
+
+bench: setup
+	.venv/bin/python -m benchmarks.startup
+
+k8s-up: setup
+	$(K8S) up
+
+k8s-down: setup
+	$(K8S) down
+
+# Run after a change to the dependencies in pyproject.toml.
+pins:
+	.venv/bin/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \
+		--no-header --no-annotate pyproject.toml -o requirements/dev.txt

@@ -1,0 +1,3 @@
+from tfrun.cli.main import main
+
+main()

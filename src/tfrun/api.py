@@ -1,0 +1,83 @@
+"""The Python API: describe a job, submit it, get a handle. Or run a function and get its result."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from tfrun.backends import registry
+from tfrun.control import functions, starting
+from tfrun.control.handle import Handle
+from tfrun.core.errors import TfrunError
+from tfrun.core.ledger import SUCCEEDED
+from tfrun.core.status import JobStatus
+from tfrun.formats.options import Job, given
+from tfrun.formats.plan import make_plan, read_settings
+from tfrun.views import report
+from tfrun.views.console import Console
+from tfrun.views.live import follow
+
+__all__ = ["Handle", "JobFailed", "get", "jobs", "run", "submit"]
+
+T = TypeVar("T")
+
+
+class JobFailed(TfrunError):
+    """A job failed, or was cancelled from outside, in which case `cause` is None."""
+
+    def __init__(self, status: JobStatus) -> None:
+        super().__init__(status)
+        self.status = status
+        self.cause = status.cause
+
+    def __str__(self) -> str:
+        return report.outcome(self.status)
+
+
+def submit(job: Job) -> Handle:
+    """Start a job, and return once it no longer needs this process. Raises BadInput or BackendError."""
+    plan = make_plan(read_settings(list(given(job).items()), as_flags=False), os.getcwd())
+    backend, request = starting.render(plan)
+    console = Console()
+    console.warn(*request.warnings)
+    return starting.start(backend, request, console.say)[0]
+
+
+def run(
+    function: Callable[..., T],
+    /,
+    *,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> T:
+    """Call `function` in every task, print their output, and return the chief's result. Takes Job's options.
+
+    Blocks, and raises JobFailed. An interrupt cancels the job, since nobody would be left to take the result.
+    """
+    pairs = [(name, value) for name, value in options.items() if value is not None]
+    backend, request = starting.render(functions.plan_call(function, args, kwargs or {}, pairs))
+    console = Console()
+    console.warn(*request.warnings)
+    job, _ = starting.start(backend, request, console.say)
+    try:
+        console.say(f"Starting {job.name} {request.summary}.")
+        status = follow(job, console)
+    except KeyboardInterrupt:
+        job.cancel()
+        raise
+    if status.state != SUCCEEDED:
+        raise JobFailed(status)
+    result: T = functions.result_of(job)
+    return result
+
+
+def get(name: str) -> Handle:
+    """The handle of a job that was submitted earlier. Raises NoSuchJob."""
+    return Handle(name, registry.backend_of(name))
+
+
+def jobs() -> list[JobStatus]:
+    """Every job's status, newest first."""
+    return registry.all_jobs()

@@ -1,0 +1,82 @@
+"""What every backend does. Each verb means the same on all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from tfrun.core.log import Entry
+from tfrun.core.status import JobStatus
+from tfrun.formats.layers import Layer
+from tfrun.formats.plan import Plan
+
+MASK = "***"
+# The pickled call of `tfrun.run(fn)` travels as an input of this name.
+CALL_INPUT = ".tfrun-call.pickle"
+
+Tell = Callable[[str], None]
+
+
+@dataclass
+class Request:
+    """A job as its backend will send it. A dry run prints this, so the two cannot drift apart."""
+
+    plan: Plan
+    # Such as "on this machine: 2 workers, CPU only".
+    summary: str
+    # What would be sent, with secrets masked.
+    preview: dict[str, Any]
+    # The backend's own notes for `submit`.
+    details: Any = None
+    warnings: list[str] = field(default_factory=list)
+    # A folder of outputs to start with, which `submit` may move away.
+    resume_dir: str | None = None
+
+
+@dataclass
+class SavedJob:
+    """What `rerun` needs of an earlier job."""
+
+    settings: Layer
+    cwd: str
+    call: bytes | None = None
+    # Set when the code was written out again: the folder that it was in, the one that it is in now, and why.
+    moved: tuple[str, str] | None = None
+    note: str = ""
+
+
+class Backend(Protocol):
+    """Methods that take a name raise NoSuchJob. All may raise BackendError."""
+
+    # Whether Ctrl-C on `run` cancels the job, or only stops the watching.
+    stops_with_caller: bool
+
+    def render(self, plan: Plan) -> Request:
+        """Check the plan against this backend. Creates nothing."""
+
+    def stage(self, request: Request, tell: Tell) -> None:
+        """Do the slow work that can fail, before any job of the same name is replaced."""
+
+    def submit(self, request: Request, tell: Tell) -> None:
+        """Return once the job no longer needs this process, or leave nothing behind. Raises NameInUse."""
+
+    def status(self, name: str) -> JobStatus: ...
+
+    def jobs(self) -> list[JobStatus]: ...
+
+    def entries(self, name: str, follow: bool) -> Iterator[Entry]:
+        """The log from its start. With `follow`, block until the job has ended."""
+
+    def wait(self, name: str, timeout_s: float | None) -> JobStatus:
+        """Block until the job has ended or the time is up, and return its status then."""
+
+    def cancel(self, name: str, at_once: bool) -> None:
+        """Ask the job to stop. Does not wait, and does nothing to one that has ended."""
+
+    def delete(self, name: str) -> None: ...
+
+    def fetch(self, name: str, destination: str, only: str | None = None) -> None:
+        """Copy the outputs, or `only` one file at their top if it is there."""
+
+    def saved(self, name: str, restore_code: bool) -> SavedJob: ...

@@ -1,0 +1,85 @@
+"""tfrun's own state on this machine. Every job submitted from here has a folder in it, whatever its backend."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from tfrun.core.errors import BackendError, NameInUse, NoSuchJob
+from tfrun.formats.values import did_you_mean, is_job_name
+from tfrun.runtime.record import JOB_FILE, UnreadableRecord, read_document
+
+
+def home_dir() -> str:
+    if os.environ.get("TFRUN_HOME"):
+        return os.path.abspath(os.path.expanduser(os.environ["TFRUN_HOME"]))
+    if sys.platform == "darwin":
+        return os.path.expanduser("~/Library/Application Support/tfrun")
+    return os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "tfrun")
+
+
+def private_dir(name: str) -> str:
+    """A folder of the home that only its owner can enter, made if need be."""
+    path = os.path.join(home_dir(), name)
+    try:
+        os.makedirs(home_dir(), 0o700, exist_ok=True)
+        os.makedirs(path, 0o700, exist_ok=True)
+    except OSError as error:
+        raise unwritable(error) from error
+    return path
+
+
+def new_dir(parent: str) -> str:
+    """A fresh folder whose name no job can have."""
+    path = os.path.join(private_dir(parent), f".{os.urandom(6).hex()}")
+    try:
+        os.mkdir(path, 0o700)
+    except OSError as error:
+        raise unwritable(error) from error
+    return path
+
+
+def unwritable(error: OSError) -> BackendError:
+    return BackendError(
+        f"cannot write tfrun's state in {home_dir()} ({error.strerror}). Set TFRUN_HOME to a folder that has room."
+    )
+
+
+def job_dir(name: str) -> str:
+    if not is_job_name(name):
+        raise no_such_job(name)
+    return os.path.join(home_dir(), "jobs", name)
+
+
+def job_names() -> list[str]:
+    try:
+        return sorted(name for name in os.listdir(os.path.join(home_dir(), "jobs")) if is_job_name(name))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def job_document(name: str) -> dict[str, Any] | None:
+    """It holds at least `name`, `backend`, `where` (how to find that backend again), `project` and `created_at`."""
+    return read_document(os.path.join(job_dir(name), JOB_FILE))
+
+
+def job_documents() -> Iterator[dict[str, Any]]:
+    for name in job_names():
+        try:
+            document = job_document(name)
+        except UnreadableRecord:
+            continue
+        if document:
+            yield document
+
+
+def name_in_use(name: str) -> NameInUse:
+    return NameInUse(
+        f"a job is already named {name}. Choose another --name, or add --if-exists attach or --if-exists replace."
+    )
+
+
+def no_such_job(name: str) -> NoSuchJob:
+    return NoSuchJob(f"no job is named {name!r}. {did_you_mean(name, job_names(), '`tfrun status` lists the jobs.')}")

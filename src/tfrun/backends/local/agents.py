@@ -1,0 +1,127 @@
+"""The local platform: an agent is a process, and a file lock shows that it lives."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from tfrun.backends.local.spawning import DAEMON_LOG, MARKER, is_locked, marker, spawn, take_lock
+from tfrun.runtime import processes
+from tfrun.runtime.ports import LOOPBACK
+from tfrun.runtime.supervisor import Supervisor
+
+_STARTS_TRIED = 3
+_RETRY_S = 0.1
+_DYING_S = 10.0
+
+
+def sweep(run_id: str, task: str = "") -> None:
+    """Kill every process of a job or of one task, and wait until they are gone."""
+    deadline = time.monotonic() + _DYING_S
+    while processes.kill_marked(f"{MARKER}={marker(run_id, task)}") and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
+class LocalAgents:
+    def __init__(self, folder: str, document: Mapping[str, Any]) -> None:
+        self._folder, self._local = folder, document["local"]
+        self._cwd = document["cwd"]
+        self._scratch = os.path.join(folder, "scratch")
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._wanted: dict[str, str] = {}
+        self._starts: Counter[str] = Counter()
+        self._retry_is_due = False
+        os.makedirs(self._scratch, 0o700, exist_ok=True)
+
+    def attach(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        supervisor.loop.on_signal(signal.SIGCHLD, self._child_ended)
+
+    def provide(self, task: str, last_address: str) -> None:
+        if task not in self._wanted:
+            self._wanted[task], self._starts[task] = last_address, 0
+            self._tend(task)
+
+    def check(self, task: str) -> None:
+        if self._supervisor.seats[task].taken and not is_locked(self._lock(task)):
+            self.remove(task)
+            self._supervisor.agent_gone(task, "its agent was killed")
+
+    def remove(self, task: str) -> None:
+        sweep(self._local["run_id"], task)
+
+    def close(self) -> None:
+        sweep(self._local["run_id"])
+        for child in self._children:
+            child.kill()
+            child.wait()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _lock(self, task: str) -> str:
+        return os.path.join(self._scratch, f"{task}.lock")
+
+    def _child_ended(self) -> None:
+        self._children = [child for child in self._children if child.poll() is None]
+        for task, seat in self._supervisor.seats.items():
+            if seat.connection is None:
+                self.check(task)
+        self._tend_all()
+
+    def _tend_all(self) -> None:
+        for task in list(self._wanted):
+            self._tend(task)
+
+    def _retry(self) -> None:
+        self._retry_is_due = False
+        self._tend_all()
+
+    def _tend(self, task: str) -> None:
+        """Start an agent, unless one is still coming up or the last one is still leaving."""
+        if self._supervisor.seats[task].taken or self._supervisor.ledger.verdict:
+            del self._wanted[task]
+            return
+        try:
+            lock = take_lock(self._lock(task))
+            if lock is not None:
+                self._start(task, lock)
+        except OSError as error:
+            self._give_up(task, f"its agent could not be started: {error}")
+        if not self._retry_is_due:
+            self._retry_is_due = True
+            self._supervisor.loop.later(_RETRY_S, self._retry)
+
+    def _start(self, task: str, lock: int) -> None:
+        try:
+            self._starts[task] += 1
+            if self._starts[task] > _STARTS_TRIED:
+                self._give_up(task, f"its agent keeps exiting. See {os.path.join(self._folder, DAEMON_LOG)}")
+                return
+            local = self._local
+            settings = {
+                "task": task,
+                "secret": local["secret"],
+                "supervisor_host": LOOPBACK,
+                "supervisor_port": local["port"],
+                "scratch_dir": self._scratch,
+                "python": local["python"],
+                "port": int(self._wanted[task].rpartition(":")[2] or 0),
+                "enforce_memory": True,
+                "lock_fd": lock,
+            }
+            own = {MARKER: marker(local["run_id"], task), "TFRUN_AGENT": json.dumps(settings)}
+            env = {**os.environ, **local["variables"], **local["task_variables"][task], **own}
+            title = ["tfrun-agent", self._supervisor.job.name, task]
+            self._children.append(spawn("agent_main", title, self._folder, self._cwd, env, [lock]))
+        finally:
+            os.close(lock)
+
+    def _give_up(self, task: str, reason: str) -> None:
+        self._wanted.pop(task, None)
+        self._supervisor.cannot_start(task, reason)

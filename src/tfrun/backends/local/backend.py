@@ -1,0 +1,196 @@
+"""The local backend's verbs. All but `cancel` need only the record, so they work after the job's end."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from tfrun.backends import home
+from tfrun.backends.base import CALL_INPUT, Request, SavedJob, Tell
+from tfrun.backends.local import rendering, submission
+from tfrun.backends.local.spawning import SUPERVISOR_LOCK, is_locked
+from tfrun.core import causes
+from tfrun.core.errors import BackendError, BadInput, NoSuchJob
+from tfrun.core.ledger import UNKNOWN
+from tfrun.core.log import Entry, LogReader
+from tfrun.core.status import JobStatus, abandoned
+from tfrun.core.units import name_some
+from tfrun.formats.options import LOCAL
+from tfrun.formats.plan import Plan
+from tfrun.packing import snapshot
+from tfrun.packing.folders import copy_folder, is_inside
+from tfrun.runtime.ports import LOOPBACK
+from tfrun.runtime.record import LOG_FILE, STATUS_FILE, UnreadableRecord, read_document, write_document
+
+_FOLLOW_INTERVAL_S = 0.05
+_CALL_TIMEOUT_S = 10.0
+_DELETE_TIMEOUT_S = 60.0
+
+
+class LocalBackend:
+    stops_with_caller = True
+
+    def render(self, plan: Plan) -> Request:
+        return rendering.render(plan)
+
+    def stage(self, request: Request, tell: Tell) -> None:
+        if request.plan.pip_arguments:
+            from tfrun.backends.local.environments import python_with_packages
+
+            request.details.python = python_with_packages(request.details.python, request.plan, tell)
+
+    def submit(self, request: Request, tell: Tell) -> None:
+        submission.submit(request)
+
+    def status(self, name: str) -> JobStatus:
+        status = self._recorded_status(name)
+        if status.ended:
+            return status
+        if is_locked(self._path(name, SUPERVISOR_LOCK)):
+            return replace(status, duration_s=round(time.time() - status.created_at, 3))
+        # Read again: the supervisor may have finished between the two looks.
+        status = self._recorded_status(name)
+        return status if status.ended else self._bury(status)
+
+    def jobs(self) -> list[JobStatus]:
+        found = []
+        for name in home.job_names():
+            try:
+                found.append(self.status(name))
+            except NoSuchJob:
+                continue  # It runs on a cluster, or is being deleted.
+            except UnreadableRecord as error:
+                found.append(JobStatus(name, LOCAL, UNKNOWN, detail=str(error)))
+        return found
+
+    def entries(self, name: str, follow: bool) -> Iterator[Entry]:
+        self._document(name)
+        ended = self._watch_for_end(name) if follow else None
+        reader, rest = LogReader(), b""
+        # The supervisor may not have made the file yet.
+        with open(os.open(self._path(name, LOG_FILE), os.O_RDONLY | os.O_CREAT, 0o600), "rb", buffering=0) as file:
+            while True:
+                last_pass = ended is None or ended.is_set()
+                while data := file.read(2**20):
+                    *lines, rest = (rest + data).split(b"\n")
+                    yield from reader.read(lines)
+                if last_pass or ended is None:
+                    return
+                ended.wait(_FOLLOW_INTERVAL_S)
+
+    def wait(self, name: str, timeout_s: float | None) -> JobStatus:
+        self._watch_for_end(name).wait(timeout_s)
+        return self.status(name)
+
+    def cancel(self, name: str, at_once: bool) -> None:
+        from tfrun.runtime.wire import Call, WireError
+
+        local = self._document(name)["local"]
+        deadline = time.monotonic() + _CALL_TIMEOUT_S
+        while not self.status(name).ended:
+            try:
+                with Call((LOOPBACK, local["port"]), local["secret"], _CALL_TIMEOUT_S) as call:
+                    call.ask({"type": "cancel", "at_once": at_once})
+                return
+            except (OSError, WireError) as error:
+                if time.monotonic() > deadline:
+                    elsewhere = local["machine"] != socket.gethostname()
+                    fix = (
+                        f"Cancel it on {local['machine']}." if elsewhere else "If its process is stopped, continue it."
+                    )
+                    raise BackendError(f"the supervisor of {name} does not answer ({error}). {fix}") from error
+                time.sleep(_FOLLOW_INTERVAL_S)
+
+    def delete(self, name: str) -> None:
+        folders = []
+        try:
+            document = self._document(name)
+            folders = [document["local"]["store_dir"], document["restored_dir"]]
+            self.cancel(name, at_once=True)
+            if not self.wait(name, _DELETE_TIMEOUT_S).ended:
+                raise BackendError(f"{name} has not stopped yet, so nothing was removed. Try again.")
+        except UnreadableRecord as error:
+            if is_locked(self._path(name, SUPERVISOR_LOCK)):
+                raise BackendError(f"{name} is still running, and its record cannot be read: {error}") from error
+        for folder in filter(None, folders):
+            shutil.rmtree(folder, ignore_errors=True)
+        # Renamed first, so that nobody sees half a record.
+        bin_dir = home.new_dir("jobs")
+        with contextlib.suppress(FileNotFoundError):
+            os.rename(home.job_dir(name), bin_dir)
+        shutil.rmtree(bin_dir, ignore_errors=True)
+
+    def fetch(self, name: str, destination: str, only: str | None = None) -> None:
+        outputs = self._document(name)["local"]["outputs"]
+        if not os.path.isdir(outputs):
+            raise BackendError(f"the outputs of {name} are no longer in {outputs}. Was that folder moved?")
+        if is_inside(os.path.realpath(destination), os.path.realpath(outputs)):
+            raise BadInput(f"{destination} is inside the job's own outputs. Choose another folder.")
+        if only is None:
+            copy_folder(outputs, destination)
+        elif os.path.exists(os.path.join(outputs, only)):
+            shutil.copy(os.path.join(outputs, only), destination)
+
+    def saved(self, name: str, restore_code: bool) -> SavedJob:
+        document = self._document(name)
+        saved = SavedJob(document["settings"], document["cwd"])
+        with (
+            contextlib.suppress(FileNotFoundError),
+            open(self._path(name, submission.INPUTS_DIR, CALL_INPUT), "rb") as file,
+        ):
+            saved.call = file.read()
+        code = read_document(self._path(name, submission.CODE_FILE)) if restore_code else None
+        changed = snapshot.changed(code["root"], code["files"]) if code else []
+        if code and changed:
+            folder = home.new_dir("restored")
+            snapshot.restore(code["root"], code["files"], folder)
+            saved.moved = (code["root"], folder)
+            saved.note = f"{name_some(changed)} changed after {name} started, so the copy saved then is run."
+        return saved
+
+    def _path(self, name: str, *parts: str) -> str:
+        return os.path.join(home.job_dir(name), *parts)
+
+    def _document(self, name: str) -> dict[str, Any]:
+        document = home.job_document(name)
+        if document is None or document["backend"] != LOCAL:
+            raise home.no_such_job(name)
+        return document
+
+    def _recorded_status(self, name: str) -> JobStatus:
+        document = read_document(self._path(name, STATUS_FILE))
+        if document is None or document["backend"] != LOCAL:
+            raise NoSuchJob(f"no job is named {name!r}. `tfrun status` lists the jobs.")
+        return JobStatus.from_plain(document)
+
+    def _watch_for_end(self, name: str) -> threading.Event:
+        ended, lock = threading.Event(), self._path(name, SUPERVISOR_LOCK)
+
+        def watch() -> None:
+            try:
+                is_locked(lock, wait=True)
+            finally:
+                ended.set()
+
+        threading.Thread(target=watch, daemon=True).start()
+        return ended
+
+    def _bury(self, status: JobStatus) -> JobStatus:
+        """Close the record of a job whose supervisor and keeper have both gone without doing so."""
+        from tfrun.backends.local.agents import sweep
+
+        sweep(self._document(status.name)["local"]["run_id"])
+        paths = (self._path(status.name, name) for name in (STATUS_FILE, LOG_FILE))
+        last_seen = max(os.path.getmtime(path) for path in paths if os.path.exists(path))
+        message = "its supervisor is gone: the machine restarted, or the process was killed"
+        status = abandoned(status, causes.Failure(None, causes.LOST, message, last_seen, status.restarts + 1))
+        with contextlib.suppress(OSError):
+            write_document(self._path(status.name, STATUS_FILE), status.to_dict())
+        return status

@@ -1,0 +1,97 @@
+"""Sharing this machine's GPUs and cores among a job's tasks."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+
+from tfrun.core.cluster import EVALUATOR, TENSORBOARD, TRAINERS
+from tfrun.core.errors import BadInput
+from tfrun.core.job import JobSpec
+from tfrun.core.units import plural
+
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+@dataclass(frozen=True)
+class Shares:
+    variables: dict[str, dict[str, str]]
+    # What the opening line says of GPUs, beyond what the roles asked for.
+    remark: str
+
+
+def share_out(spec: JobSpec) -> Shares:
+    # The job's own CUDA_VISIBLE_DEVICES narrows the pool, as the caller's does.
+    chosen = next((role.env[_VISIBLE] for role in spec.roles if _VISIBLE in role.env), os.environ.get(_VISIBLE))
+    pool = _installed_gpus() if chosen is None else _listed(chosen)
+    counts, remark = _gpu_counts(spec, len(pool))
+    threads = _thread_counts(spec)
+    variables = {}
+    for task, role in spec.tasks.items():
+        own, pool = pool[: counts[role.name]], pool[counts[role.name] :]
+        defaults = {
+            "TF_NUM_INTRAOP_THREADS": str(threads[role.name]),
+            # With one thread, an op that waits on a peer can keep out the op that the peer waits for.
+            "TF_NUM_INTEROP_THREADS": str(max(threads[role.name], 2)),
+            "OMP_NUM_THREADS": str(threads[role.name]),
+        }
+        if own and chosen is None:
+            defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order in which nvidia-smi counts
+        variables[task] = {name: value for name, value in defaults.items() if name not in os.environ}
+        variables[task][_VISIBLE] = ",".join(own)
+    return Shares(variables, remark)
+
+
+def _gpu_counts(spec: JobSpec, available: int) -> tuple[dict[str, int], str]:
+    counts = {role.name: role.gpus or 0 for role in spec.roles}
+    if any(role.gpus is not None for role in spec.roles):
+        wanted = sum(counts[role.name] * role.count for role in spec.roles)
+        if wanted > available:
+            raise BadInput(
+                f"--gpus: the job needs {plural(wanted, 'GPU')}, and this machine shows {available}. "
+                "Each task gets its own, so use fewer tasks or a lower --gpus."
+            )
+        return counts, "" if wanted else "CPU only"
+    trainers = sum(spec.counts.get(role, 0) for role in TRAINERS)
+    if available == 0:
+        return counts, "CPU only"
+    if available < trainers:
+        return counts, f"CPU only ({plural(available, 'GPU')} cannot be shared among {trainers} tasks)"
+    each = available // trainers
+    counts.update({role: each for role in TRAINERS if role in counts})
+    if EVALUATOR in counts and available > each * trainers:
+        counts[EVALUATOR] = 1
+    return counts, f"{plural(each, 'GPU')} for each task that trains"
+
+
+def _thread_counts(spec: JobSpec) -> dict[str, int]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    claimed = sum(role.cpus * role.count for role in spec.roles if role.cpus)
+    others = sum(role.count for role in spec.roles if not role.cpus and role.name != TENSORBOARD)
+    share = max(int((cores - claimed) // max(others, 1)), 1)
+    return {role.name: math.ceil(role.cpus) if role.cpus else share for role in spec.roles}
+
+
+def _listed(visible: str) -> list[str]:
+    """CUDA stops reading the list at the first entry that names no device, such as -1."""
+    devices = []
+    for device in map(str.strip, visible.split(",")):
+        if not re.fullmatch(r"\d+|(GPU|MIG)-\S+", device):
+            break
+        devices.append(device)
+    return list(dict.fromkeys(devices))
+
+
+def _installed_gpus() -> list[str]:
+    program = shutil.which("nvidia-smi")
+    if program is None:
+        return []
+    try:
+        listing = subprocess.run([program, "-L"], capture_output=True, text=True, timeout=30).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    return re.findall(r"^GPU (\d+):", listing, re.MULTILINE)

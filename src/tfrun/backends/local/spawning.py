@@ -1,0 +1,77 @@
+"""Starting tfrun's own background processes, and the locks that show whether they live."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+
+import tfrun
+
+SUPERVISOR_LOCK, DAEMON_LOG = "supervisor.lock", "supervisor.log"
+# Every process of a task inherits this variable, so it can be found even after its agent has died.
+MARKER = "TFRUN_RUN"
+
+_PACKAGE_ROOT = os.path.dirname(os.path.dirname(os.path.abspath(tfrun.__file__)))
+_DETACH = "os.fork() and os._exit(0); "
+
+
+def spawn(
+    module: str,
+    arguments: list[str],
+    folder: str,
+    cwd: str,
+    env: Mapping[str, str],
+    fds: list[int],
+    detach: bool = False,
+) -> subprocess.Popen[bytes]:
+    """Run `main` of a module of this package in a session of its own. With `detach`, the child exits at once."""
+    code = (
+        f"import os, sys; {_DETACH if detach else ''}sys.path.append(sys.argv.pop()); "
+        f"from tfrun.backends.local.{module} import main; main()"
+    )
+    log = os.open(os.path.join(folder, DAEMON_LOG), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    try:
+        # -I and -S: the user's PYTHONPATH and packages are for the tasks, and would only slow these down.
+        return subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", code, *arguments, _PACKAGE_ROOT],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=cwd,
+            env=env,
+            pass_fds=fds,
+            start_new_session=True,
+        )
+    finally:
+        os.close(log)
+
+
+def marker(run_id: str, task: str = "") -> str:
+    """The value of MARKER for a task. With no task, what the values of all the job's tasks start with."""
+    return f"{run_id}:{task}:" if task else f"{run_id}:"
+
+
+def take_lock(path: str) -> int | None:
+    """Return a descriptor that holds the lock until every copy of it is closed, or None if it is held."""
+    fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(fd)
+        return None
+    return fd
+
+
+def is_locked(path: str, wait: bool = False) -> bool:
+    """With `wait`, block until it is not."""
+    try:
+        with open(path, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | (0 if wait else fcntl.LOCK_NB))
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
+        return True
+    return False

@@ -1,0 +1,73 @@
+"""The entry point of a local job's supervisor.
+
+It runs under a keeper, which holds the job's lock and port, and starts another supervisor if this one is
+killed. The new one reads the ledger, and the agents dial it as if nothing had happened.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+from typing import Any
+
+from tfrun.backends.local.agents import LocalAgents, sweep
+from tfrun.core.job import JobSpec
+from tfrun.core.ledger import Ledger
+from tfrun.runtime.loop import Loop
+from tfrun.runtime.platform import Recorder
+from tfrun.runtime.record import JOB_FILE, LEDGER_FILE, FolderRecorder, Recorders, read_document
+from tfrun.runtime.supervisor import Supervisor
+
+_MOST_SUPERVISORS = 20
+
+
+def main() -> None:
+    folder, listener_fd = sys.argv[2], int(sys.argv[3])
+    document = read_document(os.path.join(folder, JOB_FILE))
+    if document is None:
+        return
+    for number in (signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, signal.SIG_IGN)
+    for _ in range(_MOST_SUPERVISORS):
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        child = os.fork()
+        if child == 0:
+            _supervise(folder, document, socket.socket(fileno=listener_fd))
+            os._exit(0)
+        _pass_sigterm_to(child)
+        if os.waitpid(child, 0)[1] == 0:
+            os._exit(0)
+    sweep(document["local"]["run_id"])
+
+
+def _pass_sigterm_to(child: int) -> None:
+    def pass_on(*_: object) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(child, signal.SIGTERM)
+
+    signal.signal(signal.SIGTERM, pass_on)
+
+
+def _supervise(folder: str, document: dict[str, Any], listener: socket.socket) -> None:
+    job, local = JobSpec.from_plain(document["spec"]), document["local"]
+    saved = read_document(os.path.join(folder, LEDGER_FILE))
+    recorder: Recorder = FolderRecorder(folder)
+    if local["store_dir"]:
+        # A store is there to be shared, so the umask decides who may read it.
+        recorder = Recorders(FolderRecorder(local["store_dir"], 0o666), recorder)
+    supervisor = Supervisor(
+        job,
+        Ledger.from_plain(saved) if saved else Ledger.new(job, document["created_at"]),
+        loop=Loop(),
+        listener=listener,
+        secret=local["secret"],
+        platform=LocalAgents(folder, document),
+        recorder=recorder,
+        backend=document["backend"],
+        outputs=local["outputs"],
+    )
+    supervisor.loop.on_signal(signal.SIGTERM, supervisor.cancel)
+    supervisor.run()

@@ -1,0 +1,70 @@
+"""What the verbs share: `-o json`, naming a job, and exit codes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from tfrun.control.handle import Handle
+    from tfrun.core.status import JobStatus
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+INTERRUPTED = 130
+_EXIT_CODES = {"Succeeded": 0, "Cancelled": INTERRUPTED}
+
+
+def output_option(command: F) -> F:
+    return click.option(
+        "-o",
+        "--output",
+        "as_json",
+        type=click.Choice(["text", "json"]),
+        callback=lambda _context, _parameter, value: value == "json",
+        help="With json, stdout holds JSON and nothing else.",
+    )(command)
+
+
+def job_argument(required: bool = False) -> Callable[[F], F]:
+    return click.argument("job", required=required, shell_complete=complete_job)
+
+
+def complete_job(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+    from tfrun.backends.home import job_names
+
+    return [name for name in job_names() if name.startswith(typed)]
+
+
+def find_job(name: str | None) -> Handle:
+    """The named job, or else the project's latest."""
+    from tfrun.backends import registry
+    from tfrun.control.handle import Handle
+
+    name = registry.latest_job() if name is None else name
+    return Handle(name, registry.backend_of(name))
+
+
+def print_result(as_json: bool, data: Any, text: str) -> None:
+    """Print what a verb was asked for. With JSON, the words go to stderr."""
+    from tfrun.views.console import Console, plain
+
+    console = Console(stdout_reserved=as_json)
+    if text:
+        console.write(console.out, plain(text) + "\n")
+    if as_json:
+        print_json(data)
+
+
+def print_json(data: Any) -> None:
+    import json
+
+    sys.stdout.write(json.dumps(data, indent=2) + "\n")
+    sys.stdout.flush()
+
+
+def exit_code(status: JobStatus) -> int:
+    return _EXIT_CODES.get(status.state, 1)

@@ -1,0 +1,88 @@
+"""The verbs that read and write users' files, and start nothing."""
+
+from __future__ import annotations
+
+import os
+
+import click
+
+from tfrun.cli.common import output_option, print_json, print_result
+
+_STARTERS = {"train.py": "train.py.txt", "tfrun.yaml": "tfrun.yaml.txt"}
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
+@output_option
+def check(files: tuple[str, ...], as_json: bool) -> None:
+    """Check job files, scripts and env files, and start nothing."""
+    from tfrun.formats.checking import check_files
+    from tfrun.views.console import Console
+
+    checked = check_files(files)
+    lines = []
+    for each in checked:
+        Console().warn(*(f"{each.file}: {warning}" for warning in each.warnings))
+        roles = ", ".join(f"{role}={count}" for role, count in each.roles.items())
+        lines.append(f"{each.file}: ok ({each.name}: {roles})" if each.name else f"{each.file}: ok")
+    print_result(as_json, [vars(each) for each in checked if each.name], "\n".join(lines))
+
+
+@click.command()
+@click.argument("directory", metavar="[DIR]", default=".", type=click.Path(file_okay=False))
+@output_option
+def init(directory: str, as_json: bool) -> None:
+    """Write a script that distributes and resumes, and a tfrun.yaml.
+
+    A file that is already there is never overwritten.
+    """
+    from importlib.resources import files
+
+    from tfrun.core.errors import BadInput
+
+    written, kept = [], []
+    for name, template in _STARTERS.items():
+        path = os.path.normpath(os.path.join(directory, name))
+        try:
+            os.makedirs(directory, exist_ok=True)
+            with open(path, "xb") as file:
+                file.write((files("tfrun.cli") / "templates" / template).read_bytes())
+            written.append(path)
+        except FileExistsError:
+            kept.append(path)
+        except OSError as error:
+            raise BadInput(f"{path}: cannot be written ({error.strerror}). Choose another folder.") from error
+    if not written:
+        raise BadInput(f"{' and '.join(kept)} are already there. To start afresh, name a new folder: tfrun init DIR")
+    lines = [f"Wrote {' and '.join(written)}.", *(f"Kept your {path}." for path in kept)]
+    lines.append("Run it:  tfrun run" if directory == "." else f"Run it from {directory} with:  tfrun run")
+    print_result(as_json, {"written": written, "kept": kept}, "\n".join(lines))
+
+
+@click.command()
+@output_option
+def schema(as_json: bool) -> None:
+    """Print the JSON Schema of job files, for an editor."""
+    from tfrun.formats.schema import job_file_schema
+
+    print_json(job_file_schema())
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@output_option
+@click.pass_context
+def completion(context: click.Context, shell: str, as_json: bool) -> None:
+    """Print the script that completes verbs, flags and job names.
+
+    \b
+      bash:  eval "$(tfrun completion bash)"     in ~/.bashrc
+      zsh:   eval "$(tfrun completion zsh)"      in ~/.zshrc
+      fish:  tfrun completion fish | source      in ~/.config/fish/config.fish
+    """
+    from click.shell_completion import get_completion_class
+
+    completer = get_completion_class(shell)
+    assert completer is not None, "click knows these three shells"
+    script = completer(context.find_root().command, {}, "tfrun", "_TFRUN_COMPLETE").source()
+    print_result(as_json, {"script": script}, "" if as_json else script)

@@ -1,0 +1,136 @@
+"""The verbs that look at a job, or act on one."""
+
+from __future__ import annotations
+
+import click
+
+from tfrun.cli.common import INTERRUPTED, find_job, job_argument, output_option, print_json, print_result
+
+
+@click.command()
+@job_argument()
+@output_option
+def status(job: str | None, as_json: bool) -> None:
+    """List the jobs, or show one with its tasks."""
+    from tfrun.backends.registry import all_jobs
+    from tfrun.views import tables
+
+    if job is None:
+        jobs = all_jobs()
+        if as_json:
+            print_json([each.to_dict() for each in jobs])
+        else:
+            print_result(False, None, tables.job_list(jobs))
+    else:
+        found = find_job(job).status()
+        print_result(as_json, found.to_dict(), "" if as_json else tables.job_details(found))
+
+
+@click.command()
+@job_argument()
+@click.argument("task", required=False)
+@click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
+@click.option("--attempt", type=int, metavar="N", help="Only this attempt. Default: all.")
+@output_option
+def logs(job: str | None, task: str | None, follow: bool, attempt: int | None, as_json: bool) -> int:
+    """Print a job's output, or that of one TASK or role."""
+    import json
+    import sys
+
+    from tfrun.cli.watching import say_still_running
+    from tfrun.views.console import Console
+
+    handle, console = find_job(job), Console()
+    try:
+        for entry in handle.entries(task, follow=follow, attempt=attempt):
+            if as_json:
+                console.write(sys.stdout, "".join(json.dumps(vars(line)) + "\n" for line in entry.lines()))
+            else:
+                label = f"{entry.task} attempt {entry.attempt}" if entry.attempt > 1 and attempt is None else ""
+                console.task_lines(sys.stdout, entry.task, entry.texts, label)
+    except KeyboardInterrupt:
+        if not handle.status().ended:
+            say_still_running(console, handle.name)
+        return INTERRUPTED
+    return 0
+
+
+@click.command()
+@job_argument()
+@output_option
+def wait(job: str | None, as_json: bool) -> int:
+    """Wait for a job to end, and exit as `run` would."""
+    from tfrun.cli.watching import watch
+
+    return watch(find_job(job), as_json, quietly=True)
+
+
+@click.command()
+@job_argument()
+@output_option
+def attach(job: str | None, as_json: bool) -> int:
+    """Follow a job to its end, and exit as `run` would."""
+    from tfrun.cli.watching import watch
+
+    handle = find_job(job)
+    return watch(handle, as_json, opening=f"Following {handle.name}. Ctrl-C stops only the watching.")
+
+
+@click.command()
+@job_argument()
+@output_option
+def why(job: str | None, as_json: bool) -> None:
+    """Say why a job failed, waits or restarted."""
+    from tfrun.views import report
+
+    found = find_job(job).status()
+    print_result(as_json, found.to_dict(), "" if as_json else report.why(found))
+
+
+@click.command()
+@job_argument()
+@click.argument("directory", metavar="[DIR]", required=False, type=click.Path())
+@output_option
+def fetch(job: str | None, directory: str | None, as_json: bool) -> None:
+    """Copy a job's outputs into DIR, by default ./JOB."""
+    from tfrun.formats.text_files import shown
+
+    handle = find_job(job)
+    folder = handle.fetch(directory)
+    empty = not any(folder.iterdir())
+    text = f"Copied the outputs of {handle.name} to {shown(str(folder))}."
+    if empty:
+        text = f"{handle.name} has no outputs. They are what its script writes in the folder $TFRUN_OUTPUT_DIR."
+    print_result(as_json, {"name": handle.name, "directory": str(folder)}, text)
+
+
+@click.command()
+@job_argument(required=True)
+@click.option("--now", is_flag=True, help="Kill its tasks with no grace period.")
+@output_option
+def cancel(job: str, now: bool, as_json: bool) -> None:
+    """Stop a job, and keep its logs and outputs."""
+    handle = find_job(job)
+    had_ended = handle.status().ended
+    found = handle.cancel(at_once=now)
+    cancelled = found.state == "Cancelled" and not had_ended
+    print_result(
+        as_json,
+        found.to_dict(),
+        f"Cancelled {job}." if cancelled else f"{job} had already ended: {found.state}.",
+    )
+
+
+@click.command()
+@job_argument(required=True)
+@output_option
+def delete(job: str, as_json: bool) -> None:
+    """Stop a job, and remove its record, logs and outputs."""
+    from tfrun.core.errors import NoSuchJob
+
+    try:
+        find_job(job).delete()
+    except NoSuchJob as error:
+        print_result(as_json, {"name": job, "deleted": False}, f"Nothing to delete: {error}")
+    else:
+        print_result(as_json, {"name": job, "deleted": True}, f"Deleted {job}.")

@@ -1,0 +1,133 @@
+"""The `tfrun` command: which verb is meant, and how errors reach the user."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import signal
+import sys
+
+import click
+
+import tfrun
+from tfrun.cli import files, jobs, run
+from tfrun.cli.common import INTERRUPTED, print_json
+from tfrun.cli.run_flags import RunCommand
+from tfrun.core.errors import BadInput, TfrunError
+
+_OWN_FLAGS = ("-h", "--help", "--version")
+
+
+class _Verbs(click.Group):
+    """Takes anything that is not a verb for the arguments of `run`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0] not in (*self.commands, *_OWN_FLAGS):
+            if not ctx.resilient_parsing:
+                self._refuse_misplaced_verb(args)
+            args = ["run", *args]
+        return super().parse_args(ctx, args)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[click.shell_completion.CompletionItem]:
+        from click.shell_completion import CompletionItem
+
+        if incomplete.startswith("-"):
+            return run.run.shell_complete(click.Context(run.run, ctx), incomplete)
+        return super().shell_complete(ctx, incomplete) or [CompletionItem(incomplete, type="file")]
+
+    def _refuse_misplaced_verb(self, args: list[str]) -> None:
+        from tfrun.formats.values import did_you_mean
+
+        own, kind, words = _split(args)
+        if kind != "script" or os.path.exists(words[0]) or not words[0].isalpha():
+            return
+        if words[0] in self.commands:
+            raise BadInput(f"the verb comes first: tfrun {' '.join([words[0], *own, *words[1:]])}")
+        hint = did_you_mean(words[0], self.commands, "`tfrun --help` lists the verbs.")
+        raise BadInput(f"{words[0]} is neither a verb nor a script in this folder. {hint}")
+
+
+@click.group(
+    cls=_Verbs,
+    invoke_without_command=True,
+    subcommand_metavar="SCRIPT [ARGS]...\n       tfrun VERB [OPTIONS] [JOB]",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(tfrun.__version__, prog_name="tfrun")
+@click.pass_context
+def cli(context: click.Context) -> None:
+    """Run a distributed TensorFlow job, keep it alive through faults, and say why when it dies.
+
+    \b
+    Examples:
+      tfrun init                     write a script to start from
+      tfrun -w 4 train.py --lr 0.1   train with four workers
+      tfrun why                      say why the last job failed
+      tfrun run --help               list the options of a job
+    """
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help())
+
+
+for _verb in (
+    run.run,
+    *(jobs.status, jobs.logs, jobs.why, jobs.wait, jobs.attach, jobs.fetch, jobs.cancel, jobs.delete),
+    run.rerun,
+    *(files.check, files.init, files.schema, files.completion),
+):
+    cli.add_command(_verb)
+
+
+def main() -> None:
+    args = sys.argv[1:]
+    try:
+        code = cli.main(args, "tfrun", complete_var="_TFRUN_COMPLETE", standalone_mode=False)
+    except click.UsageError as error:
+        verb = error.ctx.command_path if error.ctx else "tfrun"
+        code = _fail(args, BadInput(f"{error.format_message()} See `{verb} --help`."))
+    except TfrunError as error:
+        code = _fail(args, error)
+    except click.Abort:
+        code = INTERRUPTED
+    except BrokenPipeError:
+        code = 128 + signal.SIGPIPE
+    except OSError as error:
+        code = _fail(args, _explain(error))
+    sys.exit(code or 0)
+
+
+def _split(args: list[str]) -> tuple[list[str], str | None, list[str]]:
+    assert isinstance(run.run, RunCommand)
+    return run.run.split(args)
+
+
+def _explain(error: OSError) -> TfrunError:
+    try:
+        os.getcwd()
+    except OSError:
+        return BadInput("the current folder no longer exists. Change to one that does.")
+    return TfrunError(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _fail(args: list[str], error: TfrunError) -> int:
+    from tfrun.views.console import RED, Console, plain
+
+    console = Console()
+    for problem in error.problems if isinstance(error, BadInput) else [str(error)]:
+        console.write(console.err, f"{console.styled(console.err, 'error:', RED)} {plain(problem)}\n")
+    if _asks_for_json(args):
+        print_json({"error": {"message": str(error)}})
+    return error.exit_code
+
+
+def _asks_for_json(args: list[str]) -> bool:
+    """Read from the raw words, because the error may be that they do not parse."""
+    if args[:1] == ["run"]:
+        args = _split(args[1:])[0]
+    elif args and args[0] not in cli.commands:
+        args = _split(args)[0]
+    pairs = {"=".join(pair) for pair in itertools.pairwise(args)}
+    return bool({"-o=json", "--output=json", "-ojson"} & (pairs | set(args)))

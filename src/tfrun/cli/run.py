@@ -1,0 +1,73 @@
+"""The verbs that start a job."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import click
+
+from tfrun.cli.common import F, find_job, job_argument, output_option
+from tfrun.cli.run_flags import JobCommand, RunCommand
+
+
+def _starting_options(command: F) -> F:
+    flags = (
+        click.option("-d", "--detach", is_flag=True, help="Print the job's name and return."),
+        click.option("--dry-run", is_flag=True, help="Print what would be sent, secrets masked, and start nothing."),
+        click.option("--cancel-on-exit", is_flag=True, help="Cancel the job if this command is ended."),
+    )
+    for flag in reversed(flags):
+        command = flag(command)
+    return output_option(command)
+
+
+@click.command(cls=RunCommand, options_metavar="[OPTIONS]")
+@_starting_options
+@click.argument("words", nargs=-1, type=click.Path(), metavar="SCRIPT [ARGS]...", expose_value=False)
+@click.pass_context
+def run(context: click.Context, /, **how: Any) -> int:
+    """Run a job and follow it. The word `run` can be left out.
+
+    \b
+    Examples:
+      tfrun -w 4 train.py --lr 0.1          all after the script is the script's
+      tfrun --chief --ps 2 -w 8 train.py    parameter servers
+      tfrun -m trainer.task --lr 0.1        a module
+      tfrun -- bash train.sh                any command
+      tfrun -f job.yaml                     a job file
+
+    A switch that a file turns on is turned off by its --no- form, such as --no-chief.
+    """
+    from tfrun.cli.watching import launch
+    from tfrun.formats.plan import make_plan, read_settings
+
+    plan = make_plan(read_settings(context.meta["pairs"], as_flags=True), os.getcwd())
+    ours = {spelling for parameter in context.command.params for spelling in parameter.opts if spelling[0] == "-"}
+    misplaced = [word for word in context.meta["after_script"] if word.partition("=")[0] in ours]
+    if misplaced:
+        flag = misplaced[0].partition("=")[0]
+        plan.warnings.append(
+            f"{flag} comes after the script, so the script gets it. If it is for tfrun, put it before."
+        )
+    return launch(plan, **how)
+
+
+@click.command(cls=JobCommand)
+@click.option("--current-code", is_flag=True, help="Run the code as it is now, not as it was then.")
+@_starting_options
+@job_argument(required=True)
+@click.pass_context
+def rerun(context: click.Context, /, job: str, current_code: bool, **how: Any) -> int:
+    """Run a job's code and settings again, as a new job.
+
+    \b
+    Examples:
+      tfrun rerun train-k3x9 -w 8
+      tfrun rerun train-k3x9 --current-code --resume train-k3x9
+    """
+    from tfrun.cli.watching import launch
+    from tfrun.control.rerunning import plan_again
+
+    with plan_again(find_job(job), context.meta["pairs"], current_code) as plan:
+        return launch(plan, **how)

@@ -1,0 +1,108 @@
+"""Starting a job from the command line and staying with it, through Ctrl-C and a closed terminal."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+from collections.abc import Callable
+
+from tfrun.cli.common import INTERRUPTED, exit_code, print_json
+from tfrun.control import starting
+from tfrun.control.handle import Handle
+from tfrun.core.errors import BadInput, NoSuchJob
+from tfrun.core.ledger import FAILED, SUCCEEDED
+from tfrun.core.status import JobStatus
+from tfrun.formats.plan import Plan
+from tfrun.views import report
+from tfrun.views.console import BOLD, GREEN, RED, Console
+from tfrun.views.live import LiveView, follow
+
+
+def launch(plan: Plan, detach: bool, dry_run: bool, cancel_on_exit: bool, as_json: bool) -> int:
+    if detach and cancel_on_exit:
+        raise BadInput("--cancel-on-exit would cancel a job started with --detach at once. Use one of them.")
+    console = Console(stdout_reserved=as_json)
+    backend, request = starting.render(plan)
+    console.warn(*request.warnings)
+    if dry_run:
+        console.say(f"Would start {plan.spec.name} {request.summary}. Nothing was started.")
+        print_json(request.preview)
+        return 0
+    if cancel_on_exit:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.default_int_handler)
+    job, is_new = starting.start(backend, request, console.say)
+    plan.restored_dir = None if is_new else plan.restored_dir
+    opening = f"Starting {job.name} {request.summary}." if is_new else f"Attaching to {job.name}, which already exists."
+    if detach:
+        console.say(f"{opening}\nFollow it:  tfrun attach {job.name}\nStop it:    tfrun cancel {job.name}")
+        if as_json:
+            print_json(job.status().to_dict())
+        else:
+            print(job.name)
+        return 0
+    owns_job = cancel_on_exit or (backend.stops_with_caller and is_new)
+    opening += " Ctrl-C stops the job." if owns_job else " Ctrl-C stops only the watching."
+    try:
+        return watch(job, as_json, opening=opening, owns_job=owns_job)
+    except BaseException:
+        if cancel_on_exit:
+            job.cancel(wait=False)
+        raise
+
+
+def watch(job: Handle, as_json: bool, opening: str = "", owns_job: bool = False, quietly: bool = False) -> int:
+    """Stay until the job ends, and return the exit code of `run`."""
+    console = Console(stdout_reserved=as_json)
+    view = LiveView(console)
+    try:
+        if opening:
+            console.say(opening, BOLD)
+        if owns_job:
+            status = _cancelling_on_interrupt(job, console, lambda: follow(job, console, view))
+        else:
+            status = job.wait() if quietly else follow(job, console, view)
+    except KeyboardInterrupt:
+        status = job.cancel() if owns_job else job.status()
+    except NoSuchJob as error:
+        console.say(f"Job {job.name} was deleted.")
+        if as_json:
+            print_json({"error": {"message": str(error)}})
+        return INTERRUPTED
+    if not status.ended:
+        say_still_running(console, job.name)
+    elif not (quietly and status.state == SUCCEEDED):
+        headline, _, rest = report.outcome(status, view.folded).partition("\n")
+        console.say(f"\n{headline}", {SUCCEEDED: GREEN, FAILED: RED}.get(status.state, BOLD))
+        console.say(rest)
+    if as_json:
+        print_json(status.to_dict())
+    return exit_code(status) if status.ended else INTERRUPTED
+
+
+def say_still_running(console: Console, name: str) -> None:
+    console.say(
+        f"\nStopped watching. {name} goes on.\nFollow it:  tfrun attach {name}\nStop it:    tfrun cancel {name}"
+    )
+
+
+def _cancelling_on_interrupt(job: Handle, console: Console, stay: Callable[[], JobStatus]) -> JobStatus:
+    """Ctrl-C cancels without breaking off the output, since a script's last words come after it."""
+    interrupts = 0
+
+    def interrupted(*_: object) -> None:
+        nonlocal interrupts
+        interrupts += 1
+        if interrupts > 2:
+            raise SystemExit(INTERRUPTED)
+        # The terminal may be gone, or the interrupt may have come in the middle of a write.
+        with contextlib.suppress(OSError, RuntimeError):
+            console.say(
+                f"\nStopping {job.name}. Ctrl-C again kills it at once." if interrupts == 1 else "\nKilling it."
+            )
+        job.cancel(wait=False, at_once=interrupts > 1)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number == signal.SIGINT or signal.getsignal(number) is signal.default_int_handler:
+            signal.signal(number, interrupted)
+    return stay()

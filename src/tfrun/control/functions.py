@@ -1,0 +1,78 @@
+"""Running a Python function as a job."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tfrun.backends.base import CALL_INPUT
+from tfrun.control.handle import Handle
+from tfrun.core.cluster import CHIEF, MASTER, WORKER, task_name
+from tfrun.core.errors import BadInput, TfrunError
+from tfrun.core.job import PAYLOAD
+from tfrun.formats.layers import Pairs
+from tfrun.formats.options import LOCAL
+from tfrun.formats.plan import Plan, make_plan, name_from, read_settings, role_counts, with_suffix
+from tfrun.payload.call_function import RESULT_FILE
+
+_OTHER_PROGRAMS = ("script", "module", "command")
+
+
+def plan_call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], options: Pairs) -> Plan:
+    if not callable(function):
+        raise BadInput(f"tfrun.run takes a function, not {function!r}. For a script, use tfrun.submit(tfrun.Job(...)).")
+    if os.environ.get("TFRUN_LOADING_CALL"):
+        raise BadInput(
+            "a task called tfrun.run while importing its module. Put that call under `if __name__ == '__main__':`."
+        )
+    for name, _ in options:
+        if name in _OTHER_PROGRAMS:
+            raise BadInput(f"{name}: tfrun.run runs the function. For a {name}, use tfrun.submit(tfrun.Job(...)).")
+    settings = read_settings(options, as_flags=False)
+    counts = role_counts(settings)
+    chief = task_name(next((role for role in (CHIEF, MASTER) if role in counts), WORKER), 0)
+    for holder in (settings, *settings["roles"].values()):
+        holder.pop("program", None)
+        holder.pop("args", None)
+    settings["program"] = {
+        "kind": PAYLOAD,
+        "target": "call_function",
+        "args": [CALL_INPUT, chief],
+        "place": "",
+    }
+    if settings.get("backend", LOCAL) == LOCAL:
+        # A pickled function loads only in the Python that made it, which a notebook's PATH may not give.
+        settings.setdefault("python", sys.executable)
+    plan = make_plan(settings, os.getcwd())
+    if not plan["name"]:
+        plan.spec = replace(plan.spec, name=with_suffix(name_from(getattr(function, "__name__", "function"))))
+    plan.call = _pickled(function, args, kwargs)
+    return plan
+
+
+def _pickled(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> bytes:
+    import cloudpickle
+
+    origin = {"python": tuple(sys.version_info[:2]), "path": [os.path.abspath(folder) for folder in sys.path]}
+    try:
+        return pickle.dumps(origin, 4) + bytes(cloudpickle.dumps((function, tuple(args), dict(kwargs))))
+    except Exception as error:
+        raise BadInput(
+            f"{getattr(function, '__name__', function)} cannot be sent to the tasks: {error}. Make models, data sets, "
+            "files and locks inside the function, not as its arguments or as globals that it uses."
+        ) from error
+
+
+def result_of(job: Handle) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        job.backend.fetch(job.name, folder, only=RESULT_FILE)
+        try:
+            with open(os.path.join(folder, RESULT_FILE), "rb") as file:
+                return pickle.load(file)
+        except FileNotFoundError as error:
+            raise TfrunError(f"{job.name} succeeded, but its chief exited before the function returned.") from error

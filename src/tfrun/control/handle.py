@@ -1,0 +1,80 @@
+"""A submitted job."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from tfrun.backends.base import Backend
+from tfrun.core.errors import BadInput
+from tfrun.core.log import GAP, LINES, Entry, LogLine
+from tfrun.core.status import JobStatus
+from tfrun.core.units import name_some
+from tfrun.formats.values import did_you_mean
+
+
+class Handle:
+    """Holds nothing open: the job goes on without it, and `tfrun.get(name)` gives another."""
+
+    def __init__(self, name: str, backend: Backend) -> None:
+        self.name = name
+        self.backend = backend
+
+    def __repr__(self) -> str:
+        return f"<tfrun job {self.name}>"
+
+    def status(self) -> JobStatus:
+        return self.backend.status(self.name)
+
+    def logs(self, task: str | None = None, *, follow: bool = False, attempt: int | None = None) -> Iterator[LogLine]:
+        """The lines of all tasks, or of one task or role. With `follow`, it blocks until the job has ended."""
+        return (line for entry in self.entries(task, follow=follow, attempt=attempt) for line in entry.lines())
+
+    def entries(self, task: str | None = None, *, follow: bool = False, attempt: int | None = None) -> Iterator[Entry]:
+        """The same lines in the batches in which they were recorded, which is faster for a large log."""
+        tasks = self._select(task, attempt, follow)
+        return (
+            entry
+            for entry in self.backend.entries(self.name, follow)
+            if entry.type in (LINES, GAP) and entry.task in tasks and attempt in (None, entry.attempt)
+        )
+
+    def wait(self, timeout: float | None = None) -> JobStatus:
+        """Block until the job has ended, well or badly. Raises TimeoutError after `timeout` seconds."""
+        status = self.backend.wait(self.name, timeout)
+        if not status.ended:
+            raise TimeoutError(f"{self.name} is still {status.state} after {timeout} s")
+        return status
+
+    def cancel(self, *, wait: bool = True, at_once: bool = False) -> JobStatus:
+        """Stop the job and keep its record. `at_once` skips the grace period. Twice is harmless."""
+        self.backend.cancel(self.name, at_once)
+        return self.wait() if wait else self.status()
+
+    def delete(self) -> None:
+        """Stop the job and remove its record, logs and outputs."""
+        self.backend.delete(self.name)
+
+    def fetch(self, directory: str | os.PathLike[str] | None = None) -> Path:
+        """Copy the outputs into `directory`, by default a folder named after the job, and return it."""
+        destination = os.path.abspath(self.name if directory is None else directory)
+        try:
+            self.backend.fetch(self.name, destination)
+        except OSError as error:
+            where = error.filename or destination
+            raise BadInput(f"cannot copy the outputs to {where} ({error.strerror}). Choose another folder.") from error
+        return Path(destination)
+
+    def _select(self, task: str | None, attempt: int | None, follow: bool) -> set[str]:
+        status = self.status()
+        attempts = status.restarts + 1
+        if attempt is not None and (attempt < 1 or (attempt > attempts and (status.ended or not follow))):
+            raise BadInput(f"--attempt: {self.name} has no attempt {attempt}. Its attempts run from 1 to {attempts}.")
+        names = [each.name for each in status.tasks]
+        chosen = {each.name for each in status.tasks if task in (None, each.name, each.role)}
+        if task is not None and not chosen:
+            raise BadInput(
+                f"{self.name} has no task {task!r}. {did_you_mean(task, names, f'It has {name_some(names)}.')}"
+            )
+        return chosen

@@ -1,0 +1,77 @@
+"""From a rendered request to a running job, with `--if-exists` and `--resume` seen to."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+
+from tfrun.backends import home, registry
+from tfrun.backends.base import Backend, Request, Tell
+from tfrun.control.handle import Handle
+from tfrun.core.errors import NameInUse, NoSuchJob
+from tfrun.formats.plan import Plan
+from tfrun.payload.call_function import RESULT_FILE
+
+
+def render(plan: Plan) -> tuple[Backend, Request]:
+    backend = registry.open_backend(plan["backend"], plan.settings)
+    request = backend.render(plan)
+    request.warnings[:0] = plan.warnings
+    return backend, request
+
+
+def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]:
+    """Return the job's handle, and whether it is new: `--if-exists attach` may find it already there."""
+    plan, name = request.plan, request.plan.spec.name
+    existing = _find(name, backend) if plan["name"] else None
+    if existing and plan["if_exists"] == "attach":
+        return existing, False
+    if existing and plan["if_exists"] != "replace":
+        raise home.name_in_use(name)
+    with contextlib.ExitStack() as cleanup:
+        # All that can fail comes before the old job is deleted, and that job may be the one to resume from.
+        source = _resume_source(plan["resume"], backend) if plan["resume"] else None
+        backend.stage(request, tell)
+        if source:
+            if existing and source.name == name:
+                source.cancel()
+            request.resume_dir = home.new_dir("resuming")
+            cleanup.callback(shutil.rmtree, request.resume_dir, ignore_errors=True)
+            _take_outputs(source, request.resume_dir, tell)
+        if existing:
+            tell(f"Replacing the earlier {name}.")
+            existing.delete()
+        try:
+            backend.submit(request, tell)
+        except NameInUse:
+            if plan["if_exists"] != "attach":
+                raise
+            return Handle(name, backend), False
+    return Handle(name, backend), True
+
+
+def _find(name: str, target: Backend) -> Handle | None:
+    """The job of that name: one that this machine remembers, or one on the backend that is being used."""
+    with contextlib.suppress(NoSuchJob):
+        backend = registry.backend_of(name) if os.path.isdir(home.job_dir(name)) else target
+        backend.status(name)
+        return Handle(name, backend)
+    return None
+
+
+def _resume_source(name: str, target: Backend) -> Handle:
+    source = _find(name, target)
+    if source is None:
+        raise NoSuchJob(f"--resume: {home.no_such_job(name)}")
+    return source
+
+
+def _take_outputs(source: Handle, folder: str, tell: Tell) -> None:
+    if not source.status().ended:
+        tell(f"{source.name} is still running, so its newest checkpoint may be only half written.")
+    source.fetch(folder)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(os.path.join(folder, RESULT_FILE))
+    if not os.listdir(folder):
+        tell(f"{source.name} left no outputs, so this job starts from nothing.")

@@ -1,0 +1,152 @@
+"""Failures: what kind each is, and which of several is the cause."""
+
+from __future__ import annotations
+
+import re
+import signal
+from dataclasses import dataclass
+from typing import Any, Iterable, Mapping
+
+from tfrun.core.cluster import role_of
+from tfrun.core.plain import from_plain
+from tfrun.core.units import format_bytes
+
+ERROR, CRASH, OUT_OF_MEMORY, PREEMPTED, LOST = "error", "crash", "out_of_memory", "preempted", "lost"
+HANG, UNSCHEDULABLE, START_FAILED, TIMEOUT = "hang", "unschedulable", "start_failed", "timeout"
+_BY_PLATFORM = (OUT_OF_MEMORY, PREEMPTED, LOST)
+
+# What TensorFlow says in a task whose only fault is that a peer went away.
+_PEER_LOST = re.compile(
+    r"Collective ops is aborted by|Stream removed|Socket closed|failed to connect to all addresses"
+    r"|Failed to send RPC to coordination service|stopped sending heartbeats|different incarnation"
+    r"|Error reported from /job:|Additional GRPC error information from remote target"
+    r"|[Cc]oordination service (?:agent is in ERROR|detected fatal errors|has stopped)"
+    r"|Shutdown barrier (?:has )?failed|PSUnavailableError"
+)
+# TensorFlow quotes a peer's error in these wrappers. The task that really hit it raises another type.
+_PEER_LOST_TYPES = re.compile(
+    r"(?:Unavailable|Aborted|Cancelled|DeadlineExceeded|Internal|Unknown|FailedPrecondition)Error$"
+)
+_TRACEBACK_START = "Traceback (most recent call last):"
+_EXCEPTION_LINE = re.compile(r"(?:\w+\.)*(\w+)(?:: (.*))?$")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """How one task failed or, with no task, how the job did."""
+
+    task: str | None
+    kind: str
+    message: str
+    at: float = 0.0
+    attempt: int = 0
+    exit_code: int | None = None
+    exception: str = ""
+    traceback: str = ""
+    last_lines: str = ""
+    peer_lost: bool = False
+
+    @classmethod
+    def from_plain(cls, data: Mapping[str, Any]) -> Failure:
+        return from_plain(cls, data)
+
+
+@dataclass(frozen=True)
+class Raised:
+    """An exception that nothing caught."""
+
+    type: str
+    text: str
+    traceback: str
+    at: float
+
+
+@dataclass(frozen=True)
+class Ending:
+    """The facts of a process that has ended, or is about to. A signal N gives the exit code 128 + N."""
+
+    at: float
+    exit_code: int | None = None
+    raised: Raised | None = None
+    last_lines: str = ""
+    preempted: str = ""
+    out_of_memory: bool = False
+    start_error: str = ""
+
+
+def classify(task: str, attempt: int, ending: Ending, memory_bytes: int | None = None) -> Failure | None:
+    """Name what went wrong in a task, if anything did."""
+    code = ending.exit_code
+    raised = ending.raised
+    if raised is None and code == 1:
+        raised = _last_traceback(ending)
+    facts: dict[str, Any] = {"at": ending.at, "attempt": attempt, "exit_code": code}
+    if ending.preempted:
+        return Failure(task, PREEMPTED, ending.preempted, **facts)
+    if ending.start_error:
+        return Failure(task, START_FAILED, ending.start_error, last_lines=ending.last_lines, **facts)
+    if code == 0:
+        return None
+    if ending.out_of_memory:
+        return Failure(task, OUT_OF_MEMORY, _memory_message(task, memory_bytes), **facts)
+    if raised is not None:
+        peer_lost = _only_lost_a_peer(raised)
+        facts.update(at=raised.at, exception=raised.type, traceback=raised.traceback, peer_lost=peer_lost)
+        message = f"{raised.type}: {raised.text}" if raised.text else raised.type
+        return Failure(task, CRASH if peer_lost else ERROR, message, **facts)
+    if code is None:
+        return None
+    name = signal_name(code)
+    if name is None:
+        return Failure(task, ERROR, f"exited with code {code}", last_lines=ending.last_lines, **facts)
+    # TensorFlow's coordination service aborts the process when it gives up on a peer.
+    peer_lost = name == "SIGABRT" and bool(_PEER_LOST.search(ending.last_lines))
+    return Failure(task, CRASH, f"killed by {name}", last_lines=ending.last_lines, peer_lost=peer_lost, **facts)
+
+
+def rank(failures: Iterable[Failure]) -> list[Failure]:
+    """The cause first: what the platform did, then a task's own fault, then errors that only say a peer was lost."""
+
+    def order(failure: Failure) -> tuple[int, float, str]:
+        tier = 2 if failure.peer_lost else 0 if failure.kind in _BY_PLATFORM else 1
+        return tier, failure.at, failure.task or ""
+
+    return sorted(failures, key=order)
+
+
+def signal_name(exit_code: int) -> str | None:
+    try:
+        return signal.Signals(exit_code - 128).name
+    except ValueError:
+        return None
+
+
+def _only_lost_a_peer(raised: Raised) -> bool:
+    if raised.type == "PSUnavailableError":
+        return True
+    return bool(_PEER_LOST_TYPES.match(raised.type) and _PEER_LOST.search(raised.text))
+
+
+def _memory_message(task: str, memory_bytes: int | None) -> str:
+    if memory_bytes is None:
+        return "ran out of memory, with no limit of its own. Ask for more with --memory, or use smaller batches."
+    doubled = -(-2 * memory_bytes // 2**20)
+    suggestion = f"{doubled // 1024}Gi" if doubled % 1024 == 0 else f"{doubled}Mi"
+    return (
+        f"went over its memory limit of {format_bytes(memory_bytes)}. "
+        f"Raise it, for example with --memory {role_of(task)}={suggestion}"
+    )
+
+
+def _last_traceback(ending: Ending) -> Raised | None:
+    """Read the exception from stderr, for a process that did not report one itself."""
+    _, found, rest = ending.last_lines.rpartition(_TRACEBACK_START)
+    if not found:
+        return None
+    lines = rest.splitlines()
+    for number, line in enumerate(lines):
+        match = _EXCEPTION_LINE.match(line)
+        if match:
+            text = "\n".join([match.group(2) or "", *lines[number + 1 :]]).strip()
+            return Raised(match.group(1), text, found + rest, ending.at)
+    return None

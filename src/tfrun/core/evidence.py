@@ -1,0 +1,125 @@
+"""Gathering the failures of one incident, and knowing when there is no more to wait for."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from tfrun.core import causes
+from tfrun.core.causes import Failure
+from tfrun.core.cluster import EVALUATOR, role_of
+from tfrun.core.ledger import LAUNCHED, Incident, Ledger, TaskEntry
+from tfrun.core.policy import Policy
+from tfrun.core.units import format_duration
+from tfrun.core.world import ABSENT, PRESENT, SILENT, Observed, TaskReport
+
+# Beyond this many, an incident's failures lose their long texts, which keeps the ledger small.
+_KEPT_IN_FULL = 3
+_BRIEF_MESSAGE_CHARS = 200
+
+
+def failure_of(task: str, entry: TaskEntry, report: TaskReport, now: float) -> Failure | None:
+    """How a task has failed at the attempt that the ledger expects of it, if it has."""
+    if report.failure and report.failure.attempt == entry.attempt:
+        return report.failure
+    replaced = report.presence == PRESENT and report.placement != entry.placement
+    if entry.phase == LAUNCHED and (report.presence == ABSENT or replaced):
+        return Failure(task, causes.LOST, report.reason or "its machine was lost", now, entry.attempt)
+    return None
+
+
+def hang(policy: Policy, ledger: Ledger, observed: Observed, now: float) -> Failure | None:
+    """Name a task if no task that trains has made progress for the hang timeout."""
+    reports = _training(policy, ledger, observed)
+    if policy.hang_timeout_s is None or not reports:
+        return None
+    if any(report.idle_s < policy.hang_timeout_s for report in reports.values()):
+        return None
+    task = max(reports, key=lambda name: (reports[name].paused, reports[name].idle_s))
+    detail = "its process is stopped" if reports[task].paused else "it has been quiet longest"
+    message = f"no task made progress for {format_duration(policy.hang_timeout_s)}, and {detail}"
+    return Failure(task, causes.HANG, message, now, ledger.tasks[task].attempt)
+
+
+def hang_due_at(policy: Policy, ledger: Ledger, observed: Observed, now: float) -> float | None:
+    reports = _training(policy, ledger, observed)
+    if policy.hang_timeout_s is None or not reports:
+        return None
+    return now + policy.hang_timeout_s - min(report.idle_s for report in reports.values())
+
+
+def _training(policy: Policy, ledger: Ledger, observed: Observed) -> dict[str, TaskReport]:
+    """The tasks whose progress counts, or none while the job is not simply training."""
+    if policy.hang_timeout_s is None or ledger.hold or ledger.incident or ledger.trained_at is not None:
+        return {}
+    reports = {}
+    for task, entry in ledger.tasks.items():
+        if entry.phase == LAUNCHED and role_of(task) not in (EVALUATOR, *policy.bystanders):
+            report = observed[task]
+            if report.presence != PRESENT or report.attempt != entry.attempt:
+                return {}
+            reports[task] = report
+    return reports
+
+
+def add_failures(ledger: Ledger, found: list[Failure], observed: Observed, now: float) -> Incident | None:
+    """The incident with what has been found since the last look."""
+    known = {failure.task: failure for failure in (ledger.incident.failures if ledger.incident else ())}
+    for failure in found:
+        if _adds_to(known.get(failure.task), failure):
+            known[failure.task] = failure
+    if known and all(failure.peer_lost for failure in known.values()):
+        known.update(_paused_tasks(ledger, observed, now))
+    if not known:
+        return None
+    ranked = causes.rank(known.values())
+    failures = (*ranked[:_KEPT_IN_FULL], *map(brief, ranked[_KEPT_IN_FULL:]))
+    incident = replace(ledger.incident, failures=failures) if ledger.incident else Incident(now, failures)
+    if incident.first_exit_at is None and not observed[failures[0].task or ""].may_be_running:
+        return replace(incident, first_exit_at=now)
+    return incident
+
+
+def _adds_to(known: Failure | None, new: Failure) -> bool:
+    if known is None:
+        return True
+    # A task that raised or was told to go, and then lost its machine, still failed for the first reason.
+    return known.exit_code is None and new.kind != causes.LOST and known.kind != causes.HANG
+
+
+def _paused_tasks(ledger: Ledger, observed: Observed, now: float) -> dict[str | None, Failure]:
+    """A process under SIGSTOP never exits, so only its peers' errors tell of it."""
+    message = "its process is stopped (SIGSTOP), and its peers gave up on it"
+    return {
+        task: Failure(task, causes.HANG, message, now, entry.attempt)
+        for task, entry in ledger.tasks.items()
+        if entry.phase == LAUNCHED and observed[task].paused
+    }
+
+
+def settles_at(policy: Policy, ledger: Ledger, incident: Incident, observed: Observed) -> float:
+    """When the incident can be judged. Infinity means that a report must come first."""
+    cause = incident.failures[0]
+    for failure in incident.failures:
+        # The platform bounds this wait: a preempted task has all the time that it gives.
+        if failure.kind == causes.PREEMPTED and observed[failure.task or ""].may_be_running:
+            return math.inf
+    if cause.kind not in (causes.ERROR, causes.PREEMPTED) and not cause.peer_lost:
+        return incident.opened_at
+    reports = [
+        observed[task]
+        for task, entry in ledger.tasks.items()
+        if entry.phase == LAUNCHED and role_of(task) not in policy.bystanders
+    ]
+    # A silent task may turn out to be the cause. The driver declares it lost in bounded time.
+    if cause.peer_lost and any(report.presence == SILENT for report in reports):
+        return math.inf
+    if not any(report.may_be_running for report in reports):
+        return incident.opened_at
+    if incident.first_exit_at is None or observed[cause.task or ""].may_be_running:
+        return incident.opened_at + policy.exit_wait_s
+    return incident.first_exit_at + (policy.peer_settle_s if cause.peer_lost else policy.settle_s)
+
+
+def brief(failure: Failure) -> Failure:
+    return replace(failure, message=failure.message[:_BRIEF_MESSAGE_CHARS], traceback="", last_lines="")

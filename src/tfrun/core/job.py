@@ -1,0 +1,66 @@
+"""A job as every backend runs it: plain, checked data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Mapping
+
+from tfrun.core.cluster import task_name
+from tfrun.core.plain import each, from_plain
+from tfrun.core.policy import Policy
+
+SCRIPT, MODULE, COMMAND, PAYLOAD = "script", "module", "command", "payload"
+
+
+@dataclass(frozen=True)
+class Program:
+    """What a task runs. A payload is one of tfrun's own programs, named by its module."""
+
+    kind: str
+    target: str
+    args: tuple[str, ...] = ()
+
+    @classmethod
+    def from_plain(cls, data: Mapping[str, Any]) -> Program:
+        return from_plain(cls, data, args=tuple)
+
+
+@dataclass(frozen=True)
+class RoleSpec:
+    name: str
+    count: int
+    program: Program
+    cpus: float | None = None
+    memory_bytes: int | None = None
+    gpus: int | None = None
+    env: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def tasks(self) -> list[str]:
+        return [task_name(self.name, index) for index in range(self.count)]
+
+    @classmethod
+    def from_plain(cls, data: Mapping[str, Any]) -> RoleSpec:
+        return from_plain(cls, data, program=Program.from_plain)
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    name: str
+    roles: tuple[RoleSpec, ...]
+    policy: Policy
+    cluster_flags: bool = False
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        return {role.name: role.count for role in self.roles}
+
+    @cached_property
+    def tasks(self) -> dict[str, RoleSpec]:
+        """Every task's name, in order, with its role."""
+        return {task: role for role in self.roles for task in role.tasks}
+
+    @classmethod
+    def from_plain(cls, data: Mapping[str, Any]) -> JobSpec:
+        return from_plain(cls, data, roles=each(RoleSpec.from_plain), policy=Policy.from_plain)

@@ -1,0 +1,114 @@
+"""What cannot be observed twice: attempts, budget, finished tasks and the cause."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Mapping
+
+from tfrun.core.causes import Failure
+from tfrun.core.job import JobSpec
+from tfrun.core.plain import each, from_plain
+
+PENDING, RUNNING, RESTARTING, SUSPENDED = "Pending", "Running", "Restarting", "Suspended"
+SUCCEEDED, FAILED, CANCELLED, UNKNOWN = "Succeeded", "Failed", "Cancelled", "Unknown"
+FINAL_STATES = (SUCCEEDED, FAILED, CANCELLED)
+
+HELD, LAUNCHED, FINISHED, GIVEN_UP = "held", "launched", "finished", "given_up"
+
+
+@dataclass(frozen=True)
+class TaskEntry:
+    attempt: int = 1
+    phase: str = HELD
+    # Where the task was last launched. A different placement means that its machine was replaced.
+    placement: str = ""
+    address: str = ""
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Held tasks are waiting to be launched."""
+
+    together: bool = True
+    not_before: float = 0.0
+    grace_s: float = 0.0
+    # The start deadline runs from here.
+    placed_at: float | None = None
+
+
+@dataclass(frozen=True)
+class Incident:
+    """Failures that are still being gathered, best ranked first."""
+
+    opened_at: float
+    failures: tuple[Failure, ...]
+    first_exit_at: float | None = None
+
+
+@dataclass(frozen=True)
+class Restart:
+    attempt: int
+    at: float
+    cause: Failure
+    # Empty when every task restarts.
+    tasks: tuple[str, ...] = ()
+    counted: bool = True
+    delay_s: float = 0.0
+
+    @classmethod
+    def from_plain(cls, data: Mapping[str, Any]) -> Restart:
+        return from_plain(cls, data, cause=Failure.from_plain, tasks=tuple)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    state: str
+    grace_s: float
+    cause: Failure | None = None
+    follow_ons: tuple[Failure, ...] = ()
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Ledger:
+    created_at: float
+    tasks: dict[str, TaskEntry] = field(default_factory=dict)
+    # Grows with every change, so the newest of several copies can be told.
+    sequence: int = 0
+    attempt: int = 1
+    counted_restarts: int = 0
+    free_restarts: int = 0
+    restarts_in_a_row: int = 0
+    history: tuple[Restart, ...] = ()
+    hold: Hold | None = Hold()
+    incident: Incident | None = None
+    started_at: float | None = None
+    launched_at: float | None = None
+    trained_at: float | None = None
+    verdict: Verdict | None = None
+    ended_at: float | None = None
+
+    @property
+    def state(self) -> str:
+        if self.verdict and self.ended_at is not None:
+            return self.verdict.state
+        if self.started_at is None:
+            return PENDING
+        return RESTARTING if self.hold else RUNNING
+
+    @classmethod
+    def new(cls, job: JobSpec, now: float) -> Ledger:
+        return cls(created_at=now, tasks=dict.fromkeys(job.tasks, TaskEntry()))
+
+    @classmethod
+    def from_plain(cls, data: Mapping[str, Any]) -> Ledger:
+        failures = each(Failure.from_plain)
+        return from_plain(
+            cls,
+            data,
+            tasks=lambda tasks: {name: from_plain(TaskEntry, entry) for name, entry in tasks.items()},
+            history=each(Restart.from_plain),
+            hold=lambda hold: from_plain(Hold, hold),
+            incident=lambda incident: from_plain(Incident, incident, failures=failures),
+            verdict=lambda verdict: from_plain(Verdict, verdict, cause=Failure.from_plain, follow_ons=failures),
+        )

@@ -1,0 +1,78 @@
+"""Reading a job's log: batches of numbered lines, progress bars and notices, in the order they arrived."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any, Iterable, Iterator
+
+from tfrun.core.cluster import index_of, role_of
+from tfrun.core.units import plural
+
+LINES, PROGRESS, NOTICE, GAP = "lines", "progress", "notice", "gap"
+
+
+@dataclass(frozen=True)
+class LogLine:
+    time: float
+    task: str
+    role: str
+    index: int
+    attempt: int
+    stream: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"[{self.task}] {self.text}"
+
+
+@dataclass(frozen=True)
+class Entry:
+    type: str
+    time: float
+    text: str
+    task: str = ""
+    attempt: int = 0
+    stream: str = ""
+    # A traceback that the summary will show, or the noise of a task going down with another.
+    fold: bool = False
+
+    @property
+    def texts(self) -> list[str]:
+        return self.text.split("\n")[:-1] if self.type == LINES else [self.text]
+
+    def lines(self) -> Iterator[LogLine]:
+        role, index = role_of(self.task), index_of(self.task)
+        for text in self.texts:
+            yield LogLine(self.time, self.task, role, index, self.attempt, self.stream, text)
+
+
+class LogReader:
+    """Drops lines that were recorded twice, and names those that never arrived."""
+
+    def __init__(self) -> None:
+        self._next_line: dict[str, int] = {}
+
+    def read(self, raw_lines: Iterable[bytes]) -> Iterator[Entry]:
+        for raw in raw_lines:
+            try:
+                data = json.loads(raw)
+            except ValueError:
+                continue  # Half a line, from a writer that was killed. The numbers tell what it held.
+            if isinstance(data, dict):
+                yield from self.entries(data)
+
+    def entries(self, data: dict[str, Any]) -> Iterator[Entry]:
+        kind = data.get("type")
+        if kind == NOTICE:
+            yield Entry(NOTICE, data["time"], data["text"])
+        elif kind in (LINES, PROGRESS):
+            labels = (data["task"], data["attempt"], data["stream"])
+            if kind == LINES:
+                missed = data["first"] - self._next_line.get(data["source"], 1)
+                if missed < 0:
+                    return
+                self._next_line[data["source"]] = data["first"] + data["count"]
+                if missed:
+                    yield Entry(GAP, data["time"], f"[tfrun: {plural(missed, 'line')} missing here]", *labels)
+            yield Entry(kind, data["time"], data["text"], *labels, data.get("fold", False))

@@ -1,0 +1,68 @@
+"""Failures and restarts in words, the same wherever they are shown."""
+
+from __future__ import annotations
+
+from tfrun.core import causes
+from tfrun.core.causes import Failure
+from tfrun.core.cluster import EVALUATOR, role_of
+from tfrun.core.ledger import GIVEN_UP, LAUNCHED, Ledger, Restart
+from tfrun.core.policy import Policy
+from tfrun.core.units import format_duration, name_some
+
+_VERBS = {
+    causes.OUT_OF_MEMORY: "ran out of memory",
+    causes.PREEMPTED: "was preempted",
+    causes.LOST: "was lost",
+    causes.HANG: "hung",
+    causes.START_FAILED: "could not start",
+    causes.UNSCHEDULABLE: "could not be placed",
+}
+
+
+def first_line(text: str, most: int = 160) -> str:
+    line = text.strip().partition("\n")[0]
+    return line if len(line) <= most else line[: most - 1] + "…"
+
+
+def happened(failure: Failure) -> str:
+    """A clause such as "worker-1 raised ValueError"."""
+    if failure.task is None:
+        return first_line(failure.message)
+    if failure.peer_lost:
+        return f"{failure.task} lost touch with a peer"
+    if failure.exception:
+        return f"{failure.task} raised {failure.exception}"
+    if failure.kind in _VERBS:
+        return f"{failure.task} {_VERBS[failure.kind]}"
+    return f"{failure.task} {'was ' if failure.kind == causes.CRASH else ''}{failure.message}"
+
+
+def notices(policy: Policy, before: Ledger, after: Ledger) -> list[str]:
+    """What someone who watches the job should be told of a change in its ledger."""
+    said = [_restart_notice(policy, after, restart) for restart in after.history if restart.attempt > before.attempt]
+    if before.attempt == after.attempt and before.history != after.history:
+        said.append("A task came back at a new address, so every task restarts.")
+    if after.verdict:
+        return said
+    if before.trained_at is None and after.trained_at is not None:
+        if any(role_of(task) == EVALUATOR and entry.phase == LAUNCHED for task, entry in after.tasks.items()):
+            said.append(f"Training is done. The evaluator has {format_duration(policy.evaluator_timeout_s)} to finish.")
+    elif before.tasks is not after.tasks:
+        said += [
+            f"{task} failed. The job goes on without it."
+            for task, entry in after.tasks.items()
+            if entry.phase == GIVEN_UP and before.tasks[task].phase != GIVEN_UP
+        ]
+    return said
+
+
+def _restart_notice(policy: Policy, ledger: Ledger, restart: Restart) -> str:
+    cause = restart.cause
+    what = happened(cause)
+    if cause.kind == causes.ERROR and cause.exception:
+        what = f"{cause.task} raised {first_line(cause.message)}"
+    who = name_some(list(restart.tasks)) or "every task"
+    when = f" in {format_duration(restart.delay_s)}" if restart.delay_s else ""
+    budget = f"restart {ledger.counted_restarts} of {policy.max_restarts}"
+    cost = budget if restart.counted else "not counted against --max-restarts"
+    return f"{what}. Restarting {who}{when} as attempt {restart.attempt} ({cost})."

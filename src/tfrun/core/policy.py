@@ -1,0 +1,100 @@
+"""What follows from each kind of failure, and what counts as success, as data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Mapping
+
+from tfrun.core import causes
+from tfrun.core.causes import Failure
+from tfrun.core.cluster import CHIEF, EVALUATOR, MASTER, PS, TENSORBOARD, TRAINERS, WORKER, role_of
+from tfrun.core.plain import each, from_plain
+
+FAIL = "fail"
+RESTART = "restart"  # counted against max_restarts
+RESTART_FREE = "restart_free"  # counted against max_free_restarts
+IGNORE = "ignore"  # the job goes on without the task
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Matches a failure of one of `kinds` in one of `roles`. An empty tuple matches all."""
+
+    action: str
+    kinds: tuple[str, ...] = ()
+    roles: tuple[str, ...] = ()
+
+    def matches(self, failure: Failure) -> bool:
+        if self.kinds and failure.kind not in self.kinds:
+            return False
+        return not self.roles or role_of(failure.task or "") in self.roles
+
+    @classmethod
+    def from_plain(cls, data: Mapping[str, Any]) -> Rule:
+        return from_plain(cls, data, kinds=tuple, roles=tuple)
+
+
+@dataclass(frozen=True)
+class Policy:
+    # The first rule that matches decides. With none, the job fails.
+    rules: tuple[Rule, ...] = ()
+    # The roles or tasks that must all exit 0 for the job to succeed.
+    deciders: tuple[str, ...] = ()
+    # A failure in one of these roles restarts only that task.
+    restart_alone: tuple[str, ...] = ()
+    # Roles that form a collective: once one member fails, the others cannot stop cleanly.
+    collective: tuple[str, ...] = ()
+    # Roles that the job never waits for, and that a restart of the others leaves running.
+    bystanders: tuple[str, ...] = ()
+
+    max_restarts: int = 3
+    max_free_restarts: int = 100
+    timeout_s: float | None = None
+    start_timeout_s: float | None = 1800.0
+    hang_timeout_s: float | None = None
+    evaluator_timeout_s: float = 300.0
+    grace_s: float = 5.0
+
+    # How long to wait for more evidence: after an exit, after an exit that only blames a peer, and for
+    # a process that has raised to exit.
+    settle_s: float = 1.0
+    peer_settle_s: float = 3.0
+    exit_wait_s: float = 10.0
+    # How long the other tasks get to end by themselves once the job has succeeded.
+    linger_s: float = 2.0
+    # The restart delay doubles from 1 s up to this, and an attempt that lasts `healthy_s` resets it.
+    max_delay_s: float = 60.0
+    healthy_s: float = 600.0
+
+    def action_for(self, failure: Failure) -> str:
+        return next((rule.action for rule in self.rules if rule.matches(failure)), FAIL)
+
+    def delay_s(self, restarts_in_a_row: int) -> float:
+        if restarts_in_a_row < 2:
+            return 0.0
+        return min(2.0 ** min(restarts_in_a_row - 2, 30), self.max_delay_s)
+
+    @classmethod
+    def from_plain(cls, data: Mapping[str, Any]) -> Policy:
+        tuples = dict.fromkeys(("deciders", "restart_alone", "collective", "bystanders"), tuple)
+        return from_plain(cls, data, rules=each(Rule.from_plain), **tuples)
+
+
+def default_policy(counts: Mapping[str, int], retry_errors: bool = False, **limits: Any) -> Policy:
+    """tfrun's own policy for a job with these numbers of tasks. `limits` set the Policy's numbers."""
+    retried = (causes.CRASH, causes.HANG, *([causes.ERROR] if retry_errors else []))
+    rules = (
+        Rule(IGNORE, roles=(TENSORBOARD,)),
+        Rule(RESTART_FREE, kinds=(causes.PREEMPTED, causes.LOST)),
+        Rule(RESTART, kinds=retried),
+    )
+    has_servers = bool(counts.get(PS))
+    leaders = tuple(role for role in (CHIEF, MASTER) if counts.get(role))
+    return Policy(
+        rules=rules,
+        deciders=(leaders or (WORKER,)) if has_servers else TRAINERS,
+        restart_alone=(WORKER, EVALUATOR) if has_servers else (EVALUATOR,),
+        collective=() if has_servers else TRAINERS,
+        bystanders=(TENSORBOARD,),
+        **limits,
+    )

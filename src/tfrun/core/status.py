@@ -1,0 +1,175 @@
+"""A job as users see it. The field names are the keys of `-o json`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, Mapping
+
+from tfrun.core import ledger as states
+from tfrun.core.causes import Failure
+from tfrun.core.cluster import EVALUATOR, TRAINERS, index_of, role_of
+from tfrun.core.diagnosis import advice_for
+from tfrun.core.job import JobSpec
+from tfrun.core.ledger import FINAL_STATES, FINISHED, HELD, LAUNCHED, Ledger, Restart
+from tfrun.core.lifecycle import waiting_cause
+from tfrun.core.phrases import first_line, happened
+from tfrun.core.plain import each, from_plain, to_plain
+from tfrun.core.units import format_duration, name_some
+from tfrun.core.world import PRESENT, SILENT, Observed, TaskReport
+
+STOPPED = "Stopped"
+
+
+@dataclass(frozen=True)
+class TaskStatus:
+    name: str
+    role: str
+    index: int
+    state: str
+    attempt: int = 1
+    exit_code: int | None = None
+    host: str | None = None
+    port: int | None = None
+    pid: int | None = None
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    name: str
+    backend: str
+    state: str
+    restarts: int = 0
+    duration_s: float = 0.0
+    tasks: tuple[TaskStatus, ...] = ()
+    cause: Failure | None = None
+    outputs: str | None = None
+    # One line on what needs attention, the next step for a known cause, and a remark on how the job ended.
+    detail: str = ""
+    advice: str | None = None
+    note: str = ""
+    follow_ons: tuple[Failure, ...] = ()
+    history: tuple[Restart, ...] = ()
+    # Seconds since the epoch.
+    created_at: float = 0.0
+    started_at: float | None = None
+    ended_at: float | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.state in FINAL_STATES
+
+    def to_dict(self) -> dict[str, Any]:
+        plain: dict[str, Any] = to_plain(self)
+        return plain
+
+    @classmethod
+    def from_plain(cls, data: Mapping[str, Any]) -> JobStatus:
+        return from_plain(
+            cls,
+            data,
+            tasks=each(lambda task: from_plain(TaskStatus, task)),
+            cause=Failure.from_plain,
+            follow_ons=each(Failure.from_plain),
+            history=each(Restart.from_plain),
+        )
+
+
+def job_status(
+    job: JobSpec, ledger: Ledger, observed: Observed, now: float, backend: str, outputs: str | None
+) -> JobStatus:
+    verdict = ledger.verdict if ledger.ended_at is not None else None
+    cause = verdict.cause if verdict else None
+    if ledger.hold and not ledger.verdict:
+        waiting = waiting_cause(job, ledger, observed, now)
+        cause = waiting if waiting and observed[waiting.task or ""].reason else None
+    duration_s = round((now if ledger.ended_at is None else ledger.ended_at) - ledger.created_at, 3)
+    return JobStatus(
+        name=job.name,
+        backend=backend,
+        state=ledger.state,
+        restarts=ledger.attempt - 1,
+        duration_s=duration_s,
+        tasks=tuple(_task_status(task, ledger, observed[task]) for task in job.tasks),
+        cause=cause,
+        outputs=outputs,
+        detail=_detail(ledger, observed, cause, duration_s),
+        advice=advice_for(cause) if cause else None,
+        note=verdict.note if verdict else "",
+        follow_ons=verdict.follow_ons if verdict else (),
+        history=ledger.history,
+        created_at=ledger.created_at,
+        started_at=ledger.started_at,
+        ended_at=ledger.ended_at,
+    )
+
+
+def abandoned(last: JobStatus, cause: Failure) -> JobStatus:
+    """The final status of a job whose supervisor has gone for good, from the last one that it gave."""
+    settled = (states.SUCCEEDED, states.FAILED)
+    return replace(
+        last,
+        state=states.FAILED,
+        duration_s=round(max(cause.at - last.created_at, 0), 3),
+        tasks=tuple(task if task.state in settled else replace(task, state=STOPPED) for task in last.tasks),
+        cause=cause,
+        detail=cause.message,
+        advice=f"To go on from its checkpoints: tfrun rerun {last.name} --resume {last.name}",
+        ended_at=cause.at,
+    )
+
+
+def _task_status(task: str, ledger: Ledger, report: TaskReport) -> TaskStatus:
+    entry = ledger.tasks[task]
+    current = report.attempt == entry.attempt
+    host, _, port = (report.address or entry.address).rpartition(":")
+    return TaskStatus(
+        name=task,
+        role=role_of(task),
+        index=index_of(task),
+        state=_task_state(task, ledger, report),
+        attempt=entry.attempt,
+        exit_code=0 if entry.phase == FINISHED else report.exit_code if current else None,
+        host=host or None,
+        port=int(port) if port else None,
+        pid=report.pid if current else None,
+    )
+
+
+def _task_state(task: str, ledger: Ledger, report: TaskReport) -> str:
+    entry, verdict = ledger.tasks[task], ledger.verdict
+    current = report.attempt == entry.attempt
+    if entry.phase == FINISHED:
+        return states.SUCCEEDED
+    if ledger.ended_at is None:
+        if report.presence == SILENT and entry.phase == LAUNCHED:
+            return states.UNKNOWN
+        if current and report.presence == PRESENT and report.running:
+            return states.RUNNING
+    if (current and report.failure) or (verdict and verdict.cause and verdict.cause.task == task):
+        return states.FAILED
+    if current and report.exit_code == 0 and not report.stopped_by_us:
+        return states.SUCCEEDED
+    starting = entry.phase == HELD or (entry.phase == LAUNCHED and not current)
+    return states.PENDING if starting and not verdict else STOPPED
+
+
+def _detail(ledger: Ledger, observed: Observed, cause: Failure | None, duration_s: float) -> str:
+    if cause:
+        named = cause.task and cause.task not in cause.message and not ledger.hold
+        return f"{cause.task}: {first_line(cause.message)}" if named else first_line(cause.message)
+    if ledger.ended_at is not None:
+        return f"{'took' if ledger.state == states.SUCCEEDED else 'after'} {format_duration(duration_s)}"
+    if ledger.verdict:
+        return "stopping"
+    launched = [task for task, entry in ledger.tasks.items() if entry.phase == LAUNCHED]
+    silent = [task for task in launched if observed[task].presence == SILENT]
+    if silent:
+        return f"out of touch with {name_some(silent)}"
+    if ledger.trained_at is not None:
+        evaluating = any(role_of(task) == EVALUATOR for task in launched)
+        return "trained; waiting for the evaluator" if evaluating else "trained; stopping the servers"
+    if any(entry.phase == FINISHED and role_of(task) in TRAINERS for task, entry in ledger.tasks.items()):
+        return f"waiting for {name_some([task for task in launched if role_of(task) in TRAINERS])} to finish"
+    if ledger.history:
+        return f"attempt {ledger.attempt}, after {happened(ledger.history[-1].cause)}"
+    return "starting" if ledger.hold else ""

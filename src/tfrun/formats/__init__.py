@@ -1,0 +1,1 @@
+"""What users write (flags, job files, env files, Python arguments), read into a checked plan."""

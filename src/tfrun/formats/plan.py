@@ -1,0 +1,228 @@
+"""From layers of settings to a plan: a checked job, and what its backend needs to know besides."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfrun.core.cluster import PS, TENSORBOARD, TENSORFLOW_ROLES, TRAINERS, WORKER, cluster_problems
+from tfrun.core.errors import BadInput
+from tfrun.core.job import COMMAND, PAYLOAD, SCRIPT, JobSpec, Program, RoleSpec
+from tfrun.core.policy import default_policy
+from tfrun.formats.job_file import JobFile, find_project_file, read_job_file
+from tfrun.formats.layers import Layer, Pairs, Source, lay_over, read_layer
+from tfrun.formats.options import BACKEND, JOB_OPTIONS, LOCAL, flag_of
+from tfrun.formats.scripts import find_python, script_problem
+from tfrun.formats.text_files import STDIN, shown
+from tfrun.formats.values import URL, BadValue
+
+# Linux refuses to start a process with a longer argument or variable.
+MAX_WORD_BYTES = 128 * 1024 - 1
+_DEFAULT_WORKERS = 2
+_SUFFIX_LETTERS = "bcdfghjkmnpqrstvwxz23456789"
+
+
+@dataclass
+class Plan:
+    spec: JobSpec
+    # The merged layers, with env files read and paths made absolute. `rerun` starts from these.
+    settings: Layer
+    cwd: str
+    warnings: list[str] = field(default_factory=list)
+    # The pickled call of `tfrun.run(fn)`.
+    call: bytes | None = None
+    # A folder of restored code, which goes when the job is deleted.
+    restored_dir: str | None = None
+
+    def __getitem__(self, option: str) -> Any:
+        return _setting(self.settings, option)
+
+    @property
+    def pip_arguments(self) -> list[str]:
+        files = [word for path in self["requirements"] or () for word in ("-r", path)]
+        return [*files, *(self["pip"] or ())]
+
+
+def read_settings(pairs: Pairs, as_flags: bool) -> Layer:
+    """Lay the given options over the job file that they name, the profile, TFRUN_BACKEND and tfrun.yaml."""
+    own = read_options(pairs, as_flags)
+    cwd = os.getcwd()
+    project_file = find_project_file(own.get("project", cwd))
+    files = [read_job_file(project_file)] if project_file else []
+    layers = [files[0].layer] if files else []
+    layers.append(_backend_from_environment())
+    path = STDIN if ("file", STDIN) in pairs else own.get("file")
+    if path and path != project_file:
+        files.append(read_job_file(path))
+    layers += _file_layers(files, own.get("profile"), has_project=bool(project_file))
+    settings: Layer = {"project": os.path.dirname(project_file) if project_file else cwd}
+    for layer in (*layers, own):
+        settings = lay_over(settings, layer)
+    return settings
+
+
+def read_overrides(pairs: Pairs) -> Layer:
+    """Only what flags say, with the job file and profile that they name: `rerun` lays it over a job's settings."""
+    own = read_options(pairs, as_flags=True)
+    project_file = find_project_file(os.getcwd()) if "profile" in own else None
+    paths = [project_file, STDIN if ("file", STDIN) in pairs else own.get("file")]
+    files = [read_job_file(path) for path in paths if path]
+    settings: Layer = {}
+    for layer in (*_file_layers(files, own.get("profile"), has_project=bool(project_file)), own):
+        settings = lay_over(settings, layer)
+    return settings
+
+
+def read_options(pairs: Pairs, as_flags: bool) -> Layer:
+    source = Source(os.getcwd(), as_flags=as_flags)
+    layer = read_layer(pairs, source)
+    source.raise_problems()
+    return layer
+
+
+def _backend_from_environment() -> Layer:
+    named = os.environ.get("TFRUN_BACKEND")
+    try:
+        return {"backend": BACKEND.read(named, "")} if named else {}
+    except BadValue as error:
+        raise BadInput(f"TFRUN_BACKEND: {error}") from error
+
+
+def _file_layers(files: list[JobFile], profile: str | None, has_project: bool) -> list[Layer]:
+    if profile and not files:
+        raise BadInput(f"--profile {profile}: there is no tfrun.yaml in this folder or above. `tfrun init` writes one.")
+    holders = [file for file in files if profile in file.profiles] or files[:1]
+    layers = []
+    for index, file in enumerate(files):
+        if index or not has_project:
+            layers.append(file.layer)
+        if profile and file in holders:
+            layers.append(file.profile(profile))
+    return layers
+
+
+def make_plan(settings: Layer, cwd: str) -> Plan:
+    """Check the settings as a whole. Raises BadInput with all that is wrong."""
+    counts = role_counts(settings)
+    problems = cluster_problems(counts)
+    programs = {role: _program(settings, role) for role in counts}
+    if None in programs.values():
+        problems.append("nothing to run. Name a script, as in `tfrun train.py`, or set `script:` in the job file.")
+    if settings.get("stock_ps") and PS not in counts:
+        problems.append("--stock-ps: the job has no ps tasks. Add --ps 1.")
+    problems += _missing_files(settings, counts)
+    roles = tuple(_role(settings, role, counts[role], program) for role, program in programs.items() if program)
+    problems += _oversized_words(roles)
+    if problems:
+        raise BadInput(*dict.fromkeys(problems))
+    limits = ("timeout", "start_timeout", "hang_timeout", "evaluator_timeout", "grace")
+    policy = default_policy(
+        counts,
+        retry_errors=bool(settings.get("retry_errors")),
+        max_restarts=_setting(settings, "max_restarts"),
+        **{f"{name}_s": _setting(settings, name) for name in limits},
+    )
+    name = settings.get("name") or with_suffix(name_stem(roles[0].program))
+    spec = JobSpec(name, roles, policy, bool(settings.get("cluster_flags")))
+    return Plan(spec, settings, cwd, _warnings(settings, counts))
+
+
+def role_counts(settings: Layer) -> dict[str, int]:
+    counts = {}
+    for role in TENSORFLOW_ROLES:
+        own = settings["roles"].get(role, {})
+        counts[role] = own.get("count", _DEFAULT_WORKERS if role == WORKER else int(own.get("listed", False)))
+    counts[TENSORBOARD] = int(bool(settings.get("tensorboard")))
+    return {role: count for role, count in counts.items() if count}
+
+
+def name_stem(program: Program) -> str:
+    """A job's default name without its suffix, in a form that every backend accepts."""
+    if program.kind in (SCRIPT, COMMAND):
+        script = next((word for word in program.args if word.endswith(".py")), None)
+        named = script if script and program.kind == COMMAND else program.target
+        word = os.path.splitext(os.path.basename(named))[0]
+    else:
+        word = program.target.rpartition(".")[2]
+    return name_from(word)
+
+
+def name_from(word: str) -> str:
+    stem = re.sub(r"[^a-z0-9]+", "-", word.lower()).strip("-")
+    return (stem if stem[:1].isalpha() else f"job-{stem}")[:30].rstrip("-")
+
+
+def with_suffix(stem: str) -> str:
+    return f"{stem}-{_suffix()}"
+
+
+def _suffix() -> str:
+    return "".join(_SUFFIX_LETTERS[byte % len(_SUFFIX_LETTERS)] for byte in os.urandom(4))
+
+
+def _setting(settings: Layer, option: str) -> Any:
+    return settings.get(option, JOB_OPTIONS[option].default)
+
+
+def _program(settings: Layer, role: str) -> Program | None:
+    own = settings["roles"].get(role, {})
+    if role == TENSORBOARD:
+        return Program(PAYLOAD, "serve_tensorboard")
+    if role == PS and settings.get("stock_ps"):
+        return Program(PAYLOAD, "stock_ps")
+    holder = own if "program" in own else settings
+    program = holder.get("program")
+    if program is None:
+        return None
+    return Program(program["kind"], program["target"], (*program["args"], *own.get("args", holder.get("args", ()))))
+
+
+def _role(settings: Layer, role: str, count: int, program: Program) -> RoleSpec:
+    own = settings["roles"].get(role, {})
+    env = {**settings.get("env", {}), **own.get("env", {})}
+    return RoleSpec(role, count, program, own.get("cpus"), own.get("memory"), own.get("gpus"), env)
+
+
+def _missing_files(settings: Layer, counts: dict[str, int]) -> list[str]:
+    problems = []
+    is_local = _setting(settings, "backend") == LOCAL
+    for holder in (settings, *(own for role, own in settings["roles"].items() if role in counts)):
+        program = holder.get("program")
+        if program and program["kind"] == SCRIPT:
+            problem = script_problem(program["target"], find_python(settings.get("python")) if is_local else None)
+            if problem:
+                problems.append(f"{program['place']}: {problem}" if program["place"] else problem)
+    paths = [(name, path) for name in ("requirements", "include") for path in settings.get(name, ())]
+    paths += [("input", path) for path in settings.get("input", {}).values() if not re.match(URL, path)]
+    for name, path in paths:
+        if not os.path.exists(path):
+            problems.append(f"{flag_of(name)}: {shown(path)} does not exist. Check the path.")
+    if not os.path.isdir(settings["project"]):
+        problems.append(f"--project: {shown(settings['project'])} is not a folder. Check the path.")
+    return problems
+
+
+def _oversized_words(roles: tuple[RoleSpec, ...]) -> list[str]:
+    words = {f"the variable {name}": f"{name}={value}" for role in roles for name, value in role.env.items()}
+    words.update({f"the argument {word[:20]}…": word for role in roles for word in role.program.args})
+    return [
+        f"{what} is over 128 KiB, so no process could start with it. Pass it as a file, with --input."
+        for what, word in words.items()
+        if len(word.encode(errors="replace")) > MAX_WORD_BYTES
+    ]
+
+
+def _warnings(settings: Layer, counts: dict[str, int]) -> list[str]:
+    backend = _setting(settings, "backend")
+    unused = [
+        flag_of(name)
+        for name, option in JOB_OPTIONS.items()
+        if settings.get(name) and option.only and backend not in option.only
+    ]
+    warnings = [f"the {backend} backend has no use for {', '.join(unused)}."] if unused else []
+    for role, own in settings["roles"].items():
+        if role not in counts and role not in TRAINERS and "count" not in own:
+            warnings.append(f"resources are set for {role}, but the job has no {role} task.")
+    return warnings

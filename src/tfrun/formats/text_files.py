@@ -1,0 +1,45 @@
+"""Reading a user's text file, however an editor saved it."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import sys
+
+from tfrun.core.errors import BadInput
+from tfrun.core.units import format_bytes
+
+MAX_FILE_BYTES = 4 * 2**20
+STDIN = "-"
+
+
+def shown(path: str) -> str:
+    """A path as short as it can be said from the current folder."""
+    if path == STDIN:
+        return "<stdin>"
+    relative = os.path.relpath(path)
+    return path if relative.startswith(os.pardir) else relative
+
+
+def read_text(path: str) -> str:
+    """The file's text, without a byte order mark and with plain newlines."""
+    try:
+        if path == STDIN:
+            data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+        else:
+            with open(path, "rb") as file:
+                data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"{shown(path)}: cannot be read ({error.strerror}). Check the path.") from error
+    if len(data) > MAX_FILE_BYTES:
+        raise BadInput(f"{shown(path)}: it is over the limit of {format_bytes(MAX_FILE_BYTES)}. Is it the right file?")
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{shown(path)}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from error
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise BadInput(f"{shown(path)}:{line}: it holds a NUL character. Save the file as UTF-8 text.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

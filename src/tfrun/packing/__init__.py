@@ -1,0 +1,1 @@
+"""The user's code and files, on their way to a task or back."""

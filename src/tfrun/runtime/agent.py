@@ -1,0 +1,257 @@
+"""One agent a task: it runs the user's process as the supervisor orders, and reports what it sees."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import time
+from functools import partial
+from typing import Any
+
+from tfrun.core.cluster import Cluster
+from tfrun.runtime import launch, ports, processes
+from tfrun.runtime.loop import Loop, Timer
+from tfrun.runtime.output import Outbox
+from tfrun.runtime.site import HEARTBEAT_S, Site, StartError
+from tfrun.runtime.task_process import TaskProcess
+from tfrun.runtime.uplink import Uplink
+from tfrun.runtime.wire import Message
+
+# The platform replaces an agent that exits with this code.
+LEFT_EARLY = 128 + signal.SIGTERM
+_PASSED_ON = (signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_MEMORY_CHECK_S = 0.2
+_PREPARE_RETRY_S = 0.25
+_SAVE_INTERVAL_S = 2.0
+_SAVE_TRIES = 5
+_QUIET_LINK_S = 10.0
+_GOODBYE_S = 10.0
+
+
+class Agent:
+    def __init__(self, site: Site) -> None:
+        self._site, self._loop, self._outbox = site, Loop(), Outbox()
+        self._placement = os.urandom(8).hex()
+        self._port = ports.HeldPort(site.bind_host, site.port)
+        self._address = f"{site.host}:{self._port.number}"
+        self._introduction = site.introduce(self._placement)
+        self._uplink = Uplink(self._loop, site.supervisor, site.secret, self._hello, self._receive, self._dropped)
+        self._process = TaskProcess(self._loop, 0, self._changed)
+        self._assignment: dict[str, Any] = {}
+        self._order: Message = {"action": "stop", "attempt": 0, "grace_s": 0.0}
+        self._cluster: Cluster = {}
+        self._ledger: Message | None = None
+        self._prepared, self._reason = "", ""
+        self._busy = False
+        self._saves_owed = 0
+        self._welcomed = False
+        self._exit_code: int | None = None
+        self._goodbye_timer: Timer | None = None
+        self._step_is_due = False
+        self._reported: Message = {}
+        self._heard_at = time.monotonic()
+
+    def run(self) -> int:
+        """Block until released, preempted or orphaned, and return the exit code."""
+        processes.adopt_orphans()
+        self._loop.on_signal(signal.SIGCHLD, lambda: self._process.reap())
+        self._loop.on_signal(signal.SIGTERM, self._preempted)
+        for number in _PASSED_ON:
+            self._loop.on_signal(number, partial(self._pass_on, number))
+        self._loop.every(HEARTBEAT_S, self._beat)
+        if self._site.moves_files:
+            self._loop.every(_SAVE_INTERVAL_S, self._save_while_running)
+        try:
+            self._loop.run()
+        finally:
+            self._process.signal(signal.SIGKILL)
+        return self._exit_code or 0
+
+    def _hello(self) -> None:
+        self._reported = self._state()
+        who = {"task": self._site.task, "placement": self._placement, "address": self._address}
+        kept = {"state": self._reported, "ledger": self._ledger}
+        self._uplink.send({"type": "hello", "now": time.time(), **who, **kept, **self._introduction})
+
+    def _receive(self, message: Message) -> None:
+        kind = message["type"]
+        if kind == "welcome":
+            first = not self._assignment
+            self._assignment = {**message["assignment"], "address": self._address}
+            self._welcomed, self._heard_at = True, time.monotonic()
+            self._outbox.connect(self._uplink.send)
+            if first and self._site.enforce_memory and self._assignment["memory_bytes"]:
+                self._loop.every(_MEMORY_CHECK_S, self._check_memory)
+        elif kind == "beat":
+            self._heard_at = time.monotonic()
+            return
+        elif kind == "ack":
+            self._outbox.acknowledge(message["line"])
+            if self._exit_code is None:
+                return
+        elif kind == "ledger":
+            self._ledger = message["ledger"]
+            self._uplink.send({"type": "kept", "sequence": message["ledger"]["sequence"]})
+        elif kind == "order":
+            self._order, self._cluster = message, message.get("cluster", self._cluster)
+            if message["action"] == "release":
+                self._exit_code = 0
+        elif kind == "bye":
+            self._loop.stop()
+        self._changed()
+
+    def _dropped(self) -> None:
+        self._welcomed = False
+        self._outbox.disconnect()
+        self._changed()
+
+    def _changed(self) -> None:
+        if not self._step_is_due:
+            self._step_is_due = True
+            self._loop.later(0, self._step)
+
+    def _step(self) -> None:
+        self._step_is_due = False
+        self._obey()
+        state = self._state()
+        if state != self._reported:
+            self._site.note(self._placement, self._process.facts)
+            self._reported = state
+            self._uplink.send({"type": "state", "state": state})
+        if self._exit_code is not None and not state["running"]:
+            self._say_goodbye()
+
+    def _obey(self) -> None:
+        order, process = self._order, self._process
+        is_new = order["attempt"] > process.facts["attempt"]
+        if process.running:
+            # A preempted task keeps all the time that the platform gives it, unless the job is cancelled.
+            if order["action"] != "run" or is_new:
+                process.stop(order["grace_s"])
+            return
+        self._port.take_back()
+        if self._busy:
+            return
+        if self._saves_owed:
+            self._in_background(partial(self._site.save, running=False), self._saved)
+        elif self._exit_code is None and is_new:
+            if order["action"] == "prepare" and self._prepared != order["token"]:
+                self._prepare(order)
+            # Only an attempt that this agent prepared is run: an earlier agent may have begun any other.
+            elif order["action"] == "run" and self._prepared.startswith(f"{order['attempt']}:"):
+                self._start(order["attempt"])
+
+    def _state(self) -> Message:
+        state = {**self._process.facts, "prepared": self._prepared, "reason": self._reason}
+        if self._saves_owed and not self._process.running:
+            # The attempt is not over until its outputs are safe, but peers need not wait to learn of a failure.
+            state.update(running=True, exit_code=state.get("exit_code") or None)
+        return state
+
+    def _prepare(self, order: Message) -> None:
+        addresses = [address for role in self._cluster.values() for address in role]
+        peers = ports.peers_to_probe(addresses, self._address)
+        if not peers and not self._site.moves_files:
+            self._prepared = order["token"]
+            return
+
+        def work() -> None:
+            self._site.prepare(
+                self._assignment, order["attempt"], lambda text: self._loop.post(partial(self._tell, text))
+            )
+            reason = ports.unreachable(peers)
+            if reason:
+                raise ConnectionError(reason)
+
+        def done(error: Exception | None) -> None:
+            self._reason = str(error or "")
+            if isinstance(error, StartError):
+                self._process = TaskProcess(self._loop, order["attempt"], self._changed)
+                self._process.fail_to_start(str(error), error.last_lines)
+            elif error:
+                self._pause(_PREPARE_RETRY_S)
+            else:
+                self._prepared = order["token"]
+
+        self._in_background(work, done)
+
+    def _tell(self, reason: str) -> None:
+        self._reason = reason
+        self._changed()
+
+    def _start(self, attempt: int) -> None:
+        site = self._site
+        argv = launch.command_line(self._assignment, self._cluster, site.python)
+        env = launch.environment(os.environ, self._assignment, self._cluster, attempt, site.peer_hosts)
+        self._port.lend()
+        self._process = TaskProcess(self._loop, attempt, self._changed)
+        self._saves_owed = _SAVE_TRIES if site.moves_files else 0
+        self._process.start(argv, env, self._outbox, os.path.join(site.scratch_dir, f"{site.task}.report"), site.echo)
+
+    def _save_while_running(self) -> None:
+        if self._process.running and not self._busy:
+            self._in_background(partial(self._site.save, running=True), lambda error: None)
+
+    def _saved(self, error: Exception | None) -> None:
+        self._saves_owed = self._saves_owed - 1 if error else 0
+        if error and self._saves_owed:
+            self._pause(2.0 ** (_SAVE_TRIES - self._saves_owed - 1))
+        elif error:
+            print(f"tfrun: the outputs could not be saved: {error}", file=sys.stderr, flush=True)
+            self._process.facts["save_error"] = str(error)
+
+    def _in_background(self, work: Any, done: Any) -> None:
+        def finish(error: Exception | None) -> None:
+            self._busy = False
+            done(error)
+            self._changed()
+
+        self._busy = True
+        self._loop.in_thread(work, finish)
+
+    def _pause(self, seconds: float) -> None:
+        def resume() -> None:
+            self._busy = False
+            self._changed()
+
+        self._busy = True
+        self._loop.later(seconds, resume)
+
+    def _beat(self) -> None:
+        usage = self._process.usage if self._process.running else None
+        if usage:
+            usage.sample_oom_kills()
+            if self._assignment["watch_progress"]:
+                usage.sample_cpu()
+        self._site.note(self._placement, self._process.facts)
+        self._uplink.send({"type": "beat", "idle_s": usage.idle_s if usage else 0.0})
+        self._uplink.drop_if_quiet_for(_QUIET_LINK_S)
+        alone_s = time.monotonic() - self._heard_at
+        if alone_s > self._site.cut_off_s:
+            self._process.stop(0, lost="it was cut off from its supervisor")
+        if alone_s > self._site.orphaned_s and self._exit_code is None:
+            self._exit_code = 0
+            self._changed()
+
+    def _check_memory(self) -> None:
+        usage = self._process.usage
+        if self._process.running and usage and usage.over(self._assignment["memory_bytes"]):
+            self._process.stop(0, out_of_memory=True)
+
+    def _pass_on(self, number: int) -> None:
+        self._process.signal(number)
+
+    def _preempted(self) -> None:
+        self._process.stop(self._site.preemption_s, preempted="the platform told it to stop (SIGTERM)")
+        if self._exit_code is None:
+            self._exit_code = LEFT_EARLY
+        self._changed()
+
+    def _say_goodbye(self) -> None:
+        """Leave once the supervisor has the last lines and knows that the task is free, or cannot be told."""
+        if self._goodbye_timer is None:
+            has_news = self._process.facts["attempt"] > 0 and time.monotonic() - self._heard_at < self._site.cut_off_s
+            self._goodbye_timer = self._loop.later(_GOODBYE_S if has_news or self._welcomed else 0, self._loop.stop)
+        if self._welcomed and self._outbox.empty:
+            self._uplink.send({"type": "goodbye"})

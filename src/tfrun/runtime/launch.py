@@ -1,0 +1,68 @@
+"""The command line and the variables with which a task's process starts."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Mapping
+
+from tfrun.core.cluster import TENSORBOARD, Cluster, cluster_flags, role_of, task_variables
+
+PAYLOAD_DIR = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "payload")
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "grpc_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+# A caller that is itself a task would otherwise pass its own on.
+_NOT_INHERITED = ("TF_CONFIG", "WORKER_NUMBER", "TOT_WORKERS")
+
+
+def command_line(assignment: Mapping[str, Any], cluster: Cluster, python: str) -> list[str]:
+    program = assignment["program"]
+    kind, target = program["kind"], program["target"]
+    if kind == "payload":
+        return [python, os.path.join(PAYLOAD_DIR, f"{target}.py"), *program["args"]]
+    start = {"script": [python, target], "module": [python, "-m", target], "command": [target]}[kind]
+    flags = cluster_flags(cluster, assignment["task"]) if assignment["cluster_flags"] else []
+    return [*start, *program["args"], *flags]
+
+
+def environment(
+    inherited: Mapping[str, str],
+    assignment: Mapping[str, Any],
+    cluster: Cluster,
+    attempt: int,
+    peer_hosts: list[str],
+) -> dict[str, str]:
+    env = {name: value for name, value in inherited.items() if name not in _NOT_INHERITED}
+    # Buffered lines would arrive late, and never from a process that is killed.
+    env.setdefault("PYTHONUNBUFFERED", "1")
+    env.update(task_variables(assignment["job"], cluster, assignment["task"], attempt))
+    env.update(assignment["env"])
+    if role_of(assignment["task"]) == TENSORBOARD:
+        env["TFRUN_PORT"] = assignment["address"].rpartition(":")[2]
+    if any(env.get(name) for name in _PROXY_VARIABLES):
+        _bypass_proxy(env, peer_hosts)
+    return env
+
+
+def with_exception_hook(env: Mapping[str, str], report_path: str) -> dict[str, str]:
+    """Have Python load payload/hook/sitecustomize.py, which takes these changes back as it starts."""
+    hook = os.path.join(PAYLOAD_DIR, "hook")
+    path = hook + os.pathsep + env["PYTHONPATH"] if env.get("PYTHONPATH") else hook
+    return {**env, "PYTHONPATH": path, "TFRUN_REPORT": report_path}
+
+
+def find_program(name: str, env: Mapping[str, str]) -> str:
+    """Look a program up on the task's own PATH."""
+    if os.sep in name:
+        return name
+    for folder in os.get_exec_path(env):
+        path = os.path.join(folder, name)
+        if os.path.isfile(path) and os.access(path, os.X_OK):
+            return path
+    raise FileNotFoundError(2, "not found on the PATH")
+
+
+def _bypass_proxy(env: dict[str, str], hosts: list[str]) -> None:
+    # gRPC ignores NO_PROXY and `*`, and reads no_proxy only when no_grpc_proxy is not set.
+    general = env.get("no_proxy") or env.get("NO_PROXY", "")
+    if general != "*":
+        env["no_proxy"] = ",".join(filter(None, [general, *hosts]))
+    env["no_grpc_proxy"] = ",".join(filter(None, [env.get("no_grpc_proxy") or general, *hosts]))

@@ -1,0 +1,53 @@
+"""Extra packages for the tasks, in a small environment laid over their Python's own.
+
+pip sees what that Python already has, so it adds only what is missing and never changes the original.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+
+from tfrun.runtime.site import StartError
+
+_DESCRIBE = "import json, sys; print(json.dumps([p for p in sys.path if p.endswith('-packages')]))"
+_OWN_SITE = "import sysconfig; print(sysconfig.get_path('purelib'))"
+_DONE_MARK = "installed"
+
+
+def overlay_python(folder: str) -> str:
+    return os.path.join(folder, "bin", "python")
+
+
+def is_installed(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, _DONE_MARK))
+
+
+def install(python: str, folder: str, pip_arguments: list[str], cwd: str | None = None) -> None:
+    """Make the environment in `folder`. Blocks, and raises StartError with the end of pip's output."""
+    base_sites = json.loads(_run([python, "-c", _DESCRIBE], "run Python").splitlines()[-1])
+    _run([python, "-m", "venv", "--clear", "--without-pip", folder], "make an environment")
+    overlay = overlay_python(folder)
+    own_site = _run([overlay, "-c", _OWN_SITE], "make an environment").splitlines()[-1]
+    with open(os.path.join(own_site, "tfrun-base.pth"), "w") as file:
+        file.writelines(f"import site; site.addsitedir({path!r})\n" for path in base_sites)
+    if subprocess.run([overlay, "-c", "import pip"], capture_output=True).returncode:
+        _run([overlay, "-m", "ensurepip"], "find pip")
+    quietly = ["--disable-pip-version-check", "--no-input", "--progress-bar=off"]
+    _run([overlay, "-m", "pip", "install", *quietly, *pip_arguments], "install the packages", cwd)
+    with open(os.path.join(folder, _DONE_MARK), "w"):
+        pass
+
+
+def _run(argv: list[str], purpose: str, cwd: str | None = None) -> str:
+    try:
+        result = subprocess.run(argv, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True)
+    except OSError as error:
+        raise StartError(f"could not {purpose}: {error}") from error
+    output = result.stdout.decode(errors="replace")
+    if result.returncode:
+        lines = (output + result.stderr.decode(errors="replace")).strip().splitlines()
+        errors = [line for line in lines if line.lower().startswith("error")] or lines or ["no output"]
+        raise StartError(f"could not {purpose}: {errors[-1]}", "\n".join(lines[-15:]))
+    return output

@@ -1,0 +1,106 @@
+"""A job's record as a folder: documents that are replaced whole, and a log that only grows."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from typing import Any
+
+from tfrun.core.errors import TfrunError
+from tfrun.core.ledger import Ledger
+from tfrun.core.plain import to_plain
+from tfrun.core.status import JobStatus
+
+FORMAT_VERSION = 1
+JOB_FILE, LEDGER_FILE, STATUS_FILE, LOG_FILE = "job.json", "ledger.json", "status.json", "log.jsonl"
+OUTPUTS_DIR = "outputs"
+
+
+class UnreadableRecord(TfrunError):
+    """A stored document is damaged, or was written by a newer tfrun."""
+
+
+def write_document(path: str, content: dict[str, Any], mode: int = 0o600) -> None:
+    """Replace a document in one step, so that a reader sees the old one or the new one."""
+    temporary = f"{path}.{os.getpid()}.new"
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "w") as file:
+            file.write(json.dumps({"format": FORMAT_VERSION, **content}))
+        os.replace(temporary, path)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+
+
+def read_document(path: str) -> dict[str, Any] | None:
+    """Return None if there is none."""
+    try:
+        with open(path, "rb") as file:
+            return parse_document(file.read(), path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def parse_document(data: bytes | str, where: str) -> dict[str, Any]:
+    try:
+        content = json.loads(data)
+        newer = content["format"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise UnreadableRecord(f"{where} is damaged. Remove the job with `tfrun delete`.") from error
+    if newer:
+        raise UnreadableRecord(f"{where} was written by a newer tfrun. Upgrade tfrun to read it.")
+    return dict(content)
+
+
+def encode_entry(entry: dict[str, Any]) -> bytes:
+    return json.dumps(entry, separators=(",", ":")).encode() + b"\n"
+
+
+class FolderRecorder:
+    """Writes the record into a folder. A full disk costs the record some of its content, never the job."""
+
+    def __init__(self, folder: str, mode: int = 0o600) -> None:
+        self._folder, self._mode = folder, mode
+        self._log_fd = os.open(os.path.join(folder, LOG_FILE), os.O_WRONLY | os.O_CREAT | os.O_APPEND, mode)
+        # A writer that was killed, or ran out of room, may have left half a line.
+        self._mid_line = os.fstat(self._log_fd).st_size > 0
+        if not self._mid_line:
+            self.append({"type": "header", "format": FORMAT_VERSION})
+
+    def save_ledger(self, ledger: Ledger) -> None:
+        self._save(LEDGER_FILE, to_plain(ledger))
+
+    def save_status(self, status: JobStatus) -> None:
+        self._save(STATUS_FILE, status.to_dict())
+
+    def append(self, entry: dict[str, Any]) -> None:
+        data = (b"\n" if self._mid_line else b"") + encode_entry(entry)
+        try:
+            self._mid_line = os.write(self._log_fd, data) < len(data)
+        except OSError:
+            self._mid_line = True
+
+    def _save(self, name: str, content: dict[str, Any]) -> None:
+        with contextlib.suppress(OSError):
+            write_document(os.path.join(self._folder, name), content, self._mode)
+
+
+class Recorders:
+    """Writes one record to several places."""
+
+    def __init__(self, *recorders: Any) -> None:
+        self._recorders = recorders
+
+    def save_ledger(self, ledger: Ledger) -> None:
+        for recorder in self._recorders:
+            recorder.save_ledger(ledger)
+
+    def save_status(self, status: JobStatus) -> None:
+        for recorder in self._recorders:
+            recorder.save_status(status)
+
+    def append(self, entry: dict[str, Any]) -> None:
+        for recorder in self._recorders:
+            recorder.append(entry)

@@ -1,0 +1,290 @@
+"""One supervisor a job: it turns its agents' reports into the lifecycle's input, and its output into orders."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import socket
+import time
+import zlib
+from dataclasses import replace
+from typing import Any, Callable
+
+from tfrun.core.cluster import Cluster, build_cluster, cluster_roles
+from tfrun.core.job import JobSpec
+from tfrun.core.ledger import LAUNCHED, Ledger
+from tfrun.core.lifecycle import decide
+from tfrun.core.phrases import notices
+from tfrun.core.plain import to_plain
+from tfrun.core.status import JobStatus, job_status
+from tfrun.core.world import PREPARE, PRESENT, SILENT, STOP, Desired, Observed
+from tfrun.runtime.loop import Loop, Timer
+from tfrun.runtime.platform import Platform, Recorder
+from tfrun.runtime.roster import Seat
+from tfrun.runtime.site import CUT_OFF_S, HEARTBEAT_S
+from tfrun.runtime.wire import Connection, Handshake, Message, WireError, without_delay
+
+_LOST_MARGIN_S = 5.0
+_RELEASE_TIMEOUT_S = 15.0
+_MAX_STRANGERS = 512
+
+
+class Supervisor:
+    def __init__(
+        self,
+        job: JobSpec,
+        ledger: Ledger,
+        *,
+        loop: Loop,
+        listener: socket.socket,
+        secret: str,
+        platform: Platform,
+        recorder: Recorder,
+        backend: str,
+        outputs: str | None,
+        cut_off_s: float = CUT_OFF_S,
+    ) -> None:
+        self.job, self.ledger, self.loop = job, ledger, loop
+        self.seats = {task: Seat(task, role, ledger.tasks[task]) for task, role in job.tasks.items()}
+        # What callers other than agents may ask. A backend can add to it.
+        self.requests: dict[str, Callable[[Message], Message]] = {"cancel": self._cancel_request}
+        self._listener, self._secret, self._platform, self._recorder = listener, secret, platform, recorder
+        self._backend, self._outputs = backend, outputs
+        self._lost_after_s = cut_off_s + _LOST_MARGIN_S
+        self._seated: dict[Connection, Seat] = {}
+        self._strangers: dict[Connection, None] = {}
+        self._cancelled = self._at_once = False
+        self._cluster: Cluster = {}
+        self._cluster_id = ""
+        self._cluster_is_stale = True
+        self._step_is_due = False
+        self._wake: Timer | None = None
+        self._silent: set[str] = set()
+        self._shown: JobStatus | None = None
+
+    def run(self) -> JobStatus:
+        """Block until the job has ended and nothing of it is left."""
+        self._listener.setblocking(False)
+        self._listen()
+        self._platform.attach(self)
+        self.loop.every(HEARTBEAT_S, self._look_for_silence)
+        self._step()
+        self.loop.run()
+        self._platform.close()
+        status = self._status(self._observe())
+        self._recorder.save_status(status)
+        return status
+
+    def cancel(self, at_once: bool = False) -> None:
+        self._cancelled, self._at_once = True, self._at_once or at_once
+        self._changed()
+
+    def agent_gone(self, task: str, reason: str) -> None:
+        """The platform knows that a task's agent has ended, and that nothing it started is left."""
+        self.seats[task].vacate(reason)
+        self._changed()
+
+    def cannot_start(self, task: str, reason: str) -> None:
+        attempt = self.ledger.tasks[task].attempt
+        self.seats[task].update({"attempt": attempt, "at": time.time(), "start_error": reason})
+        self._changed()
+
+    def say(self, notice: str) -> None:
+        self._recorder.append({"type": "notice", "time": time.time(), "text": notice})
+
+    def _cancel_request(self, message: Message) -> Message:
+        self.cancel(bool(message.get("at_once")))
+        # Decided before the reply, so the caller knows that a replacement would find it in the ledger.
+        self._step()
+        return {"type": "done"}
+
+    def _listen(self) -> None:
+        self.loop.watch(self._listener.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        try:
+            sock, _ = self._listener.accept()
+        except (BlockingIOError, ConnectionError):
+            return
+        except OSError:
+            # Out of descriptors: the listener would stay readable, and spin the loop.
+            self.loop.watch(self._listener.fileno())
+            self.loop.later(0.1, self._listen)
+            return
+        with contextlib.suppress(OSError):
+            without_delay(sock)
+        if len(self._strangers) >= _MAX_STRANGERS + len(self.seats):
+            next(iter(self._strangers)).close()
+        handshake = Handshake(self._secret, serving=True)
+        self._strangers[Connection(self.loop, sock, handshake, self._trust, self._receive, self._closed)] = None
+
+    def _trust(self, connection: Connection) -> None:
+        del self._strangers[connection]
+
+    def _closed(self, connection: Connection) -> None:
+        self._strangers.pop(connection, None)
+        seat = self._seated.pop(connection, None)
+        if seat and seat.connection is connection:
+            seat.connection = None
+            self._platform.check(seat.task)
+            self._changed()
+
+    def _receive(self, connection: Connection, message: Message) -> None:
+        kind, seat = message["type"], self._seated.get(connection)
+        try:
+            if seat is None and kind == "hello":
+                self._hello(connection, message)
+            elif seat is None and kind in self.requests:
+                connection.send(self.requests[kind](message))
+            elif seat and seat.connection is connection:
+                self._from_agent(seat, connection, message)
+        except (KeyError, TypeError, ValueError) as error:
+            raise WireError(f"a malformed {kind} message") from error
+
+    def _hello(self, connection: Connection, hello: Message) -> None:
+        seat = self.seats[hello["task"]]
+        previous = hello.get("previous")
+        if previous and previous["placement"] == seat.placement:
+            seat.update(previous["state"])
+            seat.vacate(previous.get("reason", ""))
+        if seat.taken and seat.placement != hello["placement"]:
+            # The agent before it may still be running the task. This one will dial again.
+            connection.close()
+            return
+        stale = seat.connection
+        self._cluster_is_stale |= seat.address != hello["address"]
+        seat.admit(connection, hello)
+        self._seated[connection] = seat
+        if stale:
+            stale.close()
+        connection.send({"type": "welcome", "assignment": self._assignment(seat)})
+        self._changed()
+
+    def _assignment(self, seat: Seat) -> dict[str, Any]:
+        return {
+            "job": self.job.name,
+            "task": seat.task,
+            "program": to_plain(seat.role.program),
+            "env": seat.role.env,
+            "memory_bytes": seat.role.memory_bytes,
+            "cluster_flags": self.job.cluster_flags,
+            "watch_progress": self.job.policy.hang_timeout_s is not None,
+        }
+
+    def _from_agent(self, seat: Seat, connection: Connection, message: Message) -> None:
+        kind = message["type"]
+        if seat.task in self._silent:
+            self._changed()
+        seat.heard(message["idle_s"] if kind == "beat" else None)
+        if kind == "beat":
+            connection.send({"type": "beat"})
+        elif kind == "state":
+            seat.update(message["state"])
+            self._changed()
+        elif kind in ("lines", "progress"):
+            self._record_output(seat, message)
+            if kind == "lines":
+                connection.send({"type": "ack", "line": message["first"]})
+        elif kind == "goodbye":
+            connection.send({"type": "bye"})
+            self.agent_gone(seat.task, "")
+
+    def _record_output(self, seat: Seat, batch: Message) -> None:
+        batch.update(task=seat.task, source=seat.placement, time=batch["time"] + seat.clock_offset_s)
+        if batch["stream"] == "stderr" and self._is_fallout(seat.task, batch):
+            batch["fold"] = True
+        self._recorder.append(batch)
+
+    def _is_fallout(self, task: str, batch: Message) -> bool:
+        """Whether a task wrote this while it was going down with another."""
+        ledger = self.ledger
+        if batch["attempt"] < ledger.tasks[task].attempt:
+            cause = ledger.history[-1].cause if ledger.history else None
+        elif ledger.incident:
+            cause = ledger.incident.failures[0]
+        else:
+            cause = ledger.verdict.cause if ledger.verdict else None
+        return cause is not None and cause.task not in (None, task) and batch["time"] >= cause.at
+
+    def _look_for_silence(self) -> None:
+        silent = {task for task, seat in self.seats.items() if seat.presence == SILENT}
+        for task in silent:
+            if self.seats[task].quiet_s > self._lost_after_s:
+                self._platform.remove(task)
+                self.agent_gone(task, "its agent stopped answering")
+            else:
+                self._platform.check(task)
+        if silent != self._silent or self.job.policy.hang_timeout_s is not None:
+            self._changed()
+        self._silent = silent
+
+    def _changed(self) -> None:
+        if not self._step_is_due:
+            self._step_is_due = True
+            self.loop.later(0, self._step)
+
+    def _step(self) -> None:
+        self._step_is_due = False
+        observed, before = self._observe(), self.ledger
+        self.ledger, desired = decide(self.job, before, observed, time.time())
+        if self.ledger is not before:
+            self._recorder.save_ledger(self.ledger)
+            for notice in notices(self.job.policy, before, self.ledger):
+                self.say(notice)
+        self._give_orders(desired)
+        if self._wake:
+            self._wake.cancel()
+        if desired.wake_at is not None:
+            self._wake = self.loop.later(desired.wake_at - time.time(), self._changed)
+        if self.ledger.ended_at is None:
+            self._show(observed)
+        elif all(seat.presence != PRESENT for seat in self.seats.values()):
+            self.loop.stop()
+        elif before.ended_at is None:
+            self.loop.later(_RELEASE_TIMEOUT_S, self.loop.stop)
+
+    def _observe(self) -> Observed:
+        if self._cluster_is_stale:
+            self._update_cluster()
+        reports = {task: seat.report(self._cluster_id) for task, seat in self.seats.items()}
+        return Observed(reports, self._cancelled, self._at_once)
+
+    def _update_cluster(self) -> None:
+        listed = cluster_roles(self.job.counts)
+        addresses = {task: seat.address for task, seat in self.seats.items() if seat.role.name in listed}
+        if all(addresses.values()):
+            self._cluster, self._cluster_is_stale = build_cluster(self.job.counts, addresses), False
+            self._cluster_id = f"{zlib.crc32(json.dumps(self._cluster).encode()):x}"
+
+    def _give_orders(self, desired: Desired) -> None:
+        for task, order in desired.orders.items():
+            seat = self.seats[task]
+            # A launched task that has lost its machine waits for the lifecycle to hold it again.
+            if not seat.taken and order.needs_machine and self.ledger.tasks[task].phase != LAUNCHED:
+                self._platform.provide(task, seat.address)
+            if seat.connection is None:
+                continue
+            action = STOP if order.action == PREPARE and not self._cluster_id else order.action
+            message: Message = {
+                "type": "order",
+                "action": action,
+                "attempt": order.attempt,
+                "grace_s": order.grace_s,
+            }
+            if action == PREPARE:
+                message["token"] = f"{order.attempt}:{self._cluster_id}"
+            if message != seat.sent_order:
+                seat.sent_order = message
+                if action == PREPARE and seat.sent_cluster != self._cluster_id:
+                    message, seat.sent_cluster = {**message, "cluster": self._cluster}, self._cluster_id
+                seat.connection.send(message)
+
+    def _show(self, observed: Observed) -> None:
+        status = self._status(observed)
+        timeless = replace(status, duration_s=0, cause=status.cause and replace(status.cause, at=0))
+        if timeless != self._shown:
+            self._shown = timeless
+            self._recorder.save_status(status)
+
+    def _status(self, observed: Observed) -> JobStatus:
+        return job_status(self.job, self.ledger, observed, time.time(), self._backend, self._outputs)
