@@ -1,0 +1,62 @@
+"""Every test runs in a folder and a TFRUN_HOME of its own. `--backend` says where the conformance suite's jobs run."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+import tfrun
+from tests.conformance.harness import Harness
+from tests.conformance.jobs import Jobs, wait_until
+from tests.conformance.local_harness import LocalHarness
+from tfrun.backends.home import job_names
+
+# TensorFlow would otherwise look for a cloud's metadata server.
+NO_METADATA = {"NO_GCE_CHECK": "true", "GCE_METADATA_HOST": "127.0.0.1:9", "GCE_METADATA_IP": "127.0.0.1:9"}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--backend", choices=("local", "kubernetes"), default="local", help="where jobs run")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> None:
+    root = tmp_path_factory.mktemp("user")
+    (root / "project").mkdir()
+    monkeypatch.chdir(root / "project")
+    monkeypatch.setenv("TFRUN_HOME", str(root / "home"))
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    monkeypatch.delenv("TFRUN_BACKEND", raising=False)
+    for name, value in NO_METADATA.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def harness_class(request: pytest.FixtureRequest) -> type[Harness]:
+    if request.config.getoption("--backend") == "kubernetes":
+        from tests.clusters.k8s_harness import KubernetesHarness
+
+        return KubernetesHarness
+    return LocalHarness
+
+
+@pytest.fixture
+def backend(harness_class: type[Harness], tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Harness]:
+    """Afterwards, deletes the jobs that the test started and checks that nothing of them is left."""
+    with contextlib.closing(harness_class(tmp_path, monkeypatch)) as harness:
+        yield harness
+        started = [tfrun.get(name) for name in job_names()]
+        with contextlib.ExitStack() as deletions:
+            for job in started:
+                deletions.callback(job.delete)
+        wait_until(lambda: [left for job in started for left in harness.leftovers(job)], lambda left: not left)
+
+
+@pytest.fixture
+def jobs(backend: Harness) -> Jobs:
+    return Jobs(backend)
