@@ -8,11 +8,12 @@ from typing import Any
 import click
 
 from tfrun.cli.common import complete_job
-from tfrun.core.units import format_duration
+from tfrun.core.units import format_bytes, format_duration
 from tfrun.formats import values
 from tfrun.formats.options import JOB_OPTIONS, Option, flag_of
 
 _OWN_SECTION = "This command"
+_SHOWN_AS = {"DURATION": format_duration, "SIZE": format_bytes}
 _PATHS = ("FILE", "PATH", "PATH_OR_URL")
 
 
@@ -36,7 +37,7 @@ class JobCommand(click.Command):
         for parameter in self.get_params(ctx):
             record, option = parameter.get_help_record(ctx), JOB_OPTIONS.get(str(parameter.name))
             if record:
-                spelling = record[0].partition(" / --no-")[0]
+                spelling = record[0].partition(" / --")[0]
                 sections.setdefault(option.section if option else _OWN_SECTION, []).append((spelling, record[1]))
         for title, records in sections.items():
             with formatter.section(title):
@@ -96,9 +97,11 @@ def _flag_in(word: str, valued: set[str]) -> tuple[str | None, bool]:
 def _flag(name: str, option: Option) -> click.Option:
     spellings = [*(option.flags or ()), flag_of(name)]
     if option.kind is values.SWITCH:
-        spellings[-1] += f"/--no-{flag_of(name)[2:]}"
+        spellings[-1] += "/" + flag_of(name[3:] if name.startswith("no_") else f"no_{name}")
         return click.Option([*spellings, name], default=None, help=option.help)
-    default = format_duration(option.default) if isinstance(option.default, float) else option.default
+    default = option.default
+    if default is not None and option.kind.metavar in _SHOWN_AS:
+        default = _SHOWN_AS[option.kind.metavar](default)
     choices = option.kind.schema.get("enum")
     return click.Option(
         [*spellings, name],

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from tfrun.formats import values
+from tfrun.formats import pod_values, values
 from tfrun.formats.values import Kind, choice, list_of, per_role
 
 LOCAL, KUBERNETES, YARN = "local", "kubernetes", "yarn"
@@ -32,6 +32,10 @@ class Option:
 
 def _option(section: str, kind: Kind, help: str, **more: Any) -> Any:
     return field(default=None, metadata={"option": Option(kind, help, section, **more)})
+
+
+def _on_kubernetes(kind: Kind, help: str, **more: Any) -> Any:
+    return _option("Kubernetes", kind, help, only=(KUBERNETES,), **more)
 
 
 WHAT, TASKS, WHERE = "What to run", "Tasks", "Where"
@@ -125,6 +129,36 @@ class Job:
     namespace: str | None = _option(WHERE, values.NAME, "The namespace.", flags=("-n",), only=(KUBERNETES,))
     context: str | None = _option(WHERE, values.NAME, "The kubeconfig context.", only=(KUBERNETES,))
     queue: str | None = _option(WHERE, values.NAME, "The queue to wait in.", only=(KUBERNETES, YARN))
+
+    registry: str | None = _on_kubernetes(values.NAME, "Take the default image from this registry.")
+    mount: Sequence[str] | str | None = _on_kubernetes(list_of(pod_values.MOUNT), "Mount a volume claim.")
+    secret: Sequence[str] | str | None = _on_kubernetes(
+        list_of(pod_values.SECRET), "A Secret's keys as variables or, with a path, as files."
+    )
+    service_account: str | None = _on_kubernetes(pod_values.OBJECT_NAME, "Run as this account, with its token.")
+    pull_secret: Sequence[str] | str | None = _on_kubernetes(
+        list_of(pod_values.OBJECT_NAME), "A Secret for pulling the image."
+    )
+    node_selector: Mapping[str, str] | None = _on_kubernetes(pod_values.LABELS, "Run on nodes with this label.")
+    toleration: Sequence[str] | str | None = _on_kubernetes(list_of(pod_values.TOLERATION), "Tolerate this taint.")
+    priority_class: str | None = _on_kubernetes(pod_values.OBJECT_NAME, "The pods' PriorityClass.")
+    label: Mapping[str, str] | None = _on_kubernetes(pod_values.LABELS, "Label every object.")
+    annotation: Mapping[str, str] | None = _on_kubernetes(pod_values.ANNOTATIONS, "Annotate every pod.")
+    pod_file: Path | None = _on_kubernetes(values.FILE, "A Pod to lay over the tasks' pods.")
+    no_agent: bool | None = _on_kubernetes(values.SWITCH, "Plain pods, for any image. Nothing is restarted.")
+    max_project_size: str | None = _on_kubernetes(values.SIZE, "The most code to send.", default=100 * 2**20)
+    max_output_size: str | None = _on_kubernetes(
+        values.SIZE, "The most outputs to hold when there is no --store.", default=5 * 2**30
+    )
+    keep: Duration | None = _on_kubernetes(
+        values.DURATION, "How long outputs wait to be fetched when there is no --store.", default=86400.0
+    )
+    ttl: Duration | None = _on_kubernetes(
+        values.LIMIT, "How long after that the job's objects and logs are removed.", default=7 * 86400.0
+    )
+    lost_timeout: Duration | None = _on_kubernetes(
+        values.DURATION, "How long a task may be out of touch before it is replaced.", default=60.0
+    )
 
 
 def _options_of(cls: type[Job] | type[Role]) -> dict[str, Option]:

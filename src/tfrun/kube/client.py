@@ -1,0 +1,220 @@
+"""The Kubernetes API on plain dicts, in one namespace, with retries and with errors that say what to do."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from tfrun.core.errors import BackendError
+from tfrun.kube.login import Login, log_in
+
+Object = dict[str, Any]
+
+_PREFIXES = {"jobs": "/apis/batch/v1"}
+_RETRIED = (429, 500, 502, 503, 504)
+_CONNECT_TIMEOUT_S, _READ_TIMEOUT_S = 5.0, 30.0
+# A log stream that says nothing for this long may be a dead connection, so it is opened again.
+_STREAM_QUIET_S = 120.0
+_PAGE = 500
+
+
+class ApiError(BackendError):
+    """The API server refused, with this HTTP status and in these words."""
+
+    def __init__(self, message: str, status: int, words: str) -> None:
+        super().__init__(message)
+        self.status, self.words = status, words
+
+
+class Unreachable(BackendError):
+    """The API server did not answer, or a stream from it broke."""
+
+
+class Kube:
+    """Resources are named by their plural, such as "pods". Safe to share between threads."""
+
+    def __init__(self, login: Login, namespace: str | None = None) -> None:
+        from kubernetes.client.rest import RESTClientObject
+
+        self.login = login
+        self.namespace = namespace or login.namespace
+        # How long a call is tried again for. Once the server has answered, it is worth waiting out a restart.
+        self.patience_s = 2.0
+        self._has_answered = False
+        self._pool = RESTClientObject(login.configuration).pool_manager
+
+    @classmethod
+    def connect(cls, where: Mapping[str, Any]) -> Kube:
+        return cls(log_in(where.get("context"), where.get("kubeconfig")), where.get("namespace"))
+
+    @property
+    def where(self) -> dict[str, Any]:
+        """What `connect` needs to find this namespace again."""
+        return {"kubeconfig": self.login.kubeconfig, "context": self.login.context, "namespace": self.namespace}
+
+    def get(self, resource: str, name: str) -> Object | None:
+        try:
+            return self.call("GET", self.path(resource, name))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def items(self, resource: str, labels: str = "", fields: str = "", most: int | None = None) -> list[Object]:
+        query = {"labelSelector": labels, "fieldSelector": fields, "limit": most or _PAGE}
+        found: list[Object] = []
+        while True:
+            page = self.call("GET", self.path(resource), query)
+            found += page.get("items") or ()
+            if most or not page["metadata"].get("continue"):
+                return found
+            query["continue"] = page["metadata"]["continue"]
+
+    def create(self, body: Object, dry_run: bool = False) -> Object:
+        """A create whose reply was lost is sent again, so a conflict with an equally labelled object is success."""
+        resource, metadata = body["kind"].lower() + "s", body["metadata"]
+        query = {"fieldValidation": "Strict", "dryRun": "All" if dry_run else ""}
+        try:
+            return self.call("POST", self.path(resource), query, body)
+        except ApiError as error:
+            existing = self.get(resource, metadata["name"]) if error.status == 409 else None
+            labels = metadata.get("labels")
+            if existing and labels and labels.items() <= existing["metadata"].get("labels", {}).items():
+                return existing
+            raise
+
+    def patch(self, resource: str, name: str, changes: Object) -> None:
+        """A JSON merge patch. An object that has gone is left so."""
+        with _unless_gone():
+            self.call("PATCH", self.path(resource, name), body=changes)
+
+    def delete(self, resource: str, name: str = "", labels: str = "", grace_s: int | None = None) -> None:
+        """Delete one object, or all with these labels, and what they own. Does not wait."""
+        assert name or labels, "this would empty the namespace"
+        options = {"kind": "DeleteOptions", "apiVersion": "v1", "propagationPolicy": "Background"}
+        with _unless_gone():
+            self.call(
+                "DELETE",
+                self.path(resource, name),
+                {"labelSelector": labels},
+                {**options, "gracePeriodSeconds": grace_s},
+            )
+
+    def log_lines(self, pod: str, container: str, **options: Any) -> Iterator[bytes]:
+        """A container's log. Options are the API's own, such as `follow`. Raises Unreachable if it breaks off."""
+        import urllib3
+
+        path = self.path("pods", pod) + "/log"
+        response = self._request("GET", path, {"container": container, **options}, None, streamed=True)
+        rest = b""
+        try:
+            for chunk in response.stream(2**16):
+                *lines, rest = (rest + chunk).split(b"\n")
+                yield from lines
+            if rest:
+                yield rest
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise Unreachable(f"the log of {pod} broke off: {error}") from error
+        finally:
+            response.close()
+
+    def has_group(self, group: str) -> bool:
+        with _unless_gone():
+            return bool(self.call("GET", f"/apis/{group}"))
+        return False
+
+    def path(self, resource: str, name: str = "") -> str:
+        collection = f"{_PREFIXES.get(resource, '/api/v1')}/namespaces/{quote(self.namespace, safe='')}/{resource}"
+        return f"{collection}/{quote(name, safe='')}" if name else collection
+
+    def url(self, path: str, query: Mapping[str, Any]) -> str:
+        given = {key: str(value).lower() if isinstance(value, bool) else value for key, value in query.items()}
+        encoded = urlencode({key: value for key, value in given.items() if value not in ("", None)}, doseq=True)
+        return f"{self.login.configuration.host}{path}?{encoded}".rstrip("?")
+
+    def credentials(self) -> dict[str, str]:
+        """Asked for on each call, which is when the client renews a token that has run out."""
+        token = self.login.configuration.auth_settings().get("BearerToken", {}).get("value")
+        return {"authorization": token} if token else {}
+
+    def call(
+        self, method: str, path: str, query: Mapping[str, Any] | None = None, body: Object | None = None
+    ) -> Object:
+        data = self._request(method, path, query or {}, body, streamed=False).data
+        try:
+            return dict(json.loads(data))
+        except (ValueError, TypeError) as error:
+            host = self.login.configuration.host
+            raise BackendError(f"{host} does not answer like Kubernetes. Check `server` in the kubeconfig.") from error
+
+    def _request(self, method: str, path: str, query: Mapping[str, Any], body: Object | None, streamed: bool) -> Any:
+        import urllib3
+
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        timeout = urllib3.Timeout(connect=_CONNECT_TIMEOUT_S, read=_STREAM_QUIET_S if streamed else _READ_TIMEOUT_S)
+        deadline, pause_s = time.monotonic() + self.patience_s, 0.1
+        while True:
+            failure: BackendError
+            try:
+                response = self._pool.request(
+                    method,
+                    self.url(path, query),
+                    body=None if body is None else json.dumps(body).encode(),
+                    headers={"content-type": content_type, "user-agent": "tfrun", **self.credentials()},
+                    timeout=timeout,
+                    retries=False,
+                    preload_content=not streamed,
+                )
+                if response.status < 300:
+                    if not self._has_answered:
+                        self._has_answered, self.patience_s = True, max(self.patience_s, 30.0)
+                    return response
+                failure = self.refusal(response.status, response.data)
+                # A server that has just restarted refuses everyone until it has read the RBAC rules.
+                if response.status not in _RETRIED and not (response.status == 403 and pause_s > 0.1):
+                    raise failure
+                asked = response.headers.get("retry-after", "")
+                pause_s = max(pause_s, min(float(asked), 10)) if asked.isdigit() else pause_s
+            except (urllib3.exceptions.HTTPError, OSError) as error:
+                failure = self._unreachable(error)
+            if time.monotonic() + pause_s > deadline:
+                raise failure
+            time.sleep(pause_s)
+            pause_s = min(pause_s * 2, 2.0)
+
+    def refusal(self, status: int, data: bytes) -> ApiError:
+        try:
+            words = str(json.loads(data)["message"])
+        except (ValueError, KeyError, TypeError):
+            words = data.decode(errors="replace").strip()[:300]
+        who = f"context {self.login.context}" if self.login.context else "this pod's service account"
+        if status == 401 or "system:anonymous" in words:
+            message = f"the cluster did not accept the login of {who}. It may have expired: log in again."
+        elif status == 403 and " cannot " in words:
+            message = (
+                f"the cluster refused: {words}. Choose your own namespace with -n, or ask an admin for the `edit` "
+                f"role in {self.namespace}. `tfrun doctor -b k8s` lists what is missing."
+            )
+        else:
+            message = f"the cluster refused ({status}): {words}"
+        return ApiError(message, status, words)
+
+    def _unreachable(self, error: Exception) -> Unreachable:
+        reason = str(error).rpartition("): ")[2]
+        fix = "Check the network or VPN, and that the cluster is up: `kubectl cluster-info`."
+        if "certificate" in reason.lower():
+            fix = "The kubeconfig's certificates are wrong or have expired: get a new kubeconfig."
+        return Unreachable(f"cannot reach Kubernetes at {self.login.configuration.host} ({reason}). {fix}")
+
+
+@contextlib.contextmanager
+def _unless_gone() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status != 404:
+            raise

@@ -1,0 +1,96 @@
+"""Finding the cluster and logging in, from a kubeconfig or from inside a pod, with the official client."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tfrun.core.errors import BackendError
+
+_POD_NAMESPACE_FILE = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
+
+
+@dataclass(frozen=True)
+class Login:
+    configuration: Any
+    # Both are None inside a pod.
+    kubeconfig: str | None
+    context: str | None
+    namespace: str
+
+
+def kubeconfig_paths(named: str | None = None) -> list[str]:
+    listed = named or os.environ.get("KUBECONFIG") or "~/.kube/config"
+    paths = (os.path.abspath(os.path.expanduser(path)) for path in listed.split(os.pathsep) if path)
+    return [path for path in paths if os.path.isfile(path)]
+
+
+def in_pod() -> bool:
+    return "KUBERNETES_SERVICE_HOST" in os.environ and os.path.exists(_POD_NAMESPACE_FILE)
+
+
+def log_in(context: str | None = None, kubeconfig: str | None = None) -> Login:
+    paths = kubeconfig_paths(kubeconfig)
+    if not paths and (context or not in_pod()):
+        raise BackendError(
+            f"there is no kubeconfig at {kubeconfig or os.environ.get('KUBECONFIG') or '~/.kube/config'}. "
+            "Ask the cluster's admin for one, or set KUBECONFIG to the one that kubectl uses."
+        )
+    try:
+        from kubernetes import client, config
+    except ImportError as error:
+        raise BackendError(
+            "the Kubernetes client is not installed. In a clone of tfrun, run: pip install '.[kubernetes]'"
+        ) from error
+    configuration, joined = client.Configuration(), os.pathsep.join(paths)
+    try:
+        if not paths:
+            config.load_incluster_config(configuration)
+            with open(_POD_NAMESPACE_FILE) as file:
+                return Login(configuration, None, None, file.read().strip())
+        chosen = _choose_context(config, joined, context)
+        with _logged_errors() as errors:
+            config.load_kube_config(joined, chosen["name"], configuration)
+    except BackendError:
+        raise
+    except Exception as error:  # A damaged kubeconfig raises whatever its parser happens to.
+        reason = str(error).strip().partition("\n")[0]
+        raise BackendError(
+            f"{joined or 'the service account'} cannot be used: {reason}. Check it with `kubectl config view`, "
+            "and choose a context with --context."
+        ) from error
+    if errors:
+        raise BackendError(f"the login command of context {chosen['name']} failed: {errors[0]}. Log in again.")
+    return Login(configuration, joined, chosen["name"], chosen["context"].get("namespace") or "default")
+
+
+def _choose_context(config: Any, paths: str, named: str | None) -> dict[str, Any]:
+    merged = config.kube_config.KubeConfigMerger(paths).config
+    contexts = {item["name"]: getattr(item, "value", item) for item in (merged and merged.safe_get("contexts")) or ()}
+    name = named or (merged and merged.safe_get("current-context"))
+    if name not in contexts:
+        fault = f"has no context {name!r}" if name else "names no current context"
+        fix = f"Choose one with --context: {', '.join(contexts)}." if contexts else "Ask the cluster's admin for one."
+        raise BackendError(f"{paths} {fault}. {fix}")
+    return dict(contexts[name])
+
+
+@contextlib.contextmanager
+def _logged_errors() -> Iterator[list[str]]:
+    """The client only logs a failed exec plugin, and then goes on as an anonymous user."""
+    errors: list[str] = []
+
+    class Collector(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            errors.append(record.getMessage().strip())
+
+    collector = Collector(logging.ERROR)
+    logging.getLogger().addHandler(collector)
+    try:
+        yield errors
+    finally:
+        logging.getLogger().removeHandler(collector)

@@ -1,0 +1,195 @@
+"""The one renderer of pods: what options say of a pod, with the user's overlay laid over it."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from tfrun.core.job import RoleSpec
+from tfrun.kube.client import Object
+
+CONTAINER = "tensorflow"
+GPU = "nvidia.com/gpu"
+_USER_ID = 1000
+_MERGE_KEYS = {"volumeMounts": "mountPath", "ports": "containerPort"}
+_NAMED_LISTS = ("containers", "initContainers", "volumes", "env", "imagePullSecrets", "resourceClaims", "claims")
+_APPENDED_LISTS = ("tolerations", "envFrom")
+
+
+def literal(text: str) -> str:
+    """Keep the kubelet from expanding `$(NAME)` in a command, an argument or a variable's value."""
+    return text.replace("$", "$$")
+
+
+def variables(values: Mapping[str, str]) -> list[Object]:
+    return [{"name": name, "value": literal(value)} for name, value in values.items()]
+
+
+def base_pod(image: str, labels: Mapping[str, str], settings: Mapping[str, Any]) -> Object:
+    """A pod template that passes the `restricted` level, with the options that all of a job's pods share."""
+    container = {
+        "name": CONTAINER,
+        "image": image,
+        "env": [],
+        "volumeMounts": [],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    }
+    spec: Object = {
+        "containers": [container],
+        "volumes": [],
+        "automountServiceAccountToken": bool(settings.get("service_account")),
+        "enableServiceLinks": False,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER_ID,
+            "fsGroup": _USER_ID,
+            # Otherwise every file of a large volume is visited at each start.
+            "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        # By default a pod waits five minutes on a dead node before it is replaced.
+        "tolerations": [
+            *(
+                {
+                    "key": f"node.kubernetes.io/{fault}",
+                    "operator": "Exists",
+                    "effect": "NoExecute",
+                    "tolerationSeconds": 30,
+                }
+                for fault in ("unreachable", "not-ready")
+            ),
+            *settings.get("toleration", ()),
+        ],
+    }
+    optional = {
+        "serviceAccountName": settings.get("service_account"),
+        "priorityClassName": settings.get("priority_class"),
+        "imagePullSecrets": [{"name": name} for name in settings.get("pull_secret", ())],
+    }
+    spec.update({key: value for key, value in optional.items() if value})
+    metadata = {
+        # A mesh's proxy would hold the pod up at its end, and stand between TensorFlow's peers.
+        "labels": {"sidecar.istio.io/inject": "false", **settings.get("label", {}), **labels},
+        "annotations": {"linkerd.io/inject": "disabled", **settings.get("annotation", {})},
+    }
+    return {"metadata": metadata, "spec": spec}
+
+
+def task_pod(role: RoleSpec, image: str, labels: Mapping[str, str], settings: Mapping[str, Any]) -> Object:
+    pod = base_pod(image, labels, settings)
+    container = pod["spec"]["containers"][0]
+    amounts = {
+        "cpu": role.cpus and f"{math.ceil(round(role.cpus * 1000, 6))}m",
+        "memory": role.memory_bytes and quantity(role.memory_bytes),
+        GPU: role.gpus and str(role.gpus),
+    }
+    wanted = {name: amount for name, amount in amounts.items() if amount}
+    container["resources"] = {"requests": wanted, "limits": dict(wanted)} if wanted else {}
+    if role.cpus:
+        # TensorFlow counts the node's cores, not the pod's, and its threads would be throttled.
+        threads = math.ceil(role.cpus)
+        counts = {
+            "TF_NUM_INTRAOP_THREADS": threads,
+            "TF_NUM_INTEROP_THREADS": max(threads, 2),
+            "OMP_NUM_THREADS": threads,
+        }
+        container["env"] += variables({name: str(count) for name, count in counts.items()})
+    if role.gpus:
+        pod["spec"]["tolerations"].append({"key": GPU, "operator": "Exists", "effect": "NoSchedule"})
+    if settings.get("node_selector"):
+        pod["spec"]["nodeSelector"] = dict(settings["node_selector"])
+    # The default of 64 MiB is too little for NCCL and for data loaders. This one is bounded by the pod's memory.
+    add_volume(pod, "shm", {"emptyDir": {"medium": "Memory"}}, "/dev/shm")
+    for mount in settings.get("mount", ()):
+        add_claim(pod, mount["claim"], mount["path"], mount["read_only"])
+    add_secrets(pod, settings)
+    return pod
+
+
+def add_volume(pod: Object, name: str, source: Object, path: str, read_only: bool = False) -> None:
+    if all(volume["name"] != name for volume in pod["spec"]["volumes"]):
+        pod["spec"]["volumes"].append({"name": name, **source})
+    mount = {"name": name, "mountPath": path, **({"readOnly": True} if read_only else {})}
+    pod["spec"]["containers"][0]["volumeMounts"].append(mount)
+
+
+def add_claim(pod: Object, claim: str, path: str, read_only: bool = False) -> None:
+    # A pod that names one claim in two volumes never starts, so mounts of a claim share its volume.
+    source = {"persistentVolumeClaim": {"claimName": claim}}
+    volumes = pod["spec"]["volumes"]
+    same = (volume["name"] for volume in volumes if volume.get("persistentVolumeClaim") == {"claimName": claim})
+    add_volume(pod, next(same, f"claim-{len(volumes)}"), source, path, read_only)
+
+
+def add_secrets(pod: Object, settings: Mapping[str, Any]) -> None:
+    for number, secret in enumerate(settings.get("secret", ())):
+        if secret["path"]:
+            add_volume(pod, f"secret-{number}", {"secret": {"secretName": secret["name"]}}, secret["path"], True)
+        else:
+            pod["spec"]["containers"][0].setdefault("envFrom", []).append({"secretRef": {"name": secret["name"]}})
+
+
+def leave_user_to_cluster(pod: Object) -> None:
+    """OpenShift gives each namespace a range of ids, and refuses a pod that names one outside it."""
+    context = pod["spec"].get("securityContext", {})
+    for key in ("runAsUser", "fsGroup"):
+        if context.get(key) == _USER_ID:
+            del context[key]
+
+
+def quantity(size_bytes: int) -> str:
+    for unit, factor in (("Gi", 2**30), ("Mi", 2**20), ("G", 10**9), ("M", 10**6)):
+        if size_bytes % factor == 0:
+            return f"{size_bytes // factor}{unit}"
+    return str(size_bytes)
+
+
+def main_container(overlay: Object) -> Object:
+    """The container of a pod file that stands for the task's own: the one named so, or one with no image."""
+    containers = overlay["spec"].get("containers") or []
+    named = (container for container in containers if container.get("name") == CONTAINER)
+    imageless = (container for container in containers if not container.get("image"))
+    found: Object = next(named, None) or next(imageless, {})
+    return found
+
+
+def with_overlay(pod: Object, overlay: Object) -> Object:
+    """Merge as `kubectl patch` would. Other containers become sidecars, which end when the task's own does."""
+    overlay = copy.deepcopy(overlay)
+    main = main_container(overlay)
+    sidecars = [
+        {**other, "restartPolicy": "Always"} for other in overlay["spec"].get("containers") or () if other is not main
+    ]
+    overlay["spec"]["containers"] = [{**{key: value for key, value in main.items() if value != []}, "name": CONTAINER}]
+    if sidecars:
+        overlay["spec"]["initContainers"] = [*(overlay["spec"].get("initContainers") or ()), *sidecars]
+    overlay["metadata"] = {key: overlay["metadata"].get(key) for key in ("labels", "annotations")}
+    merged: Object = _merged(pod, overlay, "")
+    return merged
+
+
+def _merged(below: Any, above: Any, key: str) -> Any:
+    if isinstance(below, dict) and isinstance(above, dict):
+        merged = dict(below)
+        for name, value in above.items():
+            # Null removes a setting. On a list or a mapping it is only a key that was left empty.
+            if value is not None:
+                merged[name] = _merged(below.get(name, {} if isinstance(value, dict) else None), value, name)
+            elif not isinstance(below.get(name), list | dict):
+                merged.pop(name, None)
+        return merged
+    if isinstance(below, list) and isinstance(above, list):
+        if key in _APPENDED_LISTS:
+            return [*below, *above]
+        if key in _NAMED_LISTS or key in _MERGE_KEYS:
+            identity = _MERGE_KEYS.get(key, "name")
+            items = {item.get(identity): item for item in below}
+            for item in above:
+                # A volume or a variable has one source, so it is replaced whole.
+                own = items.get(item.get(identity), {}) if key == "containers" else {}
+                items[item.get(identity)] = _merged(own, item, "")
+            return list(items.values())
+    return above

@@ -1,0 +1,124 @@
+"""Why a pod is not running: in the scheduler's or the kubelet's words, and then in ours."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from tfrun.core import causes
+from tfrun.kube.client import Kube, Object
+
+NO_PYTHON = "tfrun: this image has no Python 3.8 or later"
+_USE_NO_AGENT = "Choose an image that has Python 3.8 or later and /bin/sh, or add --no-agent to run it as plain pods."
+_BUSY = ("ContainerCreating", "PodInitializing")
+
+# A pattern for the cluster's words, our advice, and whether waiting is pointless. The first that matches wins.
+_ADVICE = (
+    (
+        r"exceeded quota",
+        "The namespace's quota has no room. Wait for other jobs, ask for less, or have it raised.",
+        False,
+    ),
+    (r"failed quota.*must specify", "The namespace's quota wants sizes stated. Add --cpus and --memory.", True),
+    (r"violates PodSecurity", "The namespace forbids a setting of the pod. Remove it from the --pod-file.", True),
+    (r'serviceaccount "(.+?)" not found', r"Create the service account \1, or correct --service-account.", True),
+    (r"no PriorityClass with name", "Correct --priority-class; `kubectl get priorityclass` lists them.", True),
+    (r'secrets? "(.+?)" not found', r"Create the Secret \1 in this namespace, or correct its name.", False),
+    (r'persistentvolumeclaim "(.+?)" not found', r"Create the claim \1 in this namespace, or correct its name.", False),
+    (r"unbound .*PersistentVolumeClaims", "A claim has no volume yet. `kubectl describe pvc` says why.", False),
+    (r"Multi-Attach", "That volume can be on one node at a time. Use a ReadWriteMany claim, or an s3:// store.", False),
+    (r"Insufficient \S+/gpu", "No node has enough free GPUs. Wait, or lower --gpus or --workers.", False),
+    (r"Insufficient memory", "No node has enough free memory. Wait, or lower --memory or --workers.", False),
+    (r"Insufficient cpu", "No node has enough free cores. Wait, or lower --cpus or --workers.", False),
+    (r"didn't match Pod's node", "No node has the labels asked for. Check --node-selector.", False),
+    (r"untolerated taint", "The nodes are tainted. If you may use them, add --toleration.", False),
+    (r"nodes are available|no nodes available", "No node has room for it yet.", False),
+    (
+        r"InvalidImageName|(?:ErrImage|ImagePull).*(?:not found|manifest unknown|denied|[Uu]nauthorized|NeverPull)",
+        "The image cannot be pulled. Check --image or --registry; a private one needs --pull-secret.",
+        True,
+    ),
+    (r"ErrImage|ImagePull", "The image cannot be pulled. Check --image, --registry and --pull-secret.", False),
+    (rf"{NO_PYTHON}|/bin/sh.*no such file", _USE_NO_AGENT, True),
+    (r"exec format error", "The image is built for another processor than the node's. Choose another --image.", True),
+)
+
+
+@dataclass(frozen=True)
+class Wait:
+    words: str
+    kind: str = causes.START_FAILED
+    advice: str = ""
+    hopeless: bool = False
+    # Slow work that is going well, such as pulling an image.
+    progress: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.words.rstrip('. ')}. {self.advice}".strip()
+
+
+def explain(words: str, kind: str = causes.START_FAILED) -> Wait:
+    words = " ".join(words.partition(" preemption: ")[0].split())
+    for pattern, advice, hopeless in _ADVICE:
+        match = re.search(pattern, words)
+        if match:
+            return Wait(words, kind, match.expand(advice), hopeless)
+    return Wait(words, kind)
+
+
+def pod_wait(kube: Kube, pod: Object) -> Wait | None:
+    """None if the pod runs, has ended, or is starting with nothing to tell."""
+    status = pod.get("status", {})
+    if pod["metadata"].get("deletionTimestamp") or status.get("phase") in ("Succeeded", "Failed"):
+        return None
+    for condition in status.get("conditions", ()):
+        if condition["type"] == "PodScheduled" and condition["status"] == "False":
+            return explain(condition.get("message") or condition.get("reason", ""), causes.UNSCHEDULABLE)
+    for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
+        state = container.get("state", {})
+        waiting = state.get("waiting", {})
+        ended = state.get("terminated") or (waiting and container.get("lastState", {}).get("terminated"))
+        if ended and ended.get("exitCode"):
+            last_words = (ended.get("message") or "").strip().rpartition("\n")[2]
+            return explain(
+                f"{container['name']} exited with code {ended['exitCode']} ({ended.get('reason')}) {last_words}"
+            )
+        if waiting and waiting.get("reason") not in _BUSY:
+            return explain(f"{waiting.get('reason')}: {waiting.get('message', '')}")
+    return _from_events(kube, pod) if status.get("phase") == "Pending" else None
+
+
+def job_wait(kube: Kube, job: Object) -> Wait | None:
+    """Why a Job lacks pods. Admission refuses them, over quota for one, where only an event tells of it."""
+    if job["spec"].get("suspend"):
+        queue = job["metadata"].get("labels", {}).get("kueue.x-k8s.io/queue-name")
+        if not queue:
+            return Wait(f"the Job {job['metadata']['name']} is suspended", causes.UNSCHEDULABLE)
+        advice = "`kubectl get workloads` shows its place. If there is none, the cluster does not run Kueue."
+        return Wait(f"Kueue has not admitted it from the queue {queue}", causes.UNSCHEDULABLE, advice)
+    status = job.get("status", {})
+    if status.get("active", 0) + status.get("succeeded", 0) >= job["spec"].get("completions", 1):
+        return None
+    refusals = [event for event in _events(kube, job) if event.get("reason") == "FailedCreate"]
+    if not refusals:
+        return None
+    # Each try names a new pod, which would make one reason look like many.
+    words = re.sub(r'^.*?pods "[^"]*" is forbidden: ', "", refusals[-1].get("message", ""))
+    return explain(words, causes.UNSCHEDULABLE)
+
+
+def _from_events(kube: Kube, pod: Object) -> Wait | None:
+    events = _events(kube, pod)
+    if events and events[-1].get("reason") == "Pulling":
+        return Wait(events[-1].get("message", ""), progress=True)
+    if events and events[-1].get("type") == "Warning":
+        return explain(events[-1].get("message", ""))
+    return None
+
+
+def _events(kube: Kube, subject: Object) -> list[Object]:
+    events = kube.items("events", fields=f"involvedObject.uid={subject['metadata']['uid']}", most=200)
+    return sorted(
+        events,
+        key=lambda event: (event.get("lastTimestamp") or event.get("eventTime") or "", event["metadata"]["name"]),
+    )

@@ -1,0 +1,28 @@
+"""A job's final status in little room, to outlive the supervisor that decided it."""
+
+from __future__ import annotations
+
+import base64
+import json
+import zlib
+from dataclasses import replace
+
+from tfrun.core.evidence import brief
+from tfrun.core.status import JobStatus
+from tfrun.runtime.record import FORMAT_VERSION
+
+MARK = "\ntfrun-status:"
+# A pod's termination messages share 12 KiB among its containers, and none gets more than 4 KiB.
+TERMINATION_MESSAGE_BYTES = 3000
+
+
+def farewell(status: JobStatus, most_bytes: int = TERMINATION_MESSAGE_BYTES) -> str:
+    """A line for people, then the status packed. If it does not fit, its tasks and long texts are left out."""
+    without_tasks = replace(status, tasks=(), follow_ons=(), history=status.history[-3:])
+    bare = replace(without_tasks, history=(), cause=status.cause and brief(status.cause))
+    for candidate in (status, without_tasks, bare):
+        packed = zlib.compress(json.dumps({"format": FORMAT_VERSION, **candidate.to_dict()}).encode(), 9)
+        text = f"The tfrun job {status.state.lower()}: {status.detail}{MARK}{base64.b64encode(packed).decode()}"
+        if len(text.encode(errors="replace")) <= most_bytes:
+            break
+    return text
