@@ -29,6 +29,14 @@ _PEER_LOST_TYPES = re.compile(
 )
 _TRACEBACK_START = "Traceback (most recent call last):"
 _EXCEPTION_LINE = re.compile(r"(?:\w+\.)*(\w+)(?:: (.*))?$")
+_EXCEPTION_AFTER_FRAME = re.compile(r"^  .*\n(?=(?:\w+\.)*\w+(?:Error|Exception)(?:: |$))", re.MULTILINE)
+_NATIVE_LOG_LINE = re.compile(r"^(?:[IWEF]\d{4} \d\d:|\d{4}-\d\d-\d\d [\d:.]+ [IWEF] )", re.MULTILINE)
+# What TensorFlow puts before the words that say what went wrong.
+_PREAMBLE = re.compile(
+    r"(?:\s*(?:Graph execution error:|\{\{function_node \S+\}\}|From /job:\S+:|Node: '.*'"
+    r"|Detected at node .*(?:\n(?:  .*|<stack traces unavailable>)?(?=\n))*"
+    r"|\d+ root error\(s\) found\.|\(0\) [A-Z_]+:))*\s*"
+)
 
 
 @dataclass(frozen=True)
@@ -92,7 +100,8 @@ def classify(task: str, attempt: int, ending: Ending, memory_bytes: int | None =
     if raised is not None:
         peer_lost = _only_lost_a_peer(raised)
         facts.update(at=raised.at, exception=raised.type, traceback=raised.traceback, peer_lost=peer_lost)
-        message = f"{raised.type}: {raised.text}" if raised.text else raised.type
+        gist = _PREAMBLE.sub("", raised.text, count=1) or raised.text
+        message = f"{raised.type}: {gist}" if gist else raised.type
         return Failure(task, CRASH if peer_lost else ERROR, message, **facts)
     if code is None:
         return None
@@ -142,7 +151,14 @@ def _last_traceback(ending: Ending) -> Raised | None:
     """Read the exception from stderr, for a process that did not report one itself."""
     _, found, rest = ending.last_lines.rpartition(_TRACEBACK_START)
     if not found:
-        return None
+        # A long traceback pushes its own header out of the last lines.
+        frame = _EXCEPTION_AFTER_FRAME.search(rest)
+        if frame is None:
+            return None
+        first_frame = rest.find('  File "', 0, frame.end())
+        rest = rest[first_frame if first_frame >= 0 else frame.end() :]
+    # TensorFlow logs lost connections on its way out, whatever the exception was.
+    rest = _NATIVE_LOG_LINE.split(rest, maxsplit=1)[0]
     lines = rest.splitlines()
     for number, line in enumerate(lines):
         match = _EXCEPTION_LINE.match(line)

@@ -62,14 +62,16 @@ def _training(policy: Policy, ledger: Ledger, observed: Observed) -> dict[str, T
     return reports
 
 
-def add_failures(ledger: Ledger, found: list[Failure], observed: Observed, now: float) -> Incident | None:
+def add_failures(
+    policy: Policy, ledger: Ledger, found: list[Failure], observed: Observed, now: float
+) -> Incident | None:
     """The incident with what has been found since the last look."""
     known = {failure.task: failure for failure in (ledger.incident.failures if ledger.incident else ())}
     for failure in found:
         if _adds_to(known.get(failure.task), failure):
             known[failure.task] = failure
-    if known and all(failure.peer_lost for failure in known.values()):
-        known.update(_paused_tasks(ledger, observed, now))
+    if known and ledger.trained_at is None and all(failure.peer_lost for failure in known.values()):
+        known.update(_paused_tasks(policy, ledger, observed, now))
     if not known:
         return None
     ranked = causes.rank(known.values())
@@ -87,13 +89,13 @@ def _adds_to(known: Failure | None, new: Failure) -> bool:
     return known.exit_code is None and new.kind != causes.LOST and known.kind != causes.HANG
 
 
-def _paused_tasks(ledger: Ledger, observed: Observed, now: float) -> dict[str | None, Failure]:
+def _paused_tasks(policy: Policy, ledger: Ledger, observed: Observed, now: float) -> dict[str | None, Failure]:
     """A process under SIGSTOP never exits, so only its peers' errors tell of it."""
     message = "its process is stopped (SIGSTOP), and its peers gave up on it"
     return {
         task: Failure(task, causes.HANG, message, now, entry.attempt)
         for task, entry in ledger.tasks.items()
-        if entry.phase == LAUNCHED and observed[task].paused
+        if entry.phase == LAUNCHED and observed[task].paused and role_of(task) not in policy.bystanders
     }
 
 

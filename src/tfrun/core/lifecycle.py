@@ -48,11 +48,10 @@ class _Look:
 def decide(job: JobSpec, ledger: Ledger, observed: Observed, now: float) -> tuple[Ledger, Desired]:
     """Return the next ledger, and what each task should be doing. An unchanged ledger is the same object."""
     look = _Look(job, job.policy, observed, now)
-    decided = ledger
-    for step in (_cancel, _note_finishes, _gather, _note_success, _judge, _wind_down, _launch, _time_out):
-        if decided.verdict is None:
-            decided = step(look, decided)
-    decided = _end(look, decided)
+    # A late step can open the way for an early one, and no report or deadline would come to prompt it.
+    previous, decided = ledger, _advance(look, ledger)
+    while decided != previous:
+        previous, decided = decided, _advance(look, decided)
     ledger = ledger if decided == ledger else replace(decided, sequence=ledger.sequence + 1)
     due = [at for at in _deadlines(look, ledger) if at is not None and now < at < math.inf]
     return ledger, Desired(_orders(look, ledger), min(due, default=None))
@@ -72,6 +71,13 @@ def waiting_cause(job: JobSpec, ledger: Ledger, observed: Observed, now: float) 
         message += f": {observed[task].reason}"
     kind = causes.UNSCHEDULABLE if unplaced else causes.START_FAILED
     return Failure(task, kind, message, now, ledger.attempt)
+
+
+def _advance(look: _Look, ledger: Ledger) -> Ledger:
+    for step in (_cancel, _note_finishes, _gather, _note_success, _judge, _wind_down, _launch, _time_out):
+        if ledger.verdict is None:
+            ledger = step(look, ledger)
+    return _end(look, ledger)
 
 
 def _cancel(look: _Look, ledger: Ledger) -> Ledger:
@@ -100,7 +106,7 @@ def _gather(look: _Look, ledger: Ledger) -> Ledger:
             elif failure:
                 found.append(failure)
     hang = None if found else evidence.hang(look.policy, ledger, look.observed, look.now)
-    incident = evidence.add_failures(ledger, [hang] if hang else found, look.observed, look.now)
+    incident = evidence.add_failures(look.policy, ledger, [hang] if hang else found, look.observed, look.now)
     return replace(_set_phase(ledger, ignored, GIVEN_UP), incident=incident)
 
 
@@ -111,8 +117,7 @@ def _note_success(look: _Look, ledger: Ledger) -> Ledger:
     phases = [entry.phase for task, entry in ledger.tasks.items() if task in deciders or role_of(task) in deciders]
     if FINISHED not in phases or HELD in phases or LAUNCHED in phases:
         return ledger
-    failures = _failures(ledger)
-    if any(look.policy.action_for(failure) == FAIL for failure in failures):
+    if ledger.incident and look.policy.action_for(ledger.incident.failures[0]) == FAIL:
         return ledger
     # Training is over, so only the evaluator is still worth restarting.
     spare = [task for task in ledger.tasks if role_of(task) != EVALUATOR]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Mapping
 
 from tfrun.core import ledger as states
-from tfrun.core.causes import Failure
+from tfrun.core.causes import START_FAILED, UNSCHEDULABLE, Failure
 from tfrun.core.cluster import EVALUATOR, TRAINERS, index_of, role_of
 from tfrun.core.diagnosis import advice_for
 from tfrun.core.job import JobSpec
@@ -155,8 +155,9 @@ def _task_state(task: str, ledger: Ledger, report: TaskReport) -> str:
 
 def _detail(ledger: Ledger, observed: Observed, cause: Failure | None, duration_s: float) -> str:
     if cause:
-        named = cause.task and cause.task not in cause.message and not ledger.hold
-        return f"{cause.task}: {first_line(cause.message)}" if named else first_line(cause.message)
+        lists_tasks = ledger.hold and cause.kind in (UNSCHEDULABLE, START_FAILED)
+        who = f"{cause.task}: " if cause.task and not lists_tasks else ""
+        return who + first_line(cause.message)
     if ledger.ended_at is not None:
         return f"{'took' if ledger.state == states.SUCCEEDED else 'after'} {format_duration(duration_s)}"
     if ledger.verdict:
