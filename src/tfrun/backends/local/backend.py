@@ -14,17 +14,15 @@ from typing import Any
 
 from tfrun.backends import home
 from tfrun.backends.base import CALL_INPUT, Request, SavedJob, Tell
-from tfrun.backends.local import rendering, submission
+from tfrun.backends.local import rendering, saved_code, submission
 from tfrun.backends.local.spawning import SUPERVISOR_LOCK, is_locked
 from tfrun.core import causes
 from tfrun.core.errors import BackendError, BadInput, NoSuchJob
 from tfrun.core.ledger import UNKNOWN
 from tfrun.core.log import Entry, LogReader
 from tfrun.core.status import JobStatus, abandoned
-from tfrun.core.units import name_some
 from tfrun.formats.options import LOCAL
 from tfrun.formats.plan import Plan
-from tfrun.packing import snapshot
 from tfrun.packing.folders import copy_folder, is_inside
 from tfrun.runtime.ports import LOOPBACK
 from tfrun.runtime.record import LOG_FILE, STATUS_FILE, UnreadableRecord, read_document, write_document
@@ -47,7 +45,14 @@ class LocalBackend:
             request.details.python = python_with_packages(request.details.python, request.plan, tell)
 
     def submit(self, request: Request, tell: Tell) -> None:
-        submission.submit(request)
+        name = request.plan.spec.name
+        with submission.submit(request):
+            try:
+                saved_code.save(request.plan, home.job_dir(name))
+            except KeyboardInterrupt:
+                # The caller has not learnt the job's name, and so could not stop it.
+                self.delete(name)
+                raise
 
     def status(self, name: str) -> JobStatus:
         status = self._recorded_status(name)
@@ -139,20 +144,12 @@ class LocalBackend:
             shutil.copy(os.path.join(outputs, only), destination)
 
     def saved(self, name: str, restore_code: bool) -> SavedJob:
-        document = self._document(name)
-        saved = SavedJob(document["settings"], document["cwd"])
+        saved = saved_code.load(self._document(name), restore_code)
         with (
             contextlib.suppress(FileNotFoundError),
             open(self._path(name, submission.INPUTS_DIR, CALL_INPUT), "rb") as file,
         ):
             saved.call = file.read()
-        code = read_document(self._path(name, submission.CODE_FILE)) if restore_code else None
-        changed = snapshot.changed(code["root"], code["files"]) if code else []
-        if code and changed:
-            folder = home.new_dir("restored")
-            snapshot.restore(code["root"], code["files"], folder)
-            saved.moved = (code["root"], folder)
-            saved.note = f"{name_some(changed)} changed after {name} started, so the copy saved then is run."
         return saved
 
     def _path(self, name: str, *parts: str) -> str:

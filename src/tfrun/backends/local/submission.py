@@ -7,6 +7,7 @@ import errno
 import os
 import shutil
 import socket
+import subprocess
 import sys
 import time
 from typing import Any
@@ -16,21 +17,19 @@ from tfrun.backends.base import CALL_INPUT, Request
 from tfrun.backends.local.rendering import LocalDetails
 from tfrun.backends.local.spawning import SUPERVISOR_LOCK, spawn, take_lock
 from tfrun.core.errors import BadInput
-from tfrun.core.job import SCRIPT
 from tfrun.core.ledger import Ledger
 from tfrun.core.plain import to_plain
 from tfrun.core.status import job_status
 from tfrun.core.world import Observed
 from tfrun.formats.plan import Plan
-from tfrun.packing import snapshot
-from tfrun.packing.folders import is_inside
 from tfrun.runtime.ports import LOOPBACK
 from tfrun.runtime.record import JOB_FILE, OUTPUTS_DIR, STATUS_FILE, write_document
 
-INPUTS_DIR, CODE_FILE = "inputs", "code.json"
+INPUTS_DIR = "inputs"
 
 
-def submit(request: Request) -> None:
+def submit(request: Request) -> subprocess.Popen[bytes]:
+    """Return the process that detaches the supervisor, which exits at once and must be waited for."""
     plan, details = request.plan, request.details
     folder = home.job_dir(details.spec.name)
     if os.path.exists(folder):
@@ -58,8 +57,7 @@ def submit(request: Request) -> None:
                 raise home.name_in_use(details.spec.name) from error
             raise home.unwritable(error) from error
         undo.pop_all()
-    _save_code(plan, folder)
-    starter.wait()
+    return starter
 
 
 def _make_outputs(request: Request, draft: str, undo: contextlib.ExitStack) -> None:
@@ -119,13 +117,3 @@ def _write_record(plan: Plan, details: LocalDetails, draft: str, port: int) -> N
     write_document(os.path.join(draft, JOB_FILE), document)
     status = job_status(spec, Ledger.new(spec, now), Observed(), now, plan["backend"], details.outputs)
     write_document(os.path.join(draft, STATUS_FILE), status.to_dict())
-
-
-def _save_code(plan: Plan, folder: str) -> None:
-    scripts = [role.program.target for role in plan.spec.roles if role.program.kind == SCRIPT]
-    root = plan.restored_dir or plan["project"]
-    if scripts and not is_inside(scripts[0], root):
-        root = os.path.dirname(scripts[0])
-    # The job is running by now. Without this copy, `rerun` uses the code as it then is.
-    with contextlib.suppress(OSError):
-        write_document(os.path.join(folder, CODE_FILE), {"root": root, "files": snapshot.take(root, scripts)})
