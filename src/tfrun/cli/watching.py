@@ -44,15 +44,17 @@ def launch(plan: Plan, detach: bool, dry_run: bool, cancel_on_exit: bool, as_jso
     owns_job = cancel_on_exit or (backend.stops_with_caller and is_new)
     opening += " Ctrl-C stops the job." if owns_job else " Ctrl-C stops only the watching."
     try:
-        return watch(job, as_json, opening=opening, owns_job=owns_job)
+        return watch(job, as_json, opening=opening, owns_job=owns_job, tied=cancel_on_exit)
     except BaseException:
         if cancel_on_exit:
             job.cancel(wait=False)
         raise
 
 
-def watch(job: Handle, as_json: bool, opening: str = "", owns_job: bool = False, quietly: bool = False) -> int:
-    """Stay until the job ends, and return the exit code of `run`."""
+def watch(
+    job: Handle, as_json: bool, opening: str = "", owns_job: bool = False, quietly: bool = False, tied: bool = False
+) -> int:
+    """Stay until the job ends, and return the exit code of `run`. A `tied` job does not outlive the watching."""
     console = Console(stdout_reserved=as_json)
     view = LiveView(console)
     try:
@@ -64,6 +66,12 @@ def watch(job: Handle, as_json: bool, opening: str = "", owns_job: bool = False,
             status = job.wait() if quietly else follow(job, console, view)
     except KeyboardInterrupt:
         status = job.cancel() if owns_job else job.status()
+    except BrokenPipeError:
+        # As after `| head`. Like a closed terminal, that is no reason to lose a training run.
+        status = job.cancel() if tied else job.status()
+        if not status.ended:
+            say_still_running(console, job.name)
+            return 128 + signal.SIGPIPE
     except NoSuchJob as error:
         console.say(f"Job {job.name} was deleted.")
         if as_json:
@@ -105,4 +113,10 @@ def _cancelling_on_interrupt(job: Handle, console: Console, stay: Callable[[], J
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number == signal.SIGINT or signal.getsignal(number) is signal.default_int_handler:
             signal.signal(number, interrupted)
-    return stay()
+    try:
+        return stay()
+    except BrokenPipeError:
+        if not interrupts:
+            raise
+        # The same Ctrl-C ended the rest of the pipeline, such as `| tee`.
+        return job.wait()

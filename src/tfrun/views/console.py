@@ -25,6 +25,14 @@ def wants_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
+def _write_what_it_can_encode(stream: TextIO, text: str) -> None:
+    try:
+        stream.write(text)
+    except UnicodeEncodeError:
+        stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
+    stream.flush()
+
+
 class Console:
     """Prose goes to stderr. Task output keeps its own stream, unless stdout is reserved for JSON."""
 
@@ -63,13 +71,17 @@ class Console:
             self._draw_live()
 
     def write(self, stream: TextIO, text: str) -> None:
+        """Raises BrokenPipeError the first time that the stream's reader is found gone, and never again."""
         self._erase_live()
         try:
-            stream.write(text)
-        except UnicodeEncodeError:
-            stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
-        stream.flush()
-        self._draw_live()
+            _write_what_it_can_encode(stream, text)
+        except BrokenPipeError:
+            # Python would otherwise fail to flush it on the way out, and say so.
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), stream.fileno())
+            raise
+        finally:
+            self._draw_live()
 
     @staticmethod
     def styled(stream: TextIO, text: str, style: str) -> str:
