@@ -31,7 +31,8 @@ def _isolated(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.Monk
     monkeypatch.chdir(root / "project")
     monkeypatch.setenv("TFRUN_HOME", str(root / "home"))
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
-    monkeypatch.delenv("TFRUN_BACKEND", raising=False)
+    for name in ("TFRUN_BACKEND", "PYTHONUNBUFFERED"):
+        monkeypatch.delenv(name, raising=False)
     for name, value in NO_METADATA.items():
         monkeypatch.setenv(name, value)
 

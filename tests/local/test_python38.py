@@ -1,0 +1,74 @@
+"""What travels into users' images runs on a real Python 3.8, with nothing but its standard library."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tfrun
+from tests.conformance.jobs import ends, texts, wait_for_line
+
+SOURCE = Path(tfrun.__file__).parents[1]
+OWN_COPY = Path(__file__).parents[2] / "build/python3.8"
+_IF_38 = "import sys; sys.version_info[:2] == (3, 8) and print(sys.executable)"
+
+
+def candidates():
+    yield shutil.which("python3.8")
+    yield from Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv")).glob("versions/3.8*/bin/python")
+    yield from OWN_COPY.glob("*/bin/python3.8")
+    installers = (
+        ["micromamba", "create", "-qy", "-p", OWN_COPY / "conda", "-c", "conda-forge", "python=3.8"],
+        [Path(sys.executable).with_name("uv"), "python", "install", "--no-bin", "--install-dir", OWN_COPY, "3.8"],
+    )
+    for installer in installers:
+        if shutil.which(installer[0]):
+            subprocess.run(installer)
+            yield from OWN_COPY.glob("*/bin/python3.8")
+
+
+@pytest.fixture(scope="module")
+def python38():
+    for candidate in filter(None, candidates()):
+        # A pyenv shim is on the PATH even when it would refuse to run.
+        if found := subprocess.run([candidate, "-c", _IF_38], capture_output=True, text=True).stdout.strip():
+            return found
+    pytest.fail("no Python 3.8 was found, and none could be fetched. Install one, and put python3.8 on the PATH.")
+
+
+def test_every_module_that_travels_imports(python38):
+    paths = [path for part in ("core", "runtime", "payload") for path in (SOURCE / "tfrun" / part).rglob("*.py")]
+    # The hook takes itself out of sys.modules, so only a task can load it. The next test does.
+    modules = [".".join(path.relative_to(SOURCE).with_suffix("").parts) for path in paths if path.parent.name != "hook"]
+    code = "import sys; sys.path.append(sys.argv[1]); print(len([__import__(name) for name in sys.argv[2:]]))"
+    result = subprocess.run([python38, "-I", "-S", "-c", code, SOURCE, *modules], capture_output=True, text=True)
+
+    assert "tfrun.runtime.agent" in modules
+    assert (result.stdout, result.stderr) == (f"{len(modules)}\n", "")
+
+
+def test_a_supervisor_and_agents_run_a_job_through_restarts(python38, jobs, backend, monkeypatch):
+    source = """
+        print(sys.version[:4])
+        meet()
+        hold()
+        if (TASK, ATTEMPT) == ("worker-1", 1):
+            raise ValueError("once")
+    """
+    with monkeypatch.context() as patch:
+        # The supervisor runs in the Python that submits the job, and its agents in the supervisor's.
+        patch.setattr(sys, "executable", python38)
+        job = jobs.start(source, python=python38, retry_errors=True, memory="1Gi", hang_timeout="1h")
+    wait_for_line(job, "holding", "worker-0", "worker-1")
+    assert [process.split()[1] for process in backend.leftovers(job)] == [python38] * 6
+    backend.kill_supervisor(job)
+    jobs.go(job, "worker-1")
+    jobs.go(job, "worker-0", "worker-1", attempt=2)
+    (restart,) = ends(job, "Succeeded", restarts=1).history
+
+    assert restart.cause.message == "ValueError: once"
+    assert texts(job, "worker-0") == ["3.8.", "holding"] * 2
+    assert Path(os.environ["TFRUN_HOME"], "jobs", job.name, "supervisor.log").read_text() == ""
