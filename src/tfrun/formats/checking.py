@@ -59,9 +59,16 @@ def _check_project(path: str) -> Checked:
         "place": "",
     }
     defaults = lay_over({"project": os.path.dirname(path), "program": stand_in}, file.layer)
+    checked = _check_job(path, defaults)
+    problems: list[str] = []
     for profile in file.profiles:
-        _check_job(path, lay_over(defaults, file.profile(profile)), f"profile {profile}: ")
-    return _check_job(path, defaults)
+        try:
+            _check_job(path, lay_over(defaults, file.profile(profile)), f"profile {profile}: ")
+        except BadInput as error:
+            problems += error.problems
+    if problems:
+        raise BadInput(*problems)
+    return checked
 
 
 def _check_job(path: str, settings: Layer, part: str = "") -> Checked:

@@ -40,5 +40,9 @@ def _fault(error: bool, key: str | None, value: str | None, written: str) -> str
 
 
 def _value(parsed: str, written: str) -> str:
+    # dotenv halves a doubled backslash even in single quotes, which would spoil a password or a Windows path.
+    literal = re.match(r"[^=]*=[ \t]*'((?:\\.|[^'\\])*)'", written, re.DOTALL)
+    if literal:
+        return literal.group(1).replace("\\'", "'")
     # dotenv reads `KEY= # why` as the value "# why". A shell, and the person who wrote it, mean an empty one.
     return "" if re.match(r"[^=]*=[ \t]+#", written) else parsed

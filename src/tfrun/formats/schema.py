@@ -25,7 +25,7 @@ def job_file_schema() -> dict[str, Any]:
         "profiles": {
             "description": "Named sets of settings, chosen with --profile.",
             "type": "object",
-            "additionalProperties": profile,
+            "additionalProperties": {"anyOf": [profile, {"type": "null"}]},
         },
     }
     return {

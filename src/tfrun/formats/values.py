@@ -5,7 +5,6 @@ A value comes as text from a flag or a file, or as any object from Python. Reade
 
 from __future__ import annotations
 
-import math
 import os
 import re
 import shlex
@@ -96,10 +95,10 @@ def _switch(value: Any, base: str) -> bool:
 def _duration(value: Any, base: str) -> float:
     if hasattr(value, "total_seconds"):
         value = value.total_seconds()
-    written = text(value).lower().replace(" ", "")
+    written = text(value).lower().strip()
     if re.fullmatch(_NUMBER, written):
         return float(written)
-    part = _NUMBER + "(ms|[smhd])"
+    part = _NUMBER + " *(ms|[smhd]) *"
     if not re.fullmatch(f"(?:{part})+", written):
         raise BadValue(f"{text(value)!r} is not a duration. Write it like 90s, 15m or 2h.", value)
     return float(sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, written)))
@@ -120,7 +119,9 @@ def size(value: Any, base: str = "") -> int:
         fault = "has no unit" if re.fullmatch(_NUMBER, written) else "is not a size"
         raise BadValue(f"{written!r} {fault}. Write it like 512Mi, 4Gi or 4G.", value)
     number, prefix, binary = match.groups()
-    count = math.ceil(float(number) * (1024 if binary else 1000) ** ("kmgtp".index(prefix.lower()) + 1))
+    unit = (1024 if binary else 1000) ** ("kmgtp".index(prefix.lower()) + 1)
+    # In whole numbers, since 8.3 * 10**9 as a float is a little over 8.3G.
+    count = -(-int(number.replace(".", "")) * unit // 10 ** len(number.partition(".")[2]))
     if count == 0:
         raise BadValue("a size of 0 leaves no room. Write it like 512Mi or 4Gi.", value)
     return int(count)
@@ -207,7 +208,8 @@ def per_role(kind: Kind) -> Kind:
         "propertyNames": {"enum": TENSORFLOW_ROLES},
         "additionalProperties": kind.schema,
     }
-    schema = {"anyOf": [kind.schema, by_role, {"type": "array", "items": _SCALAR}]}
+    for_one_role = {"type": "string", "pattern": f"^({'|'.join(TENSORFLOW_ROLES)})="}
+    schema = {"anyOf": [kind.schema, for_one_role, by_role, {"type": "array", "items": _SCALAR}]}
     return Kind(read, schema, f"[ROLE=]{kind.metavar}", repeatable=True)
 
 
@@ -230,8 +232,8 @@ def pairs(kind: Kind, metavar: str, key_pattern: str, key_rule: str, from_enviro
                 found[text(key)] = kind.read(inner, base)
         return found
 
-    as_mapping = {"type": "object", "additionalProperties": _SCALAR}
-    return Kind(read, {"anyOf": [as_mapping, {"type": "array", "items": _STRING}]}, metavar, repeatable=True)
+    as_mapping = {"type": "object", "additionalProperties": {"type": [*_SCALAR["type"], "null"]}}
+    return Kind(read, {"anyOf": [as_mapping, _STRING, {"type": "array", "items": _STRING}]}, metavar, repeatable=True)
 
 
 TEXT = Kind(_filled, _STRING, "TEXT")

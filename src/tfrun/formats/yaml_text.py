@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from tfrun.core.errors import BadInput
@@ -11,6 +12,7 @@ MAX_DEPTH = 64
 # Counted with aliases expanded, so that a small file cannot stand for a huge one.
 MAX_VALUES = 500_000
 _MERGE_TAG = "tag:yaml.org,2002:merge"
+_NO_BREAK_SPACE = re.compile(r"^ *\xa0|[:-]\xa0")
 
 
 class Scalar(str):
@@ -46,6 +48,8 @@ def read_documents(path: str) -> list[Any]:
         documents = [builder.build(node, 0) for node in YAML(typ="safe", pure=True).compose_all(text)]
     except YAMLError as error:
         raise BadInput(_explain(where, text, error)) from error
+    except BadInput:
+        raise  # It is a ValueError too, and already says all.
     except RecursionError as error:
         raise BadInput(f"{where}: it nests more than {MAX_DEPTH} levels deep. Flatten it.") from error
     except (AssertionError, ValueError, OverflowError) as error:
@@ -104,8 +108,14 @@ def _explain(where: str, text: str, error: Any) -> str:
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
         return f"{where}:{line}: it holds a control character, which YAML does not allow. Remove it."
     lines = text.split("\n")
-    if "\t" in lines[min(mark.line, len(lines) - 1)]:
+    written = lines[min(mark.line, len(lines) - 1)]
+    no_break = [number for number, line in enumerate(lines[: mark.line + 1], 1) if _NO_BREAK_SPACE.search(line)]
+    if "\t" in written:
         fix = "Use spaces in place of tabs."
+    elif written.startswith("```"):
+        fix = "Remove the ``` lines, which belong to Markdown."
+    elif no_break:
+        fix = f"Line {no_break[-1]} has a no-break space, as text from a web page may. Use a plain space."
     elif error.context_mark and error.context_mark.line != mark.line:
         fix = f"Check the indentation, brackets and quotes from line {error.context_mark.line + 1} on."
     else:

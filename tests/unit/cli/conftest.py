@@ -1,0 +1,8 @@
+import pytest
+
+from tests.unit.files import write
+
+
+@pytest.fixture
+def script():
+    return write("train.py")
