@@ -123,6 +123,20 @@ def test_a_restart_is_announced_and_explained_and_its_logs_are_told_apart():
     assert cli("logs", "twice", "--attempt", "2").stdout == "[worker-0] attempt 2\n"
 
 
+def test_a_job_that_succeeds_says_that_errors_were_folded():
+    report = cli("-w", "1", "--retry-errors", write_script("assert ATTEMPT > 1, 'flaky'")).stderr
+
+    assert "worker-0 raised AssertionError: flaky. Restarting" in report
+    assert "lines of errors from worker-0." in report
+
+
+def test_an_error_that_every_task_raises_is_spelt_out_once():
+    report = cli(write_script("meet(); import absent"), code=1).stderr
+
+    assert report.count("No module named 'absent'") == 1
+    assert "the same ModuleNotFoundError" in report
+
+
 def test_rerun_runs_the_code_as_it_was_unless_asked_for_the_current_code():
     Path("data.txt").write_text("data")
     Path("model.py").write_text("VERSION = 'old'")

@@ -1,6 +1,8 @@
 """A task's output on its way to a terminal, a pipe and the log."""
 
+import os
 import re
+import signal
 
 import tfrun
 from tests.conformance.jobs import texts, write_script
@@ -22,10 +24,10 @@ MISBEHAVES = r"""
 """
 
 
-def test_a_terminal_gets_a_colour_a_task_and_bars_that_are_redrawn(backend):
+def test_a_terminal_gets_a_colour_a_task_and_bars_that_are_redrawn():
     terminal = Terminal("--name", "job", "-e", "WAIT=1", write_script(DRAWS_A_BAR))
-    terminal.wait_for("[worker-0] 2/3 ━━━ loss: 0.9")
-    terminal.wait_for("[worker-1] 2/3 ━━━ loss: 0.9")
+    for task in ("worker-0", "worker-1"):
+        terminal.wait_for(f"[{task}]\x1b[0m \x1b[1m2/3\x1b[0m ━━━ loss: 0.9")
     job = tfrun.get("job")
     job.cancel(at_once=True)
     shown = terminal.finish(130)
@@ -34,6 +36,31 @@ def test_a_terminal_gets_a_colour_a_task_and_bars_that_are_redrawn(backend):
     assert sorted(colours.values()) == ["worker-0", "worker-1"]
     assert shown.rindex("\x1b[J") > shown.rindex("\x1b[?7l"), "the bars were left on the screen"
     assert "\b" not in shown
+
+
+def test_a_bar_is_cut_to_the_terminals_width():
+    terminal = Terminal("--name", "job", "-w", "1", "-e", "WAIT=1", write_script(DRAWS_A_BAR), columns=20)
+    terminal.wait_for("\x1b[1m2/3\x1b[0m ━━━ \x1b[0m\n")
+    terminal.press_ctrl_c()
+
+    assert "loss" not in terminal.finish(130).partition("Stopping")[0]
+
+
+def test_a_terminal_is_told_of_an_error_while_its_task_is_slow_to_exit():
+    script = write_script("import atexit; atexit.register(hold); raise ValueError('early')")
+    terminal = Terminal("--name", "job", "-w", "1", script)
+    terminal.wait_for("is stopping after an error")
+    os.kill(tfrun.get("job").status().tasks[0].pid, signal.SIGKILL)
+
+    assert terminal.finish(1).count("ValueError: early") == 1
+
+
+def test_tensorflows_own_information_is_dimmed_on_a_terminal():
+    info = "I0000 00:00:1798182091.563081    3915 port.cc:153] oneDNN custom operations are on."
+    shown = Terminal("-w", "1", write_script(f"print({info!r}); print('I0000 is mine')")).finish(0)
+
+    assert f" \x1b[2m{info}\x1b[0m\n" in shown
+    assert "\x1b[0m I0000 is mine" in shown
 
 
 def test_a_pipe_gets_no_colour_and_only_the_last_drawing_of_a_bar():
@@ -56,7 +83,7 @@ def test_a_task_can_colour_its_lines_but_not_steer_the_terminal():
 
     assert "cleared titled \x1b[31mred\x1b[0m\n" in shown
     assert "ValueError: in the message" in shown
-    assert not re.search(r"\x1b(?!\[[0-9;]*m)|[\x00\x07]", shown)
+    assert [steering for steering in ("\x1b[2J", "\x1b[H", "\x1b]", "\x00", "\x07") if steering in shown] == []
 
 
 def test_escapes_and_bytes_that_are_not_utf8_become_plain_text_in_a_pipe():

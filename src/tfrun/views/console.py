@@ -14,6 +14,13 @@ _STYLE = re.compile(r"\x1b\[[0-9;]*m")
 _ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 _CONTROL = re.compile(_ESCAPES)
 _CONTROL_BUT_STYLE = re.compile(rf"(?!{_STYLE.pattern})(?:{_ESCAPES})")
+# TensorFlow prints some twenty of these in each task before the script's first line.
+_TENSORFLOW_INFO = re.compile(
+    r"^(?:I\d{4} [\d:.]+ +\d+ \S+:\d+\] |[\d-]+ [\d:.]+: I |WARNING: All log messages before absl"
+    r"|To enable the following instructions: ).*",
+    re.MULTILINE,
+)
+_RESET = "\x1b[0m"
 _MOST_LIVE_ROWS = 8
 
 
@@ -23,6 +30,16 @@ def plain(text: str) -> str:
 
 def wants_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def _fitted(row: str, width: int) -> str:
+    """Cut a row to what shows in `width` columns. Its styles take none."""
+    kept = []
+    for number, part in enumerate(re.split(f"({_STYLE.pattern})", row.expandtabs())):
+        is_style = number % 2
+        kept.append(part if is_style else part[:width])
+        width -= 0 if is_style else len(kept[-1])
+    return "".join(kept) + (_RESET if len(kept) > 1 else "")
 
 
 def _write_what_it_can_encode(stream: TextIO, text: str) -> None:
@@ -51,13 +68,15 @@ class Console:
         for warning in warnings:
             self.write(self.err, f"{self.styled(self.err, 'warning:', YELLOW)} {plain(warning)}\n")
 
-    def task_lines(self, stream: TextIO, task: str, lines: list[str], label: str = "") -> None:
-        text = "\n".join(lines)
+    def task_prefix(self, stream: TextIO, task: str, label: str = "") -> str:
         colour = self._colours.setdefault(task, _TASK_COLOURS[len(self._colours) % len(_TASK_COLOURS)])
-        prefix = self.styled(stream, f"[{label or task}]", colour) + " "
+        return self.styled(stream, f"[{label or task}]", colour) + " "
+
+    def task_lines(self, stream: TextIO, task: str, lines: list[str], label: str = "") -> None:
+        text, prefix = "\n".join(lines), self.task_prefix(stream, task, label)
         if wants_colour(stream):
-            text = _CONTROL_BUT_STYLE.sub("", text)
-            reset = "\x1b[0m" if "\x1b" in text else ""
+            text = _TENSORFLOW_INFO.sub(rf"\033[{DIM}m\g<0>", _CONTROL_BUT_STYLE.sub("", text))
+            reset = _RESET if "\x1b" in text else ""
         else:
             text, reset = plain(text), ""
         self.write(stream, prefix + text.replace("\n", f"{reset}\n{prefix}") + f"{reset}\n")
@@ -67,7 +86,9 @@ class Console:
         if self.can_redraw and (rows or self._live_rows):
             width = shutil.get_terminal_size().columns - 1
             self._erase_live()
-            self._live_rows = [plain(row).expandtabs()[:width] for row in rows[:_MOST_LIVE_ROWS]]
+            # Only colour tells the done part of a Keras 3 bar from the rest.
+            unwanted = _CONTROL_BUT_STYLE if wants_colour(self.err) else _CONTROL
+            self._live_rows = [_fitted(unwanted.sub("", row), width) for row in rows[:_MOST_LIVE_ROWS]]
             self._draw_live()
 
     def write(self, stream: TextIO, text: str) -> None:
@@ -85,7 +106,7 @@ class Console:
 
     @staticmethod
     def styled(stream: TextIO, text: str, style: str) -> str:
-        return f"\x1b[{style}m{text}\x1b[0m" if style and wants_colour(stream) else text
+        return f"\x1b[{style}m{text}{_RESET}" if style and wants_colour(stream) else text
 
     def _erase_live(self) -> None:
         if self._live_rows:

@@ -25,7 +25,7 @@ Folded = Mapping[tuple[str, int], int]
 def outcome(status: JobStatus, folded: Folded | None = None) -> str:
     name, cause = status.name, status.cause
     if status.state != FAILED or cause is None:
-        return _paragraphs(_headline(status), status.note, _next_steps(status))
+        return _paragraphs(_headline(status), status.note, _held_back(folded or {}), _next_steps(status))
     evidence = _own_frames(cause.traceback) or "\n".join(cause.last_lines.splitlines()[-_LAST_LINES_SHOWN:])
     if evidence and not cause.traceback:
         evidence = f"Its last lines:\n{evidence}"
@@ -92,6 +92,12 @@ def _sentence(text: str) -> str:
     return text if text.endswith(".") or " --" in text[-32:] else f"{text}."
 
 
+def _held_back(folded: Folded) -> str:
+    """With no failure to report, nothing else would tell of the errors that were kept off the screen."""
+    tasks = name_some(list(dict.fromkeys(task for task, _ in folded))) if folded else ""
+    return tasks and f"Folded, and kept in the logs: {plural(sum(folded.values()), 'line')} of errors from {tasks}."
+
+
 def _next_steps(status: JobStatus) -> str:
     return table([["Outputs:", f"tfrun fetch {status.name}"], ["Logs:", f"tfrun logs {status.name}"]])
 
@@ -125,6 +131,8 @@ def _follow_ons(cause: Failure, others: tuple[Failure, ...], folded: Folded) -> 
         if other.peer_lost:
             lost = "a peer" if cause.peer_lost else cause.task
             text = f"{other.exception or other.message} {when}, after losing {lost}"
+        elif other.exception and first_line(other.message) == first_line(cause.message):
+            text = f"the same {other.exception}, {when}"
         else:
             text = f"{first_line(other.message, 100)}, {when}"
         count = folded.get((other.task or "", other.attempt))
