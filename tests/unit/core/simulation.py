@@ -1,7 +1,7 @@
 """A driver, agents and machines for the lifecycle to steer. Orders and reports queue, and arrive when told to."""
 
 import json
-from collections import deque
+from collections import Counter, deque
 from dataclasses import replace
 
 from tests.unit.core.story import PEER_LOST, SIGKILL
@@ -40,7 +40,7 @@ class Simulation:
         self.cancelled = False
         self.members = [task for task in job.tasks if role_of(task) != "tensorboard"]
         self.deciders = [task for task in job.tasks if role_of(task) in job.policy.deciders]
-        self.placings = 0
+        self.placings, self.moves = 0, Counter()
         self.prepared, self.launched, self.started, self.finished = set(), set(), set(), set()
         self.restarts, self.barriers = set(), {1}
         self.look()
@@ -137,19 +137,24 @@ class Simulation:
 
     # The machines.
 
-    def place(self, task, address=None):
+    def place(self, task):
         if task in self.agents or not self.desired.orders[task].needs_machine:
             return False
         self.placings += 1
-        self.agents[task] = Agent(f"machine-{self.placings}", address or f"{task}:2222")
+        self.agents[task] = Agent(f"machine-{self.placings}", f"{task}:{2222 + self.moves[task]}")
         return True
 
-    def place_elsewhere(self, task):
-        self.place(task, f"host-{self.placings}:2222")
+    def move(self, task):
+        """Its next machine will have another address."""
+        self.moves[task] += 1
 
     def lose(self, task):
         self.agents.pop(task, None)
         self.seen[task] = replace(self.seen[task], presence=ABSENT, running=False, paused=False, ready_for=0)
+
+    def lose_role(self, task):
+        for peer in self.job.tasks[task].tasks:
+            self.lose(peer)
 
     def replace_unseen(self, task):
         if self.agents.pop(task, None) and not self.place(task):
@@ -255,6 +260,15 @@ class Simulation:
 
     def catch_up(self, _task):
         self.settle()
+
+    def catch_up_without(self, task):
+        self.settle(starved=task)
+
+    def come_back_late_and_elsewhere(self, task):
+        self.lose_role(task)
+        self.look()
+        self.catch_up_without(task)
+        self.move(task)
 
     def finish(self, starved):
         """No more faults: scripts that can finish do, servers and evaluators never exit, `starved` stays unplaced."""

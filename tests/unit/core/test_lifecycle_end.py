@@ -155,6 +155,14 @@ def test_hang_restarts_everyone_and_names_the_quietest_task():
     assert (restart.cause.task, restart.cause.kind, restart.tasks, restart.counted) == ("worker-1", "hang", (), True)
 
 
+def test_hang_that_began_during_a_restart_needs_no_further_report():
+    job = running({"worker": 1, "evaluator": 1}, hang_timeout_s=60)
+    job.lose("evaluator-0")
+    job.report("worker-0", idle_s=99)
+    job.ready("evaluator-0")
+    assert [restart.cause.kind for restart in job.ledger.history] == ["lost", "hang"]
+
+
 def test_no_hang_is_declared_while_a_task_is_silent():
     job = running({"worker": 2}, hang_timeout_s=60)
     job.report("worker-0", presence="silent", idle_s=99)

@@ -13,18 +13,21 @@ SHAPES = [
 ]
 # Events that end a job are rare, so that most runs reach the states behind several restarts.
 WEIGHTS = {
-    "catch_up": 14,
+    "catch_up": 8,
+    "catch_up_without": 8,
     "hear": 14,
     "obey": 10,
     "succeed": 5,
     "tick": 3,
     "wake": 3,
     "place": 2,
-    "place_elsewhere": 4,
+    "move": 2,
+    "come_back_late_and_elsewhere": 2,
     "hear_stale": 3,
     "restart_driver": 2,
     "cut_off": 1,
-    "lose": 4,
+    "lose": 3,
+    "lose_role": 1,
     "replace_unseen": 1,
     "crash": 3,
     "lose_a_peer": 3,
@@ -44,7 +47,7 @@ jobs = st.builds(
     max_free_restarts=st.sampled_from([100, 3]),
     timeout_s=st.sampled_from([None, 250]),
     hang_timeout_s=st.sampled_from([None, 60]),
-    start_timeout_s=st.sampled_from([1800, 30]),
+    start_timeout_s=st.sampled_from([1800, 30, None]),
 )
 
 
@@ -60,7 +63,7 @@ def test_any_history_ends_once_within_budget_and_leaves_nothing_running(job, ran
         if random.random() < 0.8:
             world.look()
     world.look()
-    world.finish(starved=random.choice([None, None, *tasks]))
+    world.finish(starved=random.choice([None, None, *tasks]) if job.policy.start_timeout_s else None)
 
     ended = world.ledger
     world.restart_driver(None)
