@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import shutil
 import sys
+import time
 from collections.abc import Iterator
 from typing import Any
 
-from tfrun.core.errors import BackendError, NameInUse, NoSuchJob
+from tfrun.core.errors import BackendError, NameInUse, NoSuchJob, TfrunError
+from tfrun.formats.options import LOCAL
 from tfrun.formats.values import did_you_mean, is_job_name
-from tfrun.runtime.record import JOB_FILE, UnreadableRecord, read_document
+from tfrun.runtime.record import JOB_FILE, UnreadableRecord, read_document, write_document
 
 
 def home_dir() -> str:
@@ -83,3 +87,21 @@ def name_in_use(name: str) -> NameInUse:
 
 def no_such_job(name: str) -> NoSuchJob:
     return NoSuchJob(f"no job is named {name!r}. {did_you_mean(name, job_names(), '`tfrun status` lists the jobs.')}")
+
+
+def remember(name: str, backend: str, where: dict[str, Any], project: str) -> None:
+    """Note where a cluster's job runs, so that later verbs need only its name. The job does not depend on it."""
+    with contextlib.suppress(OSError, TfrunError):
+        known = job_document(name)
+        if known is None or known["backend"] != LOCAL:
+            os.makedirs(os.path.join(private_dir("jobs"), name), 0o700, exist_ok=True)
+            place = {"backend": backend, "where": where, "project": project, "started_in": os.getcwd()}
+            write_document(os.path.join(job_dir(name), JOB_FILE), {"name": name, "created_at": time.time(), **place})
+
+
+def forget(name: str, where: dict[str, Any] | None = None) -> None:
+    """Drop the note of a cluster's job. With `where`, only if it points there."""
+    with contextlib.suppress(TfrunError):
+        known = job_document(name)
+        if known and known["backend"] != LOCAL and where in (None, known["where"]):
+            shutil.rmtree(job_dir(name), ignore_errors=True)

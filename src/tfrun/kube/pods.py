@@ -150,10 +150,9 @@ def quantity(size_bytes: int) -> str:
 def main_container(overlay: Object) -> Object:
     """The container of a pod file that stands for the task's own: the one named so, or one with no image."""
     containers = overlay["spec"].get("containers") or []
-    named = (container for container in containers if container.get("name") == CONTAINER)
-    imageless = (container for container in containers if not container.get("image"))
-    found: Object = next(named, None) or next(imageless, {})
-    return found
+    named: list[Object] = [container for container in containers if container.get("name") == CONTAINER]
+    imageless: list[Object] = [container for container in containers if not container.get("image")]
+    return [*named, *imageless, {}][0]
 
 
 def with_overlay(pod: Object, overlay: Object) -> Object:
