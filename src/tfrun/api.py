@@ -73,11 +73,11 @@ def run(
     return result
 
 
-def get(name: str) -> Handle:
-    """The handle of a job that was submitted earlier. Raises NoSuchJob."""
-    return Handle(name, registry.backend_of(name))
+def get(name: str, *, backend: str | None = None, namespace: str | None = None, context: str | None = None) -> Handle:
+    """The handle of a job that was submitted earlier, by anyone if it is on a cluster. Raises NoSuchJob."""
+    return Handle(name, registry.backend_of(name, {"backend": backend, "namespace": namespace, "context": context}))
 
 
-def jobs() -> list[JobStatus]:
+def jobs(*, backend: str | None = None, namespace: str | None = None, context: str | None = None) -> list[JobStatus]:
     """Every job's status, newest first."""
-    return registry.all_jobs()
+    return registry.all_jobs({"backend": backend, "namespace": namespace, "context": context}, Console().warn)

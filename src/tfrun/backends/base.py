@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from tfrun.core.log import Entry
 from tfrun.core.status import JobStatus
@@ -80,3 +80,14 @@ class Backend(Protocol):
         """Copy the outputs, or `only` one file at their top if it is there."""
 
     def saved(self, name: str, restore_code: bool) -> SavedJob: ...
+
+    def exec(self, name: str, task: str, command: list[str], stdout: Callable[[bytes], object]) -> int:
+        """Run a command beside a running task, and return its exit code."""
+
+
+@runtime_checkable
+class HoldsOutputs(Protocol):
+    """A backend that may keep something running only so that a job's outputs can be fetched."""
+
+    def release(self, name: str, only: str | None = None) -> None:
+        """The user now has the outputs, or `only` one file of them."""

@@ -13,7 +13,7 @@ from typing import Any
 from tfrun.core.errors import BackendError, NameInUse, NoSuchJob, TfrunError
 from tfrun.formats.options import LOCAL
 from tfrun.formats.values import did_you_mean, is_job_name
-from tfrun.runtime.record import JOB_FILE, UnreadableRecord, read_document, write_document
+from tfrun.runtime.record import JOB_FILE, STATUS_FILE, UnreadableRecord, read_document, write_document
 
 
 def home_dir() -> str:
@@ -69,8 +69,14 @@ def job_document(name: str) -> dict[str, Any] | None:
     return read_document(os.path.join(job_dir(name), JOB_FILE))
 
 
-def job_documents() -> Iterator[dict[str, Any]]:
-    for name in job_names():
+def cluster_documents() -> Iterator[dict[str, Any]]:
+    # Only a local job has a status here, which spares reading the documents of a thousand of them.
+    names = [name for name in job_names() if not os.path.exists(os.path.join(job_dir(name), STATUS_FILE))]
+    return (document for document in job_documents(names) if document["backend"] != LOCAL)
+
+
+def job_documents(names: list[str] | None = None) -> Iterator[dict[str, Any]]:
+    for name in job_names() if names is None else names:
         try:
             document = job_document(name)
         except UnreadableRecord:
@@ -85,8 +91,9 @@ def name_in_use(name: str) -> NameInUse:
     )
 
 
-def no_such_job(name: str) -> NoSuchJob:
-    return NoSuchJob(f"no job is named {name!r}. {did_you_mean(name, job_names(), '`tfrun status` lists the jobs.')}")
+def no_such_job(name: str, where: str = "") -> NoSuchJob:
+    hint = did_you_mean(name, set(job_names()) - {name}, "`tfrun status` lists the jobs.")
+    return NoSuchJob(f"no job {f'{where} ' if where else ''}is named {name!r}. {hint}")
 
 
 def remember(name: str, backend: str, where: dict[str, Any], project: str) -> None:

@@ -2,40 +2,67 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib.util
 import os
 from collections.abc import Mapping
 from typing import Any
 
 from tfrun.backends import home
-from tfrun.backends.base import Backend
-from tfrun.core.errors import BadInput, NoSuchJob
+from tfrun.backends.base import Backend, Tell
+from tfrun.core.errors import BackendError, BadInput, NoSuchJob
 from tfrun.core.status import JobStatus
 from tfrun.formats.job_file import find_project_file
-from tfrun.formats.options import LOCAL
+from tfrun.formats.options import KUBERNETES, LOCAL
 from tfrun.runtime.record import UnreadableRecord
 
+# Where to look for jobs: any of `backend`, `namespace` and `context`.
+Where = Mapping[str, Any]
 
-def open_backend(name: str, where: Mapping[str, Any]) -> Backend:
+
+def open_backend(name: str, where: Where) -> Backend:
     if name == LOCAL:
         from tfrun.backends.local.backend import LocalBackend
 
         return LocalBackend()
-    raise BadInput(f"this tfrun has no {name} backend. Use --backend local.")
+    if name == KUBERNETES:
+        from tfrun.backends.kubernetes.backend import KubernetesBackend
+
+        return KubernetesBackend(where)
+    raise BadInput(f"this tfrun has no {name} backend. Use --backend local or --backend kubernetes.")
 
 
-def backend_of(job: str) -> Backend:
+def backend_of(job: str, named: Where | None = None) -> Backend:
+    """Where the user says, or else where this machine remembers, or else the cluster that they would submit to."""
     try:
-        document = home.job_document(job)
+        known = home.job_document(job)
     except UnreadableRecord:
         return open_backend(LOCAL, {})
-    if document is None:
-        raise home.no_such_job(job)
-    return open_backend(document["backend"], document["where"])
+    named = _given(named)
+    if known and named.get("backend", known["backend"]) == known["backend"]:
+        return open_backend(known["backend"], {**known["where"], **named})
+    usual = {**_usual_place(), **named}
+    if usual.get("backend", LOCAL) != LOCAL:
+        backend = open_backend(usual["backend"], usual)
+        backend.status(job)
+        return backend
+    if "backend" not in named and _has_kubernetes_login():
+        with contextlib.suppress(BackendError):
+            backend = open_backend(KUBERNETES, usual)
+            backend.status(job)
+            return backend
+    raise home.no_such_job(job)
 
 
-def all_jobs() -> list[JobStatus]:
-    """Newest first."""
-    return sorted(open_backend(LOCAL, {}).jobs(), key=lambda job: -job.created_at)
+def all_jobs(named: Where | None, warn: Tell) -> list[JobStatus]:
+    """Newest first: those where the user says, or else those here and on every cluster that is known."""
+    named = _given(named)
+    if named:
+        where = {**_usual_place(), **named}
+        found = open_backend(where["backend"], where).jobs()
+    else:
+        found = [*open_backend(LOCAL, {}).jobs(), *_cluster_jobs(warn)]
+    return sorted(found, key=lambda job: -job.created_at)
 
 
 def latest_job() -> str:
@@ -46,3 +73,44 @@ def latest_job() -> str:
     if not own:
         raise NoSuchJob(f"no job has been run from {project}. Name one; `tfrun status` lists them.")
     return str(max(own, key=lambda job: job["created_at"])["name"])
+
+
+def _cluster_jobs(warn: Tell) -> list[JobStatus]:
+    # Each place, and whether the user would miss its jobs. A kubeconfig that is merely there may be long dead.
+    places = {repr(job["where"]): (job["where"], True) for job in home.cluster_documents()}
+    usual = _usual_place()
+    if usual.get("backend") == KUBERNETES or _has_kubernetes_login():
+        places[""] = (usual, usual.get("backend") == KUBERNETES)
+    found: dict[tuple[str, float], JobStatus] = {}
+    for where, is_expected in places.values():
+        try:
+            found.update({(job.name, job.created_at): job for job in open_backend(KUBERNETES, where).jobs()})
+        except BackendError as error:
+            if is_expected:
+                warn(f"jobs on Kubernetes may be missing from this list: {error}")
+    return list(found.values())
+
+
+def _given(named: Where | None) -> dict[str, Any]:
+    from tfrun.formats.plan import read_options
+
+    pairs = [(key, value) for key, value in (named or {}).items() if value is not None]
+    layer = read_options(pairs, as_flags=True)
+    return {"backend": KUBERNETES, **{key: layer[key] for key, _ in pairs}} if pairs else {}
+
+
+def _usual_place() -> dict[str, Any]:
+    """What TFRUN_BACKEND and tfrun.yaml say. A fault in them must not keep anyone from their jobs."""
+    from tfrun.formats.plan import read_settings
+
+    try:
+        settings = read_settings([], as_flags=True)
+    except BadInput:
+        return {}
+    return {key: settings[key] for key in ("backend", "namespace", "context") if key in settings}
+
+
+def _has_kubernetes_login() -> bool:
+    from tfrun.kube.login import in_pod, kubeconfig_paths
+
+    return bool(kubeconfig_paths() or in_pod()) and importlib.util.find_spec("kubernetes") is not None

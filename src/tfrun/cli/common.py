@@ -33,6 +33,25 @@ def job_argument(required: bool = False) -> Callable[[F], F]:
     return click.argument("job", required=required, shell_complete=complete_job)
 
 
+def where_options(command: F) -> F:
+    """For jobs that this machine did not submit. `named_place` gives what they say."""
+
+    def note(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
+        context.meta.setdefault("where", {})[parameter.name] = value
+
+    for *spellings, text in (
+        ("--context", "Look in this kubeconfig context."),
+        ("-n", "--namespace", "Look in this Kubernetes namespace."),
+        ("-b", "--backend", "Look only on this backend: local or kubernetes."),
+    ):
+        command = click.option(*spellings, metavar="NAME", expose_value=False, callback=note, help=text)(command)
+    return command
+
+
+def named_place() -> dict[str, str | None]:
+    return dict(click.get_current_context().meta.get("where", {}))
+
+
 def complete_job(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
     from tfrun.backends.home import job_names
 
@@ -45,7 +64,7 @@ def find_job(name: str | None) -> Handle:
     from tfrun.control.handle import Handle
 
     name = registry.latest_job() if name is None else name
-    return Handle(name, registry.backend_of(name))
+    return Handle(name, registry.backend_of(name, named_place()))
 
 
 def print_result(as_json: bool, data: Any, text: str) -> None:
@@ -62,8 +81,9 @@ def print_result(as_json: bool, data: Any, text: str) -> None:
 def print_json(data: Any) -> None:
     import json
 
-    sys.stdout.write(json.dumps(data, indent=2) + "\n")
-    sys.stdout.flush()
+    from tfrun.views.console import Console
+
+    Console().write(sys.stdout, json.dumps(data, indent=2) + "\n")
 
 
 def exit_code(status: JobStatus) -> int:

@@ -4,19 +4,30 @@ from __future__ import annotations
 
 import click
 
-from tfrun.cli.common import INTERRUPTED, find_job, job_argument, output_option, print_json, print_result
+from tfrun.cli.common import (
+    INTERRUPTED,
+    find_job,
+    job_argument,
+    named_place,
+    output_option,
+    print_json,
+    print_result,
+    where_options,
+)
 
 
 @click.command()
 @job_argument()
+@where_options
 @output_option
 def status(job: str | None, as_json: bool) -> None:
     """List the jobs, or show one with its tasks."""
     from tfrun.backends.registry import all_jobs
     from tfrun.views import tables
+    from tfrun.views.console import Console
 
     if job is None:
-        jobs = all_jobs()
+        jobs = all_jobs(named_place(), Console().warn)
         if as_json:
             print_json([each.to_dict() for each in jobs])
         else:
@@ -31,6 +42,7 @@ def status(job: str | None, as_json: bool) -> None:
 @click.argument("task", required=False)
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
 @click.option("--attempt", type=int, metavar="N", help="Only this attempt. Default: all.")
+@where_options
 @output_option
 def logs(job: str | None, task: str | None, follow: bool, attempt: int | None, as_json: bool) -> int:
     """Print a job's output, or that of one TASK or role."""
@@ -57,6 +69,7 @@ def logs(job: str | None, task: str | None, follow: bool, attempt: int | None, a
 
 @click.command()
 @job_argument()
+@where_options
 @output_option
 def wait(job: str | None, as_json: bool) -> int:
     """Wait for a job to end, and exit as `run` would."""
@@ -67,6 +80,7 @@ def wait(job: str | None, as_json: bool) -> int:
 
 @click.command()
 @job_argument()
+@where_options
 @output_option
 def attach(job: str | None, as_json: bool) -> int:
     """Follow a job to its end, and exit as `run` would."""
@@ -78,6 +92,7 @@ def attach(job: str | None, as_json: bool) -> int:
 
 @click.command()
 @job_argument()
+@where_options
 @output_option
 def why(job: str | None, as_json: bool) -> None:
     """Say why a job failed, waits or restarted."""
@@ -90,6 +105,7 @@ def why(job: str | None, as_json: bool) -> None:
 @click.command()
 @job_argument()
 @click.argument("directory", metavar="[DIR]", required=False, type=click.Path())
+@where_options
 @output_option
 def fetch(job: str | None, directory: str | None, as_json: bool) -> None:
     """Copy a job's outputs into DIR, by default ./JOB."""
@@ -107,6 +123,7 @@ def fetch(job: str | None, directory: str | None, as_json: bool) -> None:
 @click.command()
 @job_argument(required=True)
 @click.option("--now", is_flag=True, help="Kill its tasks with no grace period.")
+@where_options
 @output_option
 def cancel(job: str, now: bool, as_json: bool) -> None:
     """Stop a job, and keep its logs and outputs."""
@@ -123,6 +140,7 @@ def cancel(job: str, now: bool, as_json: bool) -> None:
 
 @click.command()
 @job_argument(required=True)
+@where_options
 @output_option
 def delete(job: str, as_json: bool) -> None:
     """Stop a job, and remove its record, logs and outputs."""
@@ -134,3 +152,28 @@ def delete(job: str, as_json: bool) -> None:
         print_result(as_json, {"name": job, "deleted": False}, f"Nothing to delete: {error}")
     else:
         print_result(as_json, {"name": job, "deleted": True}, f"Deleted {job}.")
+
+
+@click.command(name="exec")
+@job_argument(required=True)
+@click.argument("task")
+@click.argument("command", metavar="-- COMMAND [ARGS]...", nargs=-1, required=True)
+@where_options
+@output_option
+def exec_command(job: str, task: str, command: tuple[str, ...], as_json: bool) -> int:
+    """Run a command beside a live task, and exit with its code.
+
+    It gets the task's folder and variables.
+    """
+    import sys
+
+    stream = sys.stderr.buffer if as_json else sys.stdout.buffer
+
+    def write(data: bytes) -> None:
+        stream.write(data)
+        stream.flush()
+
+    code = find_job(job).exec(task, list(command), write)
+    if as_json:
+        print_json({"name": job, "task": task, "exit_code": code})
+    return code

@@ -28,6 +28,13 @@ class _Verbs(click.Group):
             args = ["run", *args]
         return super().parse_args(ctx, args)
 
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # click would exit with 1, which means that the job failed.
+            return 128 + signal.SIGPIPE
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
@@ -75,6 +82,7 @@ def cli(context: click.Context) -> None:
 for _verb in (
     run.run,
     *(jobs.status, jobs.logs, jobs.why, jobs.wait, jobs.attach, jobs.fetch, jobs.cancel, jobs.delete),
+    jobs.exec_command,
     run.rerun,
     *(files.check, files.init, files.schema, files.completion),
 ):
@@ -87,15 +95,15 @@ def main() -> None:
         code = cli.main(args, "tfrun", complete_var="_TFRUN_COMPLETE", standalone_mode=False)
     except click.UsageError as error:
         verb = error.ctx.command_path if error.ctx else "tfrun"
-        code = _fail(args, BadInput(f"{error.format_message()} See `{verb} --help`."))
+        problem = BadInput(f"{error.format_message()} See `{verb} --help`.")
+        # After a flag that we do not know, there is no telling where the script's own arguments start.
+        code = _fail(args if isinstance(error, click.NoSuchOption) else _own_words(args), problem)
     except TfrunError as error:
-        code = _fail(args, error)
+        code = _fail(_own_words(args), error)
     except click.Abort:
         code = INTERRUPTED
-    except BrokenPipeError:
-        code = 128 + signal.SIGPIPE
     except OSError as error:
-        code = _fail(args, _explain(error))
+        code = _fail(_own_words(args), _explain(error))
     sys.exit(code or 0)
 
 
@@ -123,11 +131,14 @@ def _fail(args: list[str], error: TfrunError) -> int:
     return error.exit_code
 
 
+def _own_words(args: list[str]) -> list[str]:
+    if args[:1] == ["run"]:
+        return _split(args[1:])[0]
+    return args if args and args[0] in cli.commands else _split(args)[0]
+
+
 def _asks_for_json(args: list[str]) -> bool:
     """Read from the raw words, because the error may be that they do not parse."""
-    if args[:1] == ["run"]:
-        args = _split(args[1:])[0]
-    elif args and args[0] not in cli.commands:
-        args = _split(args)[0]
+    args = list(itertools.takewhile(lambda word: word != "--", args))
     pairs = {"=".join(pair) for pair in itertools.pairwise(args)}
     return bool({"-o=json", "--output=json", "-ojson"} & (pairs | set(args)))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tfrun.backends.base import CALL_INPUT
+from tfrun.backends.base import CALL_INPUT, HoldsOutputs
 from tfrun.control.handle import Handle
 from tfrun.core.cluster import CHIEF, MASTER, WORKER, task_name
 from tfrun.core.errors import BadInput, TfrunError
@@ -71,6 +71,8 @@ def _pickled(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[
 def result_of(job: Handle) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         job.backend.fetch(job.name, folder, only=RESULT_FILE)
+        if isinstance(job.backend, HoldsOutputs):
+            job.backend.release(job.name, only=RESULT_FILE)
         try:
             with open(os.path.join(folder, RESULT_FILE), "rb") as file:
                 return pickle.load(file)

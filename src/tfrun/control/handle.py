@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from tfrun.backends.base import Backend
+from tfrun.backends.base import Backend, HoldsOutputs
 from tfrun.core.errors import BadInput
+from tfrun.core.ledger import RUNNING
 from tfrun.core.log import GAP, LINES, Entry, LogLine
 from tfrun.core.status import JobStatus
 from tfrun.core.units import name_some
@@ -64,7 +65,23 @@ class Handle:
         except OSError as error:
             where = error.filename or destination
             raise BadInput(f"cannot copy the outputs to {where} ({error.strerror}). Choose another folder.") from error
+        if isinstance(self.backend, HoldsOutputs):
+            self.backend.release(self.name)
         return Path(destination)
+
+    def exec(self, task: str, command: Sequence[str], stdout: Callable[[bytes], object]) -> int:
+        """Run a command beside a live task, with this process's stdin and stderr, and return its exit code."""
+        states = {each.name: each.state for each in self.status().tasks}
+        if task not in states:
+            raise self._no_such_task(task, list(states))
+        if states[task] != RUNNING:
+            raise BadInput(
+                f"{task} of {self.name} is not running but {states[task]}. `tfrun why {self.name}` says why."
+            )
+        return self.backend.exec(self.name, task, list(command), stdout)
+
+    def _no_such_task(self, task: str, names: list[str]) -> BadInput:
+        return BadInput(f"{self.name} has no task {task!r}. {did_you_mean(task, names, f'It has {name_some(names)}.')}")
 
     def _select(self, task: str | None, attempt: int | None, follow: bool) -> set[str]:
         status = self.status()
@@ -74,7 +91,5 @@ class Handle:
         names = [each.name for each in status.tasks]
         chosen = {each.name for each in status.tasks if task in (None, each.name, each.role)}
         if task is not None and not chosen:
-            raise BadInput(
-                f"{self.name} has no task {task!r}. {did_you_mean(task, names, f'It has {name_some(names)}.')}"
-            )
+            raise self._no_such_task(task, names)
         return chosen

@@ -10,6 +10,7 @@ from tfrun.backends import home, registry
 from tfrun.backends.base import Backend, Request, Tell
 from tfrun.control.handle import Handle
 from tfrun.core.errors import NameInUse, NoSuchJob
+from tfrun.formats.options import LOCAL
 from tfrun.formats.plan import Plan
 from tfrun.payload.call_function import RESULT_FILE
 
@@ -24,7 +25,7 @@ def render(plan: Plan) -> tuple[Backend, Request]:
 def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]:
     """Return the job's handle, and whether it is new: `--if-exists attach` may find it already there."""
     plan, name = request.plan, request.plan.spec.name
-    existing = _find(name, backend) if plan["name"] else None
+    existing = _holder_of(name, backend, plan["backend"]) if plan["name"] else None
     if existing and plan["if_exists"] == "attach":
         return existing, False
     if existing and plan["if_exists"] != "replace":
@@ -51,26 +52,36 @@ def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]
     return Handle(name, backend), True
 
 
-def _find(name: str, target: Backend) -> Handle | None:
-    """The job of that name: one that this machine remembers, or one on the backend that is being used."""
+def _holder_of(name: str, target: Backend, backend_name: str) -> Handle | None:
+    """The job of that name on the backend being used. One elsewhere is never attached to or replaced."""
     with contextlib.suppress(NoSuchJob):
-        backend = registry.backend_of(name) if os.path.isdir(home.job_dir(name)) else target
-        backend.status(name)
-        return Handle(name, backend)
+        target.status(name)
+        return Handle(name, target)
+    known = home.job_document(name)
+    # Two clusters can each have a job of one name. A local one needs the folder that would note the other.
+    if known and known["backend"] != backend_name and LOCAL in (known["backend"], backend_name):
+        with contextlib.suppress(NoSuchJob):
+            registry.backend_of(name).status(name)
+            raise NameInUse(
+                f"a job on the {known['backend']} backend is already named {name}. "
+                f"Choose another --name, or remove that one: tfrun delete {name}"
+            )
     return None
 
 
 def _resume_source(name: str, target: Backend) -> Handle:
-    source = _find(name, target)
-    if source is None:
-        raise NoSuchJob(f"--resume: {home.no_such_job(name)}")
-    return source
+    try:
+        backend = registry.backend_of(name) if home.job_document(name) else target
+        backend.status(name)
+    except NoSuchJob as error:
+        raise NoSuchJob(f"--resume: {error}") from error
+    return Handle(name, backend)
 
 
 def _take_outputs(source: Handle, folder: str, tell: Tell) -> None:
     if not source.status().ended:
         tell(f"{source.name} is still running, so its newest checkpoint may be only half written.")
-    source.fetch(folder)
+    source.backend.fetch(source.name, folder)
     with contextlib.suppress(FileNotFoundError):
         os.unlink(os.path.join(folder, RESULT_FILE))
     if not os.listdir(folder):

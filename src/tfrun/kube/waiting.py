@@ -52,6 +52,7 @@ class Wait:
     hopeless: bool = False
     # Slow work that is going well, such as pulling an image.
     progress: bool = False
+    suspended: bool = False
 
     def __str__(self) -> str:
         return f"{self.words.rstrip('. ')}. {self.advice}".strip()
@@ -93,9 +94,9 @@ def job_wait(kube: Kube, job: Object) -> Wait | None:
     if job["spec"].get("suspend"):
         queue = job["metadata"].get("labels", {}).get("kueue.x-k8s.io/queue-name")
         if not queue:
-            return Wait(f"the Job {job['metadata']['name']} is suspended", causes.UNSCHEDULABLE)
+            return Wait(f"the Job {job['metadata']['name']} is suspended", causes.UNSCHEDULABLE, suspended=True)
         advice = "`kubectl get workloads` shows its place. If there is none, the cluster does not run Kueue."
-        return Wait(f"Kueue has not admitted it from the queue {queue}", causes.UNSCHEDULABLE, advice)
+        return Wait(f"Kueue has not admitted it from the queue {queue}", causes.UNSCHEDULABLE, advice, suspended=True)
     status = job.get("status", {})
     if status.get("active", 0) + status.get("succeeded", 0) >= job["spec"].get("completions", 1):
         return None

@@ -7,10 +7,11 @@ import signal
 import sys
 import time
 from functools import partial
-from typing import Any
+from typing import Any, Callable
 
 from tfrun.core.cluster import Cluster
 from tfrun.runtime import launch, ports, processes
+from tfrun.runtime.backlog import Backlog
 from tfrun.runtime.loop import Loop, Timer
 from tfrun.runtime.output import Outbox
 from tfrun.runtime.site import HEARTBEAT_S, Site, StartError
@@ -35,8 +36,10 @@ class Agent:
         self._placement = os.urandom(8).hex()
         self._port = ports.HeldPort(site.bind_host, site.port)
         self._address = f"{site.host}:{self._port.number}"
-        self._introduction = site.introduce(self._placement)
+        self._introduction = site.introduce()
         self._uplink = Uplink(self._loop, site.supervisor, site.secret, self._hello, self._receive, self._dropped)
+        self._backlog = Backlog(self._uplink.send)
+        self._record_id = ""
         self._process = TaskProcess(self._loop, 0, self._changed)
         self._assignment: dict[str, Any] = {}
         self._order: Message = {"action": "stop", "attempt": 0, "grace_s": 0.0}
@@ -60,8 +63,8 @@ class Agent:
         for number in _PASSED_ON:
             self._loop.on_signal(number, partial(self._pass_on, number))
         self._loop.every(HEARTBEAT_S, self._beat)
-        if self._site.moves_files:
-            self._loop.every(_SAVE_INTERVAL_S, self._save_while_running)
+        if self._site.prepares:
+            self._loop.every(_SAVE_INTERVAL_S, self._save_meanwhile)
         try:
             self._loop.run()
         finally:
@@ -77,12 +80,7 @@ class Agent:
     def _receive(self, message: Message) -> None:
         kind = message["type"]
         if kind == "welcome":
-            first = not self._assignment
-            self._assignment = {**message["assignment"], "address": self._address}
-            self._welcomed, self._heard_at = True, time.monotonic()
-            self._outbox.connect(self._uplink.send)
-            if first and self._site.enforce_memory and self._assignment["memory_bytes"]:
-                self._loop.every(_MEMORY_CHECK_S, self._check_memory)
+            self._welcome(message)
         elif kind == "beat":
             self._heard_at = time.monotonic()
             return
@@ -96,10 +94,24 @@ class Agent:
         elif kind == "order":
             self._order, self._cluster = message, message.get("cluster", self._cluster)
             if message["action"] == "release":
+                self._site.released(message.get("farewell", ""))
                 self._exit_code = 0
         elif kind == "bye":
             self._loop.stop()
         self._changed()
+
+    def _welcome(self, message: Message) -> None:
+        first, record_id = not self._assignment, message["record_id"]
+        self._assignment = {**message["assignment"], "address": self._address}
+        self._welcomed, self._heard_at = True, time.monotonic()
+        self._site.welcomed(record_id)
+        if record_id != self._record_id:
+            self._record_id = record_id
+            self._backlog.send_again()
+        # With no id, the record outlives its supervisor, and nothing need be kept for another.
+        self._outbox.connect(self._backlog.send if record_id else self._uplink.send)
+        if first and self._site.enforce_memory and self._assignment["memory_bytes"]:
+            self._loop.every(_MEMORY_CHECK_S, self._check_memory)
 
     def _dropped(self) -> None:
         self._welcomed = False
@@ -150,9 +162,8 @@ class Agent:
         return state
 
     def _prepare(self, order: Message) -> None:
-        addresses = [address for role in self._cluster.values() for address in role]
-        peers = ports.peers_to_probe(addresses, self._address)
-        if not peers and not self._site.moves_files:
+        peers = ports.peers_to_probe(self._addresses(), self._address)
+        if not peers and not self._site.prepares:
             self._prepared = order["token"]
             return
 
@@ -176,6 +187,9 @@ class Agent:
 
         self._in_background(work, done)
 
+    def _addresses(self) -> list[str]:
+        return [address for role in self._cluster.values() for address in role]
+
     def _tell(self, reason: str) -> None:
         self._reason = reason
         self._changed()
@@ -184,14 +198,15 @@ class Agent:
         site = self._site
         argv = launch.command_line(self._assignment, self._cluster, site.python)
         env = launch.environment(os.environ, self._assignment, self._cluster, attempt, site.peer_hosts)
+        site.starting(env, self._addresses())
         self._port.lend()
         self._process = TaskProcess(self._loop, attempt, self._changed)
-        self._saves_owed = _SAVE_TRIES if site.moves_files else 0
+        self._saves_owed = _SAVE_TRIES if site.saves else 0
         self._process.start(argv, env, self._outbox, os.path.join(site.scratch_dir, f"{site.task}.report"), site.echo)
 
-    def _save_while_running(self) -> None:
-        if self._process.running and not self._busy:
-            self._in_background(partial(self._site.save, running=True), lambda error: None)
+    def _save_meanwhile(self) -> None:
+        if self._welcomed and self._process.facts["attempt"] and not self._busy:
+            self._in_background(partial(self._site.save, running=self._process.running), lambda error: None)
 
     def _saved(self, error: Exception | None) -> None:
         self._saves_owed = self._saves_owed - 1 if error else 0
@@ -201,7 +216,7 @@ class Agent:
             print(f"tfrun: the outputs could not be saved: {error}", file=sys.stderr, flush=True)
             self._process.facts["save_error"] = str(error)
 
-    def _in_background(self, work: Any, done: Any) -> None:
+    def _in_background(self, work: Callable[[], None], done: Callable[[Exception | None], None]) -> None:
         def finish(error: Exception | None) -> None:
             self._busy = False
             done(error)
@@ -226,7 +241,7 @@ class Agent:
                 usage.sample_cpu()
         self._site.note(self._placement, self._process.facts)
         self._uplink.send({"type": "beat", "idle_s": usage.idle_s if usage else 0.0})
-        self._uplink.drop_if_quiet_for(_QUIET_LINK_S)
+        self._uplink.drop_if_quiet_for(min(_QUIET_LINK_S, self._site.cut_off_s / 2))
         alone_s = time.monotonic() - self._heard_at
         if alone_s > self._site.cut_off_s:
             self._process.stop(0, lost="it was cut off from its supervisor")

@@ -87,6 +87,7 @@ class Loop:
         self._stopped = True
 
     def run(self) -> None:
+        self._stopped = False
         while not self._stopped:
             wait_s = self._timers[0][0] - time.monotonic() if self._timers else _LONGEST_WAIT_S
             ready = self._selector.select(0 if self._posted else min(max(wait_s, 0), _LONGEST_WAIT_S))

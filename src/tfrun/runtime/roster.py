@@ -35,6 +35,7 @@ class Seat:
         self._heard_at = self._active_at = time.monotonic()
         self._state: Mapping[str, Any] = {}
         self._failure: Failure | None = None
+        self._predecessor = ""
 
     @property
     def quiet_s(self) -> float:
@@ -50,9 +51,14 @@ class Seat:
         self.connection, self.taken, self.reason = connection, True, ""
         self.placement, self.address = hello["placement"], hello["address"]
         self.sent_order, self.sent_cluster = {}, ""
+        self._predecessor = hello.get("previous", {}).get("placement", "")
         offset_s = time.time() - hello["now"]
         self.clock_offset_s = offset_s if abs(offset_s) > _CLOCK_SKEW_FLOOR_S else 0.0
         self.update(hello["state"])
+
+    def follows(self, placement: str) -> bool:
+        """Whether the agent has seen for itself that the one of that placement is gone."""
+        return placement == self._predecessor
 
     def vacate(self, reason: str) -> None:
         """The agent is gone for certain, and its process with it."""

@@ -23,8 +23,9 @@ class StartError(Exception):
 class Site:
     """The defaults suit a machine that already has the task's code, and folders that all tasks share."""
 
-    # Whether `prepare` and `save` have work to do. They are then called in a thread, and may block.
-    moves_files = False
+    # Whether `prepare` and `save` have work to do. They are then called in a thread, one at a time, and may block.
+    prepares = False
+    saves = False
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.task: str = settings["task"]
@@ -45,12 +46,21 @@ class Site:
         # With no supervisor for this long, the agent itself exits.
         self.orphaned_s: float = settings.get("orphaned_s", self.cut_off_s)
 
-    def introduce(self, placement: str) -> dict[str, Any]:
+    def introduce(self) -> dict[str, Any]:
         """More for the agent's hello, such as what became of the agent before it."""
         return {}
 
     def note(self, placement: str, facts: Mapping[str, Any]) -> None:
         """Called with each heartbeat and each change, for a site that keeps a journal."""
+
+    def welcomed(self, record_id: str) -> None:
+        """A supervisor has taken the agent in. A new id means that it has none of the last one's files."""
+
+    def starting(self, env: dict[str, str], addresses: list[str]) -> None:
+        """A last chance to change the variables of an attempt."""
+
+    def released(self, farewell: str) -> None:
+        """The job has ended, as `farewell` tells."""
 
     def prepare(self, assignment: Mapping[str, Any], attempt: int, tell: Callable[[str], None]) -> None:
         """Bring what the attempt needs. Raises StartError, or anything else to be called again."""

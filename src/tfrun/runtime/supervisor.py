@@ -18,6 +18,8 @@ from tfrun.core.phrases import notices
 from tfrun.core.plain import to_plain
 from tfrun.core.status import JobStatus, job_status
 from tfrun.core.world import PREPARE, PRESENT, SILENT, STOP, Desired, Observed
+from tfrun.runtime.copies import LedgerCopies
+from tfrun.runtime.farewell import farewell
 from tfrun.runtime.loop import Loop, Timer
 from tfrun.runtime.platform import Platform, Recorder
 from tfrun.runtime.roster import Seat
@@ -43,7 +45,9 @@ class Supervisor:
         backend: str,
         outputs: str | None,
         cut_off_s: float = CUT_OFF_S,
+        record_id: str = "",
     ) -> None:
+        """Give a `record_id` if the record goes with this supervisor. The agents then keep copies of it."""
         self.job, self.ledger, self.loop = job, ledger, loop
         self.seats = {task: Seat(task, role, ledger.tasks[task]) for task, role in job.tasks.items()}
         # What callers other than agents may ask. A backend can add to it.
@@ -61,6 +65,11 @@ class Supervisor:
         self._wake: Timer | None = None
         self._silent: set[str] = set()
         self._shown: JobStatus | None = None
+        self._record_id = record_id
+        self._copies = LedgerCopies() if record_id else None
+        self._recovering = False
+        self._farewell = ""
+        self._concluded = False
 
     def run(self) -> JobStatus:
         """Block until the job has ended and nothing of it is left."""
@@ -68,8 +77,9 @@ class Supervisor:
         self._listen()
         self._platform.attach(self)
         self.loop.every(HEARTBEAT_S, self._look_for_silence)
-        self._step()
+        self._changed()
         self.loop.run()
+        self._concluded = True
         self._platform.close()
         status = self._status(self._observe())
         self._recorder.save_status(status)
@@ -144,9 +154,9 @@ class Supervisor:
     def _hello(self, connection: Connection, hello: Message) -> None:
         seat = self.seats[hello["task"]]
         previous = hello.get("previous")
-        if previous and previous["placement"] == seat.placement:
+        if previous and seat.placement in ("", previous["placement"]):
             seat.update(previous["state"])
-            seat.vacate(previous.get("reason", ""))
+            seat.vacate("")
         if seat.taken and seat.placement != hello["placement"]:
             # The agent before it may still be running the task. This one will dial again.
             connection.close()
@@ -157,7 +167,9 @@ class Supervisor:
         self._seated[connection] = seat
         if stale:
             stale.close()
-        connection.send({"type": "welcome", "assignment": self._assignment(seat)})
+        if self._copies:
+            self._copies.offer(hello)
+        connection.send({"type": "welcome", "assignment": self._assignment(seat), "record_id": self._record_id})
         self._changed()
 
     def _assignment(self, seat: Seat) -> dict[str, Any]:
@@ -185,6 +197,8 @@ class Supervisor:
             self._record_output(seat, message)
             if kind == "lines":
                 connection.send({"type": "ack", "line": message["first"]})
+        elif kind == "kept" and self._copies and self._copies.kept(message["sequence"]):
+            self._changed()
         elif kind == "goodbye":
             connection.send({"type": "bye"})
             self.agent_gone(seat.task, "")
@@ -214,7 +228,7 @@ class Supervisor:
                 self.agent_gone(task, "its agent stopped answering")
             else:
                 self._platform.check(task)
-        if silent != self._silent or self.job.policy.hang_timeout_s is not None:
+        if silent != self._silent or self._recovering or self.job.policy.hang_timeout_s is not None:
             self._changed()
         self._silent = silent
 
@@ -225,23 +239,51 @@ class Supervisor:
 
     def _step(self) -> None:
         self._step_is_due = False
+        if not self._recover():
+            return
         observed, before = self._observe(), self.ledger
         self.ledger, desired = decide(self.job, before, observed, time.time())
         if self.ledger is not before:
             self._recorder.save_ledger(self.ledger)
             for notice in notices(self.job.policy, before, self.ledger):
                 self.say(notice)
-        self._give_orders(desired)
+        if self._copies and self.ledger.ended_at is not None and not self._farewell:
+            self._farewell = farewell(self._status(observed))
+        if self._copies is None or self._copies.share(self.ledger, self.seats.values()):
+            self._give_orders(desired)
         if self._wake:
             self._wake.cancel()
         if desired.wake_at is not None:
             self._wake = self.loop.later(desired.wake_at - time.time(), self._changed)
         if self.ledger.ended_at is None:
             self._show(observed)
+        elif self._concluded:
+            return
         elif all(seat.presence != PRESENT for seat in self.seats.values()):
             self.loop.stop()
         elif before.ended_at is None:
-            self.loop.later(_RELEASE_TIMEOUT_S, self.loop.stop)
+            self.loop.later(_RELEASE_TIMEOUT_S, self._stop_waiting)
+
+    def _stop_waiting(self) -> None:
+        if not self._concluded:
+            self.loop.stop()
+
+    def _recover(self) -> bool:
+        """Take over from an earlier supervisor, if there was one. Return whether it is safe to decide."""
+        if self._copies is None:
+            return True
+        ledger = self._copies.recover(self.ledger, self.seats.values(), self._lost_after_s)
+        self._recovering = ledger is None
+        if ledger is not None and ledger is not self.ledger:
+            self.ledger, self._cluster_is_stale = ledger, True
+            self._recorder.save_ledger(ledger)
+            for task, seat in self.seats.items():
+                entry = ledger.tasks[task]
+                # A newcomer must wait, as it would have under the last supervisor: the task may still be running.
+                if seat.placement != entry.placement and not seat.follows(entry.placement) and entry.phase == LAUNCHED:
+                    seat.vacate("")
+                    self.seats[task] = Seat(task, seat.role, entry)
+        return not self._recovering
 
     def _observe(self) -> Observed:
         if self._cluster_is_stale:
@@ -273,6 +315,8 @@ class Supervisor:
             }
             if action == PREPARE:
                 message["token"] = f"{order.attempt}:{self._cluster_id}"
+            elif self._farewell:
+                message["farewell"] = self._farewell
             if message != seat.sent_order:
                 seat.sent_order = message
                 if action == PREPARE and seat.sent_cluster != self._cluster_id:

@@ -11,7 +11,8 @@ from tfrun.runtime.ports import LOOPBACK
 from tfrun.runtime.wire import Connection, Handshake, Message, without_delay
 
 _DIAL_TIMEOUT_S = 3.0
-_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.05, 1.0
+# The wait grows slowly, because a supervisor is most often only a second or two from being reachable.
+_FIRST_RETRY_S, _RETRY_GROWTH, _LONGEST_RETRY_S = 0.05, 1.07, 2.0
 
 
 class Uplink:
@@ -67,7 +68,7 @@ class Uplink:
 
     def _dial_later(self) -> None:
         self._loop.later(self._retry_s, self._dial)
-        self._retry_s = min(self._retry_s * 1.5, _LONGEST_RETRY_S)
+        self._retry_s = min(self._retry_s * _RETRY_GROWTH, _LONGEST_RETRY_S)
 
     def _opened(self, connection: Connection) -> None:
         self._connection, self._heard_at = connection, time.monotonic()

@@ -1,0 +1,192 @@
+"""The Kubernetes backend's verbs. A job is either supervised, or a run of plain pods."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from tfrun.backends import home
+from tfrun.backends.base import CALL_INPUT, Request, SavedJob, Tell
+from tfrun.backends.kubernetes import logs, outputs, rendering, submission, watching
+from tfrun.backends.kubernetes.plain.runs import PlainRuns
+from tfrun.backends.kubernetes.pod import layout
+from tfrun.backends.kubernetes.supervised import SupervisedJob, container_state, remove_run
+from tfrun.backends.kubernetes.templates import TASKS, runtime_command
+from tfrun.core.errors import BackendError, BadInput
+from tfrun.core.ledger import CANCELLED
+from tfrun.core.log import Entry
+from tfrun.core.status import JobStatus
+from tfrun.formats.options import KUBERNETES
+from tfrun.formats.plan import Plan, name_from
+from tfrun.kube import pods
+from tfrun.kube.client import Kube
+from tfrun.kube.remote import run_attached
+
+# Room is left for "-evaluator-9999" and for "-errand-abc123" in the 63 characters of a host name or a label.
+_NAME = r"[a-z]([a-z0-9-]{0,43}[a-z0-9])?"
+_PARALLEL_CALLS = 4
+_CANCEL_PATIENCE_S = 20.0
+
+
+class KubernetesBackend:
+    stops_with_caller = False
+
+    def __init__(self, where: Mapping[str, Any]) -> None:
+        self._where = where
+        self._plain = PlainRuns(lambda: self.kube)
+
+    @cached_property
+    def kube(self) -> Kube:
+        return Kube.connect(self._where)
+
+    def render(self, plan: Plan) -> Request:
+        name = plan.spec.name
+        if not re.fullmatch(_NAME, name):
+            raise BadInput(
+                f"--name: on Kubernetes a name has up to 45 lower-case letters, digits and dashes, and starts with a "
+                f"letter. Use {name_from(name)} in place of {name}."
+            )
+        return self._plain.render(plan) if plan["no_agent"] else rendering.render(plan)
+
+    def stage(self, request: Request, tell: Tell) -> None:
+        request.summary = request.summary.replace("on Kubernetes", f"on Kubernetes ({self.kube.namespace})", 1)
+        if request.plan["no_agent"]:
+            self._plain.stage(request, tell)
+        else:
+            submission.check(self.kube, request, tell)
+
+    def submit(self, request: Request, tell: Tell) -> None:
+        plan = request.plan
+        if plan["no_agent"]:
+            self._plain.submit(request, tell)
+            home.remember(plan.spec.name, KUBERNETES, self.kube.where, plan["project"])
+        else:
+            submission.submit(self.kube, request, tell)
+
+    def status(self, name: str) -> JobStatus:
+        job = self._find(name)
+        return watching.current_status(job) if job else self._plain.status(name)
+
+    def jobs(self) -> list[JobStatus]:
+        with ThreadPoolExecutor(_PARALLEL_CALLS) as pool:
+            found = [*pool.map(watching.current_status, SupervisedJob.all(self.kube)), *self._plain.jobs()]
+        names = {status.name for status in found}
+        for name in set(home.job_names()) - names:
+            home.forget(name, self.kube.where)
+        return found
+
+    def entries(self, name: str, follow: bool) -> Iterator[Entry]:
+        job = self._find(name, patient=follow)
+        return logs.entries(job, follow) if job else self._plain.entries(name, follow)
+
+    def wait(self, name: str, timeout_s: float | None) -> JobStatus:
+        job = self._find(name, patient=timeout_s is None)
+        return logs.wait(job, timeout_s) if job else self._plain.wait(name, timeout_s)
+
+    def cancel(self, name: str, at_once: bool) -> None:
+        job = self._find(name)
+        if job is None:
+            self._plain.cancel(name, at_once)
+            return
+        deadline = time.monotonic() + _CANCEL_PATIENCE_S
+        while not (status := watching.current_status(job)).ended:
+            pod = job.running_supervisor()
+            if pod is None or time.monotonic() > deadline:
+                ended = replace(status, state=CANCELLED, cause=None, advice=None, detail="", ended_at=time.time())
+                watching.end_unsupervised(job, ended)
+                return
+            # This fails if the job ends meanwhile, or its supervisor is being replaced.
+            with contextlib.suppress(BackendError):
+                job.errand(pod, "cancel", "now" if at_once else "gently")
+                return
+            time.sleep(0.5)
+
+    def delete(self, name: str) -> None:
+        job = self._find(name)
+        if job is None:
+            self._plain.delete(name)
+        else:
+            self._delete_supervised(job)
+        home.forget(name, self.kube.where)
+
+    def fetch(self, name: str, destination: str, only: str | None = None) -> None:
+        job = self._find(name)
+        if job:
+            outputs.fetch(job, destination, only)
+        else:
+            self._plain.fetch(name, destination, only)
+
+    def release(self, name: str, only: str | None = None) -> None:
+        job = self._find(name)
+        if job:
+            outputs.release(job, only)
+
+    def saved(self, name: str, restore_code: bool) -> SavedJob:
+        job = self._find(name)
+        if job is None:
+            return self._plain.saved(name, restore_code)
+        submitted = job.document()["submitted"]
+        saved = SavedJob({**submitted["settings"], **self.kube.where}, submitted["cwd"])
+        is_call = submitted["settings"].get("program", {}).get("target") == "call_function"
+        if restore_code or is_call:
+            code = self._code(job)
+            saved.moved = (submitted["root"], home.new_dir("restored"))
+            outputs.unpack(code, saved.moved[1])
+            if is_call:
+                with open(os.path.join(saved.moved[1], layout.EXTRAS, "inputs", CALL_INPUT), "rb") as file:
+                    saved.call = file.read()
+        return saved
+
+    def exec(self, name: str, task: str, command: list[str], stdout: Callable[[bytes], object]) -> int:
+        job = self._find(name)
+        if job is None:
+            return self._plain.exec(name, task, command, stdout)
+        for pod in job.items("pods", TASKS, "status.phase=Running"):
+            if watching.task_of(pod) == task and "running" in container_state(pod):
+                wrapped = runtime_command(job.about["python"], "errands", "beside_task", *command)
+                return run_attached(self.kube, pod["metadata"]["name"], pods.CONTAINER, wrapped, stdout)
+        raise BadInput(f"{task} of {name} has no running pod. `tfrun why {name}` says why.")
+
+    def _find(self, name: str, patient: bool = False) -> SupervisedJob | None:
+        """The supervised job of that name, or None for a plain run."""
+        job = SupervisedJob.find(self.kube, name) if re.fullmatch(_NAME, name) else None
+        if job is None and not self._plain.exists(name):
+            home.forget(name, self.kube.where)
+            raise home.no_such_job(name, f"in the namespace {self.kube.namespace}")
+        if patient:
+            self.kube.patience_s = logs.FOLLOW_PATIENCE_S
+        return job
+
+    def _delete_supervised(self, job: SupervisedJob) -> None:
+        try:
+            if job.about["store"]:
+                self.cancel(job.name, at_once=True)
+                logs.wait(job, _CANCEL_PATIENCE_S)
+                outputs.remove_store(job)
+        except BackendError as error:
+            remove_run(self.kube, job.name, job.run_id)
+            raise BackendError(
+                f"{job.name} is deleted, but its files in {job.about['store']['url']} stay: {error}"
+            ) from error
+        remove_run(self.kube, job.name, job.run_id)
+
+    def _code(self, job: SupervisedJob) -> io.BytesIO:
+        code = job.secret().get(layout.CODE_KEY)
+        if code is None:
+            try:
+                with open(os.path.join(home.job_dir(job.name), submission.CODE_COPY), "rb") as file:
+                    code = file.read()
+            except FileNotFoundError as error:
+                raise BadInput(
+                    f"the code of {job.name} was too large to keep in the cluster, and it was submitted from another "
+                    "machine. Run it again from there, or add --current-code."
+                ) from error
+        return io.BytesIO(code)

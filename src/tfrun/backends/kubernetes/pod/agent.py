@@ -1,0 +1,141 @@
+"""An agent in a pod: it brings the task's code, packages and data, and keeps its outputs in the job's store."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tfrun.backends.kubernetes.pod import layout
+from tfrun.backends.kubernetes.pod.supplies import Supplies
+from tfrun.core.cluster import PS, index_of, role_of, task_name
+from tfrun.runtime.agent import Agent
+from tfrun.runtime.journal import Journal
+from tfrun.runtime.mirror import Mirror
+from tfrun.runtime.site import Site, StartError
+from tfrun.runtime.stores import Store, StoreError, SupervisorStore
+
+# The kubelet follows its SIGTERM with a SIGKILL when the pod's own grace period ends.
+_UNTIL_KILLED_S = 86400.0
+_ORPHANED_S = 600.0
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "grpc_proxy")
+
+
+def task_at(position: int, counts: str) -> str:
+    """Roles with equal pods share a Job, and take its indexes in turn. `counts` is like "chief=1,worker=4"."""
+    for role, count in (part.split("=") for part in counts.split(",")):
+        if position < int(count):
+            return task_name(role, position)
+        position -= int(count)
+    raise ValueError(f"no task is left for this pod in {counts}")
+
+
+class PodSite(Site):
+    prepares = True
+
+    def __init__(self, job: Mapping[str, Any], group: str, counts: str) -> None:
+        name, position = job["spec"]["name"], int(os.environ["JOB_COMPLETION_INDEX"])
+        roles = {role["name"]: role for role in job["spec"]["roles"]}
+        task, ip = task_at(position, counts), os.environ.pop("TFRUN_POD_IP")
+        # Only with parameter servers does a task restart alone, and need an address that outlives its pod.
+        # The others are spared the wait for DNS.
+        host = f"{group}-{position}.{name}" if PS in roles else f"[{ip}]" if ":" in ip else ip
+        super().__init__(
+            {
+                "task": task,
+                "secret": job["secret"],
+                "supervisor_host": f"{layout.SUPERVISOR_HOST}.{name}",
+                "supervisor_port": layout.SUPERVISOR_PORT,
+                "scratch_dir": layout.WORK_DIR,
+                "python": sys.executable,
+                "host": host,
+                "port": layout.TASK_PORT,
+                "bind_host": "",
+                "peer_hosts": [name],
+                "echo": True,
+                "preemption_s": _UNTIL_KILLED_S,
+                "cut_off_s": job["cut_off_s"],
+                "orphaned_s": max(_ORPHANED_S, 2 * job["cut_off_s"]),
+            }
+        )
+        self._job, self._uses_names = job, PS in roles
+        self._env = {**os.environ, **roles[role_of(task)]["env"]}
+        self._supplies = Supplies(job, self.supervisor, self._env)
+        self._journal = Journal(f"{layout.WORK_DIR}/journal.json")
+        self._record_id = self._resupplied = ""
+        mounted = layout.mounted_folder(job["store"])
+        self._outputs = f"{mounted}/outputs" if mounted else layout.OUTPUTS_DIR
+        self._mirror = None if mounted else Mirror(self._outputs, self._store(), f"{layout.WORK_DIR}/mirror.json")
+        self.saves = self._mirror is not None
+
+    def introduce(self) -> dict[str, Any]:
+        previous = self._journal.predecessor()
+        if previous and self._mirror:
+            # What the last agent had no time to save must reach the store before any peer reads from it.
+            with contextlib.suppress(StoreError):
+                self._mirror.push(running=False)
+        return {"previous": previous} if previous else {}
+
+    def note(self, placement: str, facts: Mapping[str, Any]) -> None:
+        self._journal.write(placement, facts)
+
+    def welcomed(self, record_id: str) -> None:
+        self._record_id = record_id
+
+    def released(self, farewell: str) -> None:
+        layout.leave_last_words(farewell)
+
+    def prepare(self, assignment: Mapping[str, Any], attempt: int, tell: Callable[[str], None]) -> None:
+        try:
+            self.python = self._supplies.bring(tell)
+            os.makedirs(self._outputs, exist_ok=True)
+            if self._mirror:
+                self.save(running=False)
+                self._mirror.pull()
+        except StoreError as error:
+            if error.lasting:
+                raise StartError(str(error)) from error
+            raise
+        except (PermissionError, ValueError) as error:
+            raise StartError(f"its files could not be put in place: {error}") from error
+
+    def starting(self, env: dict[str, str], addresses: list[str]) -> None:
+        folder = os.path.normpath(os.path.join(layout.CODE_DIR, self._job["workdir"]))
+        os.makedirs(folder, exist_ok=True)
+        os.chdir(folder)
+        env.update(TFRUN_OUTPUT_DIR=self._outputs, TFRUN_INPUT_DIR=layout.INPUTS_DIR, PWD=folder)
+        if self._job["pip_arguments"]:
+            env["PATH"] = os.pathsep.join([os.path.dirname(self.python), *os.get_exec_path(env)])
+        imports = [os.path.join(layout.CODE_DIR, path) for path in self._job["import_paths"]]
+        if imports:
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [*imports, env.get("PYTHONPATH")]))
+        if not self._uses_names and any(env.get(name) for name in _PROXY_VARIABLES):
+            env["no_grpc_proxy"] += "".join(f",{address.rpartition(':')[0].strip('[]')}" for address in addresses)
+        with contextlib.suppress(OSError), open(layout.TASK_FILE, "w") as file:
+            json.dump({"folder": folder, "env": env}, file)
+
+    def save(self, running: bool) -> None:
+        record_id = self._record_id
+        if record_id != self._resupplied and index_of(self.task) < 2:
+            self._supplies.give_back()
+            self._resupplied = record_id
+        if self._mirror:
+            self._mirror.use_store("store" if self._job["store"] else record_id)
+            self._mirror.push(running)
+
+    def _store(self) -> Store:
+        if self._job["store"] is None:
+            return SupervisorStore(self.supervisor, self.secret, layout.OUTPUTS_REQUEST)
+        from tfrun.runtime.s3 import S3Store
+
+        return S3Store(f"{self._job['store']['url']}/outputs", self._env)
+
+
+def main(arguments: list[str]) -> int:
+    os.makedirs(layout.HOME_DIR, exist_ok=True)
+    # Pods of one job may run as different users, as on OpenShift, and share a volume through their group.
+    os.umask(0o002)
+    return Agent(PodSite(layout.read_job(), *arguments)).run()

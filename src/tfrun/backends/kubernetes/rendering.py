@@ -1,0 +1,231 @@
+"""From a plan to the objects of a supervised job. Their number does not depend on the number of tasks."""
+
+from __future__ import annotations
+
+import base64
+import copy
+import json
+import os
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from tfrun.backends.base import MASK, Request
+from tfrun.backends.kubernetes import shipping, templates
+from tfrun.backends.kubernetes.pod import layout
+from tfrun.backends.kubernetes.shipping import Shipment
+from tfrun.backends.kubernetes.storage import job_store
+from tfrun.backends.kubernetes.templates import SUPERVISOR, TASKS, Templates
+from tfrun.backends.summary import describe_tasks
+from tfrun.core.cluster import EVALUATOR, PS, size_problems
+from tfrun.core.errors import BadInput
+from tfrun.core.job import RoleSpec
+from tfrun.core.plain import to_plain
+from tfrun.core.units import format_bytes, format_duration
+from tfrun.formats.plan import Plan
+from tfrun.formats.pod_file import read_pod_file
+from tfrun.formats.scripts import find_python
+from tfrun.formats.text_files import shown
+from tfrun.kube import images, marks, pods
+from tfrun.kube.client import Object
+from tfrun.packing.archives import runtime_zip
+from tfrun.runtime.record import FORMAT_VERSION
+
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+ROLES_ANNOTATION = "tfrun/roles"
+_MAX_SECRET_BYTES = 1000 * 1024
+_HIGHEST_BACKOFF_LIMIT = 2**31 - 1
+_SHORTEST_LOST_TIMEOUT_S = 8
+_POD_SIDE = ("backends/__init__.py", "backends/kubernetes/__init__.py", "backends/kubernetes/pod")
+
+
+@dataclass
+class Objects:
+    # It is created first, and owns the rest.
+    supervisor: Object
+    others: list[Object]
+    shipment: Shipment
+    about: dict[str, Any]
+    # The pods' job.json, and the Secret that it is written to once the submission has completed it.
+    job: dict[str, Any]
+    secret: Object
+
+
+@dataclass
+class _Group:
+    """Roles whose pods are equal, and so share a Job."""
+
+    pod: Object
+    roles: list[RoleSpec]
+    name: str = ""
+
+
+def render(plan: Plan) -> Request:
+    name, run_id, store = plan.spec.name, os.urandom(6).hex(), job_store(plan)
+    if plan["lost_timeout"] < _SHORTEST_LOST_TIMEOUT_S:
+        raise BadInput(
+            f"--lost-timeout: a busy node would pass for a lost one. Use {_SHORTEST_LOST_TIMEOUT_S}s or more."
+        )
+    overlay = read_pod_file(plan["pod_file"]) if plan["pod_file"] else None
+    shipment = shipping.prepare(plan)
+    claims = sorted({source["claim"] for source in shipment.inputs.values() if "claim" in source})
+    pod_templates = Templates(plan, run_id, store, claims, overlay)
+    image, warnings = _images(plan, overlay)
+    groups = _groups(plan, pod_templates, image)
+    _check_shape(plan, groups)
+
+    job = _job_document(plan, shipment, run_id, store)
+    secret = _object(plan, run_id, "Secret", templates.secret_name(name), SUPERVISOR, immutable=True)
+    _fill_secret(secret, job, shipment)
+    # Names must resolve before pods are ready, since peers look each other up in order to get ready.
+    headless = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {marks.RUN_LABEL: run_id}}
+    service = _object(plan, run_id, "Service", name, TASKS, spec=headless)
+    about = {key: job[key] for key in ("run_id", "created_at", "store", "outputs", "keep_s", "python")}
+    about["roles"] = plan.spec.counts
+    supervisor = _job(plan, run_id, name, SUPERVISOR, pod_templates.supervisor(image[False]), 1)
+    supervisor["metadata"]["annotations"] = marks.write_about(about)
+    if plan["ttl"] is not None:
+        supervisor["spec"]["ttlSecondsAfterFinished"] = round(plan["ttl"])
+    others = [secret, service, *(_task_job(plan, run_id, group, pod_templates) for group in groups)]
+
+    masked = [{**each, "data": dict.fromkeys(each["data"], MASK)} if each is secret else each for each in others]
+    preview = copy.deepcopy({"apiVersion": "v1", "kind": "List", "items": [supervisor, *masked]})
+    shown_images = " and ".join(dict.fromkeys(group.pod["spec"]["containers"][0]["image"] for group in groups))
+    summary = f"on Kubernetes: {describe_tasks(plan.spec)}, in {shown_images}"
+    warnings += shipment.warnings + _warnings(plan, store, overlay)
+    return Request(plan, summary, preview, Objects(supervisor, others, shipment, about, job, secret), warnings)
+
+
+def write_job(secret: Object, job: dict[str, Any]) -> None:
+    secret["data"][layout.JOB_KEY] = base64.b64encode(json.dumps(job).encode()).decode()
+
+
+def _images(plan: Plan, overlay: Object | None) -> tuple[dict[bool, str], list[str]]:
+    """The image for pods with GPUs, and for those without."""
+    own = pods.main_container(overlay) if overlay else {}
+    # Taken out of the overlay, so that --image wins over it.
+    in_overlay = own.pop("image", None)
+    if plan["image"] or in_overlay:
+        return dict.fromkeys((False, True), plan["image"] or in_overlay), []
+    version = images.tensorflow_version(find_python(None))
+    warnings = [] if version else ["TensorFlow is not installed here, so the tasks get its latest image. See --image."]
+    return {gpus: images.default_image(version, gpus, plan["registry"]) for gpus in (False, True)}, warnings
+
+
+def _groups(plan: Plan, pod_templates: Templates, image: dict[bool, str]) -> list[_Group]:
+    groups: list[_Group] = []
+    for role in plan.spec.roles:
+        pod = pod_templates.task(role, image[bool(role.gpus)])
+        same = next((group for group in groups if group.pod == pod), None)
+        if same:
+            same.roles.append(role)
+        else:
+            groups.append(_Group(pod, [role]))
+    for group in groups:
+        largest = max(group.roles, key=lambda role: role.count).name
+        group.name = f"{plan.spec.name}-{TASKS if len(groups) == 1 and len(group.roles) > 1 else largest}"
+    return groups
+
+
+def _check_shape(plan: Plan, groups: list[_Group]) -> None:
+    longest = max((group.name for group in groups), key=len)
+    host = f"{longest}-{len(plan.spec.tasks)}.{plan.spec.name}" if PS in plan.spec.counts else "255.255.255.255"
+    problems = size_problems(plan.spec.counts, f"{host}:{layout.TASK_PORT}")
+    if plan["queue"] and len(groups) > 1:
+        shapes = " and ".join("+".join(role.name for role in group.roles) for group in groups)
+        problems.append(
+            f"--queue: Kueue would admit {shapes} apart, since their pods differ, and one could hold machines while "
+            "the other waits. Give every role the same --cpus, --memory and --gpus, or queue it as a TFJob."
+        )
+    if problems:
+        raise BadInput(*problems)
+
+
+def _job_document(plan: Plan, shipment: Shipment, run_id: str, store: dict[str, str] | None) -> dict[str, Any]:
+    return {
+        "format": FORMAT_VERSION,
+        "run_id": run_id,
+        "secret": os.urandom(24).hex(),
+        "created_at": time.time(),
+        "spec": to_plain(shipment.spec),
+        "python": plan["python"],
+        "code": {"sha256": shipment.code.sha256, "in_secret": False},
+        "workdir": shipment.workdir,
+        "import_paths": shipment.import_paths,
+        "pip_arguments": shipment.pip_arguments,
+        "inputs": shipment.inputs,
+        "resumes": False,
+        "store": store,
+        "outputs": f"{store['url']}/outputs" if store else f"the supervisor's pod (tfrun fetch {plan.spec.name})",
+        "keep_s": plan["keep"],
+        "max_output_bytes": plan["max_output_size"],
+        "cut_off_s": plan["lost_timeout"],
+        # For `rerun`, from any machine.
+        "submitted": {"settings": plan.settings, "cwd": plan.cwd, "root": shipment.root},
+    }
+
+
+def _fill_secret(secret: Object, job: dict[str, Any], shipment: Shipment) -> None:
+    content = {layout.RUNTIME_KEY: runtime_zip("backends/kubernetes/pod/boot.py", _POD_SIDE)}
+    room = _MAX_SECRET_BYTES - len(content[layout.RUNTIME_KEY]) - len(json.dumps(job))
+    if room < 0:
+        raise BadInput(
+            f"the job's variables and arguments are {format_bytes(-room)} too large for a Kubernetes Secret. "
+            "Pass large values as files, with --input."
+        )
+    if shipment.code.size <= room:
+        job["code"]["in_secret"] = True
+        content[layout.CODE_KEY] = b"".join(shipment.code.chunks())
+    secret["data"] = {key: base64.b64encode(value).decode() for key, value in content.items()}
+    write_job(secret, job)
+
+
+def _object(plan: Plan, run_id: str, kind: str, name: str, part: str, **fields: Any) -> Object:
+    labels = {**(plan["label"] or {}), **marks.labels_of(plan.spec.name, run_id, part)}
+    metadata = {"name": name, "labels": labels, **({"namespace": plan["namespace"]} if plan["namespace"] else {})}
+    return {"apiVersion": "batch/v1" if kind == "Job" else "v1", "kind": kind, "metadata": metadata, **fields}
+
+
+def _job(plan: Plan, run_id: str, name: str, part: str, pod: Object, count: int) -> Object:
+    # No podFailurePolicy: with one, the pod of a dead node is never replaced (kubernetes#134038).
+    spec = {
+        "completions": count,
+        "parallelism": count,
+        "backoffLimit": _HIGHEST_BACKOFF_LIMIT,
+        "podReplacementPolicy": "TerminatingOrFailed",
+        "template": pod,
+    }
+    return _object(plan, run_id, "Job", name, part, spec=spec)
+
+
+def _task_job(plan: Plan, run_id: str, group: _Group, pod_templates: Templates) -> Object:
+    counts = ",".join(f"{role.name}={role.count}" for role in group.roles)
+    pod = pod_templates.with_command(group.pod, "agent", group.name, counts)
+    pod["metadata"]["annotations"][ROLES_ANNOTATION] = counts
+    pod["spec"].pop("hostname", None)
+    job = _job(plan, run_id, group.name, TASKS, pod, sum(role.count for role in group.roles))
+    job["spec"]["completionMode"] = "Indexed"
+    if plan["queue"]:
+        job["metadata"]["labels"][QUEUE_LABEL] = plan["queue"]
+        job["spec"]["suspend"] = True
+    return job
+
+
+def _warnings(plan: Plan, store: dict[str, str] | None, overlay: Object | None) -> list[str]:
+    warnings = []
+    if store is None:
+        warnings.append(
+            "with no --store, checkpoints live only as long as the job's pods. After its end the outputs are held "
+            f"for `tfrun fetch` for {format_duration(plan['keep'])}."
+        )
+    if (store is None or "claim" not in store) and {PS, EVALUATOR} & set(plan.spec.counts):
+        warnings.append(
+            "each task has its own copy of TFRUN_OUTPUT_DIR. Parameter servers that save checkpoints, and an "
+            "evaluator that reads them, need one shared folder: use --store pvc://CLAIM."
+        )
+    unused = templates.overridden(overlay) if overlay else []
+    if unused:
+        warnings.append(
+            f"{shown(plan['pod_file'])}: tfrun sets {', '.join(unused)} itself, so the file's are not used."
+        )
+    return warnings

@@ -1,0 +1,35 @@
+"""The addresses that `--store` and `--input` take on Kubernetes."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+
+from tfrun.core.errors import BadInput
+from tfrun.formats.plan import Plan
+from tfrun.formats.pod_values import OBJECT
+from tfrun.packing.folders import is_inside
+
+_S3 = r"s3://[A-Za-z0-9][A-Za-z0-9._-]*(/.*)?"
+
+
+def locate(flag: str, address: str) -> dict[str, str]:
+    """`url` always, and for a volume its `claim` and the `path` inside it."""
+    if re.fullmatch(_S3, address):
+        return {"url": address.rstrip("/")}
+    match = re.fullmatch(rf"pvc://({OBJECT})(/.*)?", address)
+    if not match or ".." in address.split("/"):
+        raise BadInput(f"{flag}: Kubernetes cannot use {address}. Write pvc://CLAIM/path or s3://BUCKET/path.")
+    path = posixpath.normpath(f"/{(match.group(2) or '').strip('/')}")[1:]
+    return {"url": f"pvc://{match.group(1)}/{path}".rstrip("/"), "claim": match.group(1), "path": path}
+
+
+def job_store(plan: Plan) -> dict[str, str] | None:
+    """The job's own folder in its store."""
+    address = plan["store"]
+    if not address:
+        return None
+    for mount in plan["mount"] or ():
+        if address.startswith("/") and is_inside(address, mount["path"]) and not mount["read_only"]:
+            address = f"pvc://{mount['claim']}/{posixpath.relpath(address, mount['path'])}"
+    return locate("--store", f"{locate('--store', address)['url']}/{plan.spec.name}")

@@ -1,0 +1,137 @@
+"""Creating a supervised job's objects: all of them, or none."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import math
+import os
+import time
+from collections.abc import Iterator
+
+from tfrun.backends import home
+from tfrun.backends.base import Request, Tell
+from tfrun.backends.kubernetes import rendering
+from tfrun.backends.kubernetes.rendering import Objects
+from tfrun.backends.kubernetes.supervised import SupervisedJob, remove_run
+from tfrun.backends.kubernetes.templates import SUPERVISOR
+from tfrun.core.errors import BackendError, BadInput, TfrunError
+from tfrun.formats.options import KUBERNETES
+from tfrun.kube import marks, pods
+from tfrun.kube.client import ApiError, Kube, Object
+from tfrun.packing.archives import Archive, pack
+from tfrun.packing.progress import progress_bar
+from tfrun.packing.project import files_under
+
+CODE_COPY = "code.tar.gz"
+# Until the last step lifts it, the supervisor's Job has a deadline and no time to live. So the objects of a
+# client that is killed halfway remove themselves.
+_CREATING_S = 120
+_UPLOADING_S = 3600
+
+
+def check(kube: Kube, request: Request, tell: Tell) -> None:
+    """Fit the objects to this cluster, and have it judge them, before any is created."""
+    objects: Objects = request.details
+    jobs = [each for each in (objects.supervisor, *objects.others) if each["kind"] == "Job"]
+    if kube.has_group("security.openshift.io"):
+        for job in jobs:
+            pods.leave_user_to_cluster(job["spec"]["template"])
+    store = objects.about["store"]
+    claim = kube.get("persistentvolumeclaims", store["claim"]) if store and "claim" in store else None
+    if claim and "ReadWriteMany" not in claim["spec"].get("accessModes", ()):
+        tell(f"The claim {store['claim']} is not ReadWriteMany, so the job runs only if all its pods share a node.")
+    if request.plan["pod_file"]:
+        for job in jobs[1:]:
+            _try_pod(kube, job, request.plan["pod_file"])
+
+
+def _try_pod(kube: Kube, job: Object, pod_file: str) -> None:
+    template = job["spec"]["template"]
+    metadata = {**template["metadata"], "name": f"tfrun-check-{os.urandom(4).hex()}"}
+    try:
+        kube.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}, dry_run=True)
+    except ApiError as error:
+        if error.status in (400, 422) or "violates PodSecurity" in error.words:
+            raise BadInput(f"{pod_file}: the cluster refuses the pod: {error.words}. Mend the file.") from error
+
+
+def submit(kube: Kube, request: Request, tell: Tell) -> None:
+    plan, objects = request.plan, request.details
+    name, code = plan.spec.name, objects.shipment.code
+    resumed = pack(files_under(request.resume_dir, os.curdir), "Packing the outputs") if request.resume_dir else None
+    objects.job["resumes"] = resumed is not None
+    rendering.write_job(objects.secret, objects.job)
+    has_uploads = resumed is not None or not objects.job["code"]["in_secret"]
+    patience_s = plan["start_timeout"] or math.inf
+    try:
+        deadline_s = _CREATING_S + (min(patience_s, 86400) + _UPLOADING_S if has_uploads else 0)
+        job = _create(kube, objects, round(deadline_s))
+        if not has_uploads:
+            _commit(kube, objects)
+        pod = job.await_running(SUPERVISOR, patience_s, tell)
+        if not objects.job["code"]["in_secret"]:
+            _upload(job, pod, code, "Sending the project")
+        if resumed:
+            _upload(job, pod, resumed, "Sending the outputs")
+            job.errand(pod, "resume", resumed.sha256, quiet_s=_UPLOADING_S)
+        if has_uploads:
+            _commit(kube, objects)
+    except BaseException as error:
+        _roll_back(kube, objects, tell)
+        if isinstance(error, ApiError) and error.status == 409:
+            if "jobs.batch" in error.words and f'"{name}"' in error.words:
+                raise home.name_in_use(name) from error
+            raise BadInput(
+                f"the job needs a name that another object has: {error.words}. Choose another --name."
+            ) from error
+        raise
+    home.remember(name, KUBERNETES, kube.where, plan["project"])
+    if not objects.job["code"]["in_secret"]:
+        with contextlib.suppress(OSError), open(os.path.join(home.job_dir(name), CODE_COPY), "wb") as file:
+            file.writelines(code.chunks())
+
+
+def _create(kube: Kube, objects: Objects, deadline_s: int) -> SupervisedJob:
+    tentative = copy.deepcopy(objects.supervisor)
+    tentative["spec"].update(activeDeadlineSeconds=deadline_s, ttlSecondsAfterFinished=0)
+    owner = kube.create(tentative)
+    for each in objects.others:
+        kube.create({**each, "metadata": {**each["metadata"], "ownerReferences": marks.owned_by(owner)}})
+    return SupervisedJob(kube, owner)
+
+
+def _commit(kube: Kube, objects: Objects) -> None:
+    ttl_s = objects.supervisor["spec"].get("ttlSecondsAfterFinished")
+    lifted = {"spec": {"activeDeadlineSeconds": None, "ttlSecondsAfterFinished": ttl_s}}
+    kube.patch("jobs", objects.supervisor["metadata"]["name"], lifted)
+
+
+def _upload(job: SupervisedJob, pod: str, archive: Archive, label: str) -> None:
+    with progress_bar(label, archive.size) as advance:
+
+        def chunks() -> Iterator[bytes]:
+            for chunk in archive.chunks():
+                yield chunk
+                advance(len(chunk))
+
+        job.errand(pod, "receive", archive.sha256, str(archive.size), stdin=chunks(), quiet_s=_UPLOADING_S)
+
+
+def _roll_back(kube: Kube, objects: Objects, tell: Tell) -> None:
+    name, run_id = objects.supervisor["metadata"]["name"], objects.about["run_id"]
+    kube.patience_s = min(kube.patience_s, 10)
+    deadline = time.monotonic() + 20
+    while True:
+        try:
+            # By label, since a create may have gone through although its reply never came.
+            if kube.items("jobs", marks.selector(run_id)):
+                remove_run(kube, name, run_id)
+            return
+        except KeyboardInterrupt:
+            if time.monotonic() > deadline:
+                raise
+        except TfrunError as error:
+            if not isinstance(error, ApiError) and isinstance(error, BackendError):
+                tell(f"What was created could not be removed. When the cluster answers: tfrun delete -b k8s {name}")
+            return

@@ -1,0 +1,74 @@
+"""Files under a folder, named by relative paths that cannot lead out of it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import tarfile
+from typing import IO, Iterator
+
+PARTIAL_SUFFIX = ".tfrun-partial"
+
+
+def path_in(folder: str, name: str) -> str:
+    """Raises ValueError for a name that would leave the folder, by itself or through a link."""
+    parts = name.split("/")
+    path = os.path.join(folder, *parts)
+    root = os.path.realpath(folder)
+    if {"", ".", ".."} & set(parts) or os.path.commonpath([root, os.path.realpath(os.path.dirname(path))]) != root:
+        raise ValueError(f"{name!r} is not a path inside {folder}")
+    return path
+
+
+def list_files(folder: str) -> dict[str, os.stat_result]:
+    """Regular files and links to them. A task may be adding and removing them meanwhile."""
+    found = {}
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            path = os.path.join(parent, name)
+            with contextlib.suppress(FileNotFoundError):
+                if os.path.isfile(path) and not name.endswith(PARTIAL_SUFFIX):
+                    found[os.path.relpath(path, folder)] = os.stat(path)
+    return found
+
+
+def stamp(stat: os.stat_result) -> str:
+    return f"{stat.st_size}:{stat.st_mtime_ns}"
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[IO[bytes]]:
+    """Write a file that takes its name only once it is whole."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    partial = os.path.join(os.path.dirname(path), os.urandom(4).hex() + PARTIAL_SUFFIX)
+    try:
+        with open(partial, "wb") as file:
+            yield file
+        os.replace(partial, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(partial)
+
+
+def unpack(archive: IO[bytes], folder: str) -> None:
+    """Take the regular files of a tar stream. Links and devices are left out, and so cannot be abused."""
+    os.makedirs(folder, exist_ok=True)
+    with tarfile.open(fileobj=archive, mode="r|*") as tar:
+        for member in tar:
+            content = tar.extractfile(member) if member.isfile() else None
+            if content:
+                path = path_in(folder, member.name)
+                with replacing(path) as file:
+                    shutil.copyfileobj(content, file)
+                if member.mode & 0o100:
+                    os.chmod(path, 0o755)
+
+
+def write_tar(folder: str, names: list[str], stream: IO[bytes]) -> None:
+    with tarfile.open(fileobj=stream, mode="w|") as tar:
+        for name in names:
+            with contextlib.suppress(FileNotFoundError), open(os.path.join(folder, name), "rb") as file:
+                stat, member = os.fstat(file.fileno()), tarfile.TarInfo(name)
+                member.size, member.mode = stat.st_size, stat.st_mode & 0o777
+                tar.addfile(member, file)

@@ -1,0 +1,108 @@
+"""The Kubernetes harness. Jobs run as a user who has only `edit`, in a namespace that enforces `restricted`."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from tests.clusters.k8s_cluster import PYTHON_IMAGE, Cluster
+from tests.conformance.jobs import task_of, wait_until
+from tfrun import Handle
+
+STORE_CLAIM = "store"
+
+
+class KubernetesHarness:
+    name = "kubernetes"
+
+    def __init__(self, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+        self.cluster = Cluster.current()
+        self.namespace = f"test-{os.urandom(4).hex()}"
+        self.kubeconfig = self.cluster.make_namespace(self.namespace)
+        self._store: Path | None = None
+        monkeypatch.setenv("KUBECONFIG", str(self.kubeconfig))
+
+    @property
+    def store(self) -> Path:
+        """The folder behind pvc://store."""
+        self._store = self._store or self.cluster.make_pvc(self.namespace, STORE_CLAIM)
+        return self._store
+
+    def options(self, tensorflow: bool = False, shared_outputs: bool = False) -> dict[str, Any]:
+        options: dict[str, Any] = {"backend": self.name, "lost_timeout": "15s"}
+        if not tensorflow:
+            options["image"] = PYTHON_IMAGE
+        if shared_outputs and self.store:
+            options["store"] = f"pvc://{STORE_CLAIM}"
+        return options
+
+    def signal_process(self, job: Handle, task: str, number: int) -> None:
+        running = wait_until(lambda: task_of(job.status(), task), lambda found: found.state == "Running")
+        self.kubectl("exec", self.pod(job, task), "--", "sh", "-c", f"kill -{int(number)} {running.pid}")
+
+    def preempt(self, job: Handle, task: str) -> None:
+        self.kubectl("delete", "pod", self.pod(job, task), "--wait=false")
+
+    def lose_machine(self, job: Handle, task: str) -> None:
+        self._lose(self.pod(job, task))
+
+    def kill_supervisor(self, job: Handle) -> None:
+        self._lose(self.supervisor_pod(job))
+
+    def leftovers(self, job: Handle) -> list[str]:
+        pods = self.objects("pods", f"tfrun/job={job.name}")
+        owners = self.objects("jobs", f"tfrun/job={job.name},tfrun/part=supervisor")
+        if not owners:
+            return self.everything(f"tfrun/job={job.name}")
+        # The one thing that may stay: a supervisor that holds outputs which are stored nowhere else.
+        holds = "outputs are held" in job.status().note
+        return [
+            pod["metadata"]["name"]
+            for pod in pods
+            if pod["status"]["phase"] not in ("Succeeded", "Failed")
+            and not (holds and pod["metadata"]["labels"]["tfrun/part"] == "supervisor")
+        ]
+
+    def close(self) -> None:
+        self.cluster.delete_namespace(self.namespace)
+
+    def kubectl(self, *args: str, input: Any = None) -> str:
+        """As the cluster's admin."""
+        return self.cluster.kubectl("-n", self.namespace, *args, input=input)
+
+    def objects(self, resource: str, labels: str = "") -> list[dict]:
+        return json.loads(self.kubectl("get", resource, f"--selector={labels}", "-o", "json"))["items"]
+
+    def everything(self, labels: str = "") -> list[str]:
+        found = self.objects("jobs,pods,services,secrets", labels)
+        return [f"{each['kind']}/{each['metadata']['name']}" for each in found]
+
+    def pod(self, job: Handle, task: str) -> str:
+        """Found by its address, so that it does not rest on how the product numbers its pods."""
+        host = wait_until(lambda: task_of(job.status(), task).host)
+
+        def find() -> list[str]:
+            return [
+                pod["metadata"]["name"]
+                for pod in self.objects("pods", f"tfrun/job={job.name},tfrun/part=tasks")
+                if host in (pod["status"].get("podIP"), f"{pod['spec']['hostname']}.{job.name}")
+                and pod["status"]["phase"] == "Running"
+                and "deletionTimestamp" not in pod["metadata"]
+            ]
+
+        return wait_until(find)[0]
+
+    def supervisor_pod(self, job: Handle) -> str:
+        def find() -> list[str]:
+            pods = self.objects("pods", f"tfrun/job={job.name},tfrun/part=supervisor")
+            return [pod["metadata"]["name"] for pod in pods if pod["status"]["phase"] == "Running"]
+
+        return wait_until(find)[0]
+
+    def _lose(self, pod: str) -> None:
+        self.cluster.kill_container(self.namespace, pod)
+        self.kubectl("delete", "pod", pod, "--force", "--grace-period=0", "--wait=false")
