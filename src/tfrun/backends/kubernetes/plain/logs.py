@@ -1,0 +1,208 @@
+"""A plain run's log, which is that of its pods. Kubernetes merges stdout and stderr, so all of it is stdout."""
+
+from __future__ import annotations
+
+import contextlib
+import heapq
+import queue
+import re
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+
+from tfrun.backends.kubernetes.plain.judging import Look
+from tfrun.core.errors import BackendError
+from tfrun.core.ledger import PENDING
+from tfrun.core.log import GAP, LINES, NOTICE, Entry
+from tfrun.kube.client import ApiError, Kube, Unreachable
+from tfrun.kube.pod_status import has_ended, pod_times, seconds
+
+_STAMPED = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d:\d\d) ?(.*)", re.DOTALL)
+# Each stream holds a socket. A larger run takes turns.
+_MOST_STREAMS = 100
+# stdout and stderr are stamped apart, so lines are not quite in order of time.
+_OVERLAP_S = 2
+_LAST_TRIES, _PAUSE_S, _DRAIN_S = 5, 0.5, 10.0
+
+
+class PodLog:
+    """One container's log, read in as many goes as it takes. No go repeats a line of an earlier one."""
+
+    def __init__(self, kube: Kube, task: str, pod: str, container: str) -> None:
+        self._kube, self._task, self._pod, self._container = kube, task, pod, container
+        # The API resumes only at a whole second, so the lines of the last seconds are kept to tell repeats by.
+        self._recent: dict[float, Counter[bytes]] = {}
+
+    def read(self, follow: bool) -> Iterator[Entry]:
+        since = max(self._recent) - _OVERLAP_S if self._recent else None
+        since_time = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(since)) if since else None
+        repeats = sum(self._recent.values(), Counter[bytes]())
+        for raw in self._kube.log_lines(
+            self._pod, self._container, timestamps=True, follow=follow, sinceTime=since_time
+        ):
+            match = _STAMPED.match(raw)
+            if not match:
+                # The kubelet tells of its own trouble in the body of a reply that says 200.
+                words = raw.decode(errors="replace")
+                raise ApiError(words, 400, words)
+            if repeats[raw]:
+                repeats[raw] -= 1
+                continue
+            second = _second(match[1] + match[3])
+            self._remember(second, raw)
+            # Of a progress bar, only its last state.
+            text = match[4].rstrip(b"\r").rpartition(b"\r")[2].decode(errors="replace")
+            yield Entry(LINES, second + float(match[2] or 0), text + "\n", self._task, 1, "stdout")
+
+    def read_rest(self) -> Iterator[Entry]:
+        """What is there now, or a line that says why not."""
+        for tries_left in reversed(range(_LAST_TRIES)):
+            try:
+                yield from self.read(follow=False)
+                return
+            except Unreachable:
+                if not tries_left:
+                    raise
+                time.sleep(_PAUSE_S)
+            except ApiError as error:
+                if error.status in (401, 403):
+                    raise
+                yield _gap(self._task, error.words)
+                return
+
+    def _remember(self, second: float, raw: bytes) -> None:
+        if second not in self._recent:
+            self._recent = {at: lines for at, lines in self._recent.items() if at >= second - _OVERLAP_S}
+            self._recent[second] = Counter()
+        self._recent[second][raw] += 1
+
+
+def read_logs(kube: Kube, look: Look) -> Iterator[Entry]:
+    logs = list(_started_logs(kube, look).values())
+    for first in range(0, len(logs), _MOST_STREAMS):
+        yield from heapq.merge(*(log.read_rest() for log in logs[first:][:_MOST_STREAMS]), key=lambda entry: entry.time)
+    yield from _lost_logs(look, set())
+
+
+def follow_logs(kube: Kube, looks: Iterator[Look], pause_s: Callable[[], float]) -> Iterator[Entry]:
+    """Lines as they come and reasons for waiting as they change, until `looks` has run out."""
+    followers, said = _Followers(), ""
+    try:
+        for look in looks:
+            if look.waiting and look.waiting != said:
+                said = look.waiting
+                yield Entry(NOTICE, time.time(), said)
+            for task, log in _started_logs(kube, look).items():
+                followers.add(task, log, streamed=len(look.about.job.tasks) <= _MOST_STREAMS)
+            for task, over in followers.over.items():
+                pod = look.pods.get(task)
+                if pod is None or has_ended(pod) or pod_times(pod, look.about.container).ended_at is not None:
+                    over.set()
+            if not (look.status.ended and all(map(has_ended, look.pods.values()))):
+                yield from followers.take(pause_s())
+        yield from followers.finish()
+        yield from _lost_logs(look, set(followers.over))
+    finally:
+        followers.close()
+
+
+class _Followers:
+    """A thread for each pod, and one queue of what they have read."""
+
+    def __init__(self) -> None:
+        # Set when a task's container has ended, so that one more read gets all of its log.
+        self.over: dict[str, threading.Event] = {}
+        # None says that a thread is done.
+        self._queue: queue.Queue[Entry | BackendError | None] = queue.Queue(10_000)
+        self._turns = threading.Semaphore(_MOST_STREAMS)
+        self._closed = False
+        self._done = 0
+
+    def add(self, task: str, log: PodLog, streamed: bool) -> None:
+        if task not in self.over:
+            self.over[task] = threading.Event()
+            threading.Thread(target=self._follow, args=(log, self.over[task], streamed), daemon=True).start()
+
+    def take(self, for_s: float) -> Iterator[Entry]:
+        deadline = time.monotonic() + for_s
+        with contextlib.suppress(queue.Empty):
+            while (left_s := deadline - time.monotonic()) > 0:
+                yield from self._next(left_s)
+
+    def finish(self) -> Iterator[Entry]:
+        for over in self.over.values():
+            over.set()
+        try:
+            while self._done < len(self.over):
+                yield from self._next(_DRAIN_S)
+        except queue.Empty:
+            yield Entry(NOTICE, time.time(), "A node does not answer, so the last lines of a log may be missing.")
+
+    def close(self) -> None:
+        self._closed = True
+        for over in self.over.values():
+            over.set()
+
+    def _next(self, timeout_s: float) -> Iterator[Entry]:
+        item = self._queue.get(timeout=timeout_s)
+        if isinstance(item, BackendError):
+            raise item
+        if item is None:
+            self._done += 1
+        else:
+            yield item
+
+    def _follow(self, log: PodLog, over: threading.Event, streamed: bool) -> None:
+        try:
+            while not over.is_set():
+                try:
+                    self._forward(log.read(follow=streamed))
+                except (ApiError, Unreachable) as error:
+                    if isinstance(error, ApiError) and error.status in (401, 403):
+                        raise
+                over.wait(_PAUSE_S if streamed else 10 * _PAUSE_S)
+            if not self._closed:
+                self._forward(log.read_rest())
+        except BackendError as error:
+            self._put(error)
+        self._put(None)
+
+    def _forward(self, entries: Iterator[Entry]) -> None:
+        with self._turns:
+            for entry in entries:
+                if not self._put(entry):
+                    return
+
+    def _put(self, item: Entry | BackendError | None) -> bool:
+        while not self._closed:
+            with contextlib.suppress(queue.Full):
+                self._queue.put(item, timeout=_PAUSE_S)
+                return True
+        return False
+
+
+def _started_logs(kube: Kube, look: Look) -> dict[str, PodLog]:
+    container = look.about.container
+    return {
+        task: PodLog(kube, task, pod["metadata"]["name"], container)
+        for task, pod in look.pods.items()
+        if pod_times(pod, container).started_at is not None
+    }
+
+
+def _lost_logs(look: Look, followed: set[str]) -> Iterator[Entry]:
+    for task in look.status.tasks:
+        has_run = task.state != PENDING and look.status.started_at is not None
+        if has_run and task.name not in look.pods and task.name not in followed:
+            yield _gap(task.name, "its pod has been deleted")
+
+
+def _gap(task: str, why: str) -> Entry:
+    return Entry(GAP, time.time(), f"[tfrun: lines may be missing here: {why}]", task, 1, "stderr")
+
+
+@lru_cache(maxsize=256)
+def _second(timestamp: bytes) -> float:
+    return seconds(timestamp.decode())

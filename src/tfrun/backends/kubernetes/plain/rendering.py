@@ -1,0 +1,187 @@
+"""The objects of a `--no-agent` run: a pod a task, a headless Service, a Secret, and a ConfigMap that owns them."""
+
+from __future__ import annotations
+
+import copy
+import math
+import os
+import posixpath
+import re
+from dataclasses import dataclass, replace
+
+from tfrun.backends.base import Request
+from tfrun.backends.kubernetes.plain.bundle import (
+    MAX_DATA_BYTES,
+    PART,
+    TASK_LABEL,
+    About,
+    Bundle,
+    SecretData,
+    new_object,
+)
+from tfrun.backends.kubernetes.plain.code import Code, add_code, payload_source
+from tfrun.backends.kubernetes.plain.replay import never_restarting
+from tfrun.backends.summary import describe_tasks
+from tfrun.core.cluster import Cluster, build_cluster, size_problems
+from tfrun.core.errors import BadInput
+from tfrun.core.job import PAYLOAD, RoleSpec
+from tfrun.core.plain import to_plain
+from tfrun.core.units import format_bytes
+from tfrun.formats.options import flag_of
+from tfrun.formats.plan import Plan
+from tfrun.formats.pod_file import read_pod_file
+from tfrun.formats.pod_values import OBJECT
+from tfrun.formats.scripts import find_python
+from tfrun.kube import images, marks, pods
+from tfrun.kube.client import Object
+from tfrun.runtime import launch
+from tfrun.runtime.record import OUTPUTS_DIR
+
+PORT = 2222
+_HOME_DIR, _OUTPUT_DIR = "/tfrun/home", "/tfrun/outputs"
+_NEEDS_AGENT = {
+    "pip": "Put the packages in the image",
+    "requirements": "Put the packages in the image",
+    "input": "Mount the data with --mount",
+    "resume": "Have the script read the earlier job's folder through --mount",
+    "queue": "Leave it out",
+    "hang_timeout": "Use --timeout",
+    "retry_errors": "Leave it out",
+    "tensorboard": "Leave it out",
+}
+_UNUSED = ("max_restarts", "pip_index", "max_output_size", "keep", "ttl", "lost_timeout")
+
+
+@dataclass(frozen=True)
+class _Run:
+    """What the pods of a run share."""
+
+    plan: Plan
+    labels: dict[str, str]
+    cluster: Cluster
+    secret: SecretData
+    code: Code
+    # A claim and the outputs' folder in it.
+    store: tuple[str, str] | None
+
+
+def render(plan: Plan) -> Request:
+    spec, name = plan.spec, plan.spec.name
+    store = _store(plan)
+    about = About(
+        replace(spec, policy=never_restarting(spec.policy)),
+        pods.CONTAINER,
+        address=f"{{role}}-{{index}}.{name}:{PORT}",
+        outputs=store and f"pvc://{store[0]}/{store[1]}",
+    )
+    addresses = {task: about.address_of(task) for task in spec.tasks}
+    problems = _problems(plan, store) + size_problems(spec.counts, max(addresses.values(), key=len))
+    if problems:
+        raise BadInput(*problems)
+    run_id, secret = os.urandom(6).hex(), SecretData(name)
+    labels = {**(plan["label"] or {}), **marks.labels_of(name, run_id, PART)}
+    run = _Run(plan, labels, build_cluster(spec.counts, addresses), secret, add_code(plan, secret), store)
+    overlay = read_pod_file(plan["pod_file"]) if plan["pod_file"] else {"metadata": {}, "spec": {}}
+    version = None if plan["image"] else images.tensorflow_version(find_python(None))
+    task_pods = []
+    for role in spec.roles:
+        template = _template(
+            run, role, plan["image"] or images.default_image(version, bool(role.gpus), plan["registry"])
+        )
+        task_pods += [_pod(run, role, task, template, overlay) for task in role.tasks]
+    if secret.size_bytes > MAX_DATA_BYTES:
+        raise BadInput(
+            f"the code and variables take {format_bytes(secret.size_bytes)}, and the Secret that carries them holds "
+            f"{format_bytes(MAX_DATA_BYTES)}. Put large ones in the image or on a --mount, or leave --no-agent out."
+        )
+    # Peers must find a pod before it is ready, or while its sidecar is not.
+    peers = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {marks.RUN_LABEL: run_id}}
+    owned = [*secret.objects(labels), new_object("Service", name, labels, spec=peers), *task_pods]
+    bundle = Bundle.of(about, new_object("ConfigMap", name, labels), owned)
+    summary = f"on Kubernetes as plain pods, with no restarts: {describe_tasks(spec)}"
+    return Request(plan, summary, bundle.preview(), bundle, _warnings(run))
+
+
+def _template(run: _Run, role: RoleSpec, image: str) -> Object:
+    policy = run.plan.spec.policy
+    pod = pods.task_pod(role, image, run.labels, run.plan.settings)
+    # As process 1, a script would ignore SIGTERM and leave its children unreaped.
+    pod["spec"].update(shareProcessNamespace=True, terminationGracePeriodSeconds=math.ceil(policy.grace_s))
+    if policy.timeout_s:
+        pod["spec"]["activeDeadlineSeconds"] = math.ceil(policy.timeout_s)
+    pods.add_volume(pod, "home", {"emptyDir": {}}, _HOME_DIR)
+    if run.store:
+        # The kubelet makes a subPath that is not there yet.
+        pods.add_claim(pod, run.store[0], _OUTPUT_DIR)
+        pod["spec"]["containers"][0]["volumeMounts"][-1]["subPath"] = run.store[1]
+    else:
+        pods.add_volume(pod, "outputs", {"emptyDir": {}}, _OUTPUT_DIR)
+    run.code.mount(pod)
+    return pod
+
+
+def _pod(run: _Run, role: RoleSpec, task: str, template: Object, overlay: Object) -> Object:
+    plan, name = run.plan, run.plan.spec.name
+    assignment = {
+        "job": name,
+        "task": task,
+        "program": to_plain(run.code.in_pod(role.program)),
+        "env": role.env,
+        "cluster_flags": plan.spec.cluster_flags,
+    }
+    python = plan["python"] or "python"
+    if role.program.kind == PAYLOAD:
+        command = [python, "-c", payload_source(role.program)]
+    else:
+        command = launch.command_line(assignment, run.cluster, python)
+    # The user has no entry in the image's passwd file, which is where Python would look for a name.
+    own = {"HOME": _HOME_DIR, "USER": "tfrun", "TFRUN_OUTPUT_DIR": _OUTPUT_DIR}
+    env = launch.environment(own, assignment, run.cluster, 1, [name])
+    pod = copy.deepcopy(template)
+    container = pod["spec"]["containers"][0]
+    container["command"] = [pods.literal(word) for word in command]
+    container["env"] = [
+        *(each for each in container["env"] if each["name"] not in env),
+        *pods.variables({key: value for key, value in env.items() if key not in role.env}),
+        *(run.secret.variable(key, env[key]) for key in role.env),
+    ]
+    pod = pods.with_overlay(pod, overlay)
+    # A pod file may change anything but these.
+    if plan["image"]:
+        pod["spec"]["containers"][0]["image"] = plan["image"]
+    pod["spec"].update(restartPolicy="Never", hostname=task, subdomain=name)
+    labels = {**pod["metadata"]["labels"], **run.labels, TASK_LABEL: task}
+    metadata = {**pod["metadata"], "name": f"{name}-{task}", "labels": labels}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod["spec"]}
+
+
+def _store(plan: Plan) -> tuple[str, str] | None:
+    match = re.fullmatch(rf"pvc://({OBJECT})(?:/+(.*))?", plan["store"] or "")
+    if not match or ".." in (match[2] or "").split("/"):
+        return None
+    return match[1], posixpath.normpath(posixpath.join(match[2] or "", plan.spec.name, OUTPUTS_DIR))
+
+
+def _problems(plan: Plan, store: tuple[str, str] | None) -> list[str]:
+    problems = [
+        f"{flag_of(option)} needs an agent in each pod. {instead}, or leave --no-agent out."
+        for option, instead in _NEEDS_AGENT.items()
+        if plan[option]
+    ]
+    if plan["store"] and not store:
+        problems.append(
+            f"--store: plain pods cannot use {plan['store']}. Write it like pvc://NAME/path, or leave --no-agent out."
+        )
+    if plan.call is not None:
+        problems.append("a function needs an agent in each pod. Run it from a script, or leave no_agent out.")
+    return problems
+
+
+def _warnings(run: _Run) -> list[str]:
+    unused = [flag_of(option) for option in _UNUSED if run.plan.settings.get(option)]
+    warnings = [
+        unused and f"plain pods have no use for {', '.join(unused)}.",
+        run.code.warning,
+        not run.store and "with --no-agent and no --store pvc://NAME/path, outputs are lost when the pods end.",
+    ]
+    return [warning for warning in warnings if isinstance(warning, str) and warning]

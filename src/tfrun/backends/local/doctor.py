@@ -1,0 +1,65 @@
+"""Whether this machine can run jobs: the tasks' Python, its TensorFlow and GPUs, and tfrun's own folder."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+from collections.abc import Iterator
+
+from tfrun.backends import home
+from tfrun.backends.checks import Check
+from tfrun.core.errors import BackendError
+from tfrun.formats.scripts import find_python
+
+_TIMEOUT_S = 120
+_PRINT_GPUS = """
+import json, tensorflow as tf
+gpus = tf.config.list_physical_devices("GPU")
+names = [tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name) for gpu in gpus]
+print(json.dumps([tf.__version__, names]))
+"""
+_CHOOSE_PYTHON = "Activate the environment that has TensorFlow, or set `python:` in tfrun.yaml."
+
+
+def checks(named_python: str | None) -> Iterator[Check]:
+    yield _home()
+    python = find_python(named_python)
+    if python is None:
+        yield Check("python", f"{named_python} is not a program that can be run", _CHOOSE_PYTHON)
+        return
+    worked, version = _last_line(python, "import platform; print(platform.python_version())")
+    yield Check("python", f"{python} ({version})", "" if worked else _CHOOSE_PYTHON)
+    if not worked:
+        return
+    worked, printed = _last_line(python, _PRINT_GPUS)
+    if not worked:
+        yield Check("tensorflow", printed, f"Install it: {python} -m pip install tensorflow. {_CHOOSE_PYTHON}")
+        return
+    version, gpus = json.loads(printed)
+    yield Check("tensorflow", version)
+    yield Check("gpus", ", ".join(gpus) or "none that TensorFlow can use, so jobs run on the CPU")
+
+
+def _home() -> Check:
+    try:
+        os.rmdir(home.new_dir("jobs"))
+    except BackendError as error:
+        found, _, fix = str(error).rpartition("). ")
+        return Check("home", f"{found})", fix)
+    return Check("home", f"{home.home_dir()} is writable")
+
+
+def _last_line(python: str, source: str) -> tuple[bool, str]:
+    """Whether the source ran, and the last line of its output or else of its error."""
+    try:
+        done = subprocess.run(
+            [python, "-c", source], capture_output=True, text=True, errors="replace", timeout=_TIMEOUT_S
+        )
+    except OSError as error:
+        return False, f"it cannot be run: {error.strerror}"
+    except subprocess.TimeoutExpired:
+        return False, f"it did not answer within {_TIMEOUT_S}s"
+    worked = done.returncode == 0 and bool(done.stdout.strip())
+    line = (done.stdout if worked else done.stderr).strip().rpartition("\n")[2]
+    return worked, line or f"it exited with code {done.returncode}"

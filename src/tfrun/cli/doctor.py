@@ -1,0 +1,66 @@
+"""The verb that checks a backend's set-up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from tfrun.cli.common import output_option, print_json, print_result
+
+if TYPE_CHECKING:
+    from tfrun.backends.checks import Check
+    from tfrun.formats.layers import Layer
+
+
+@click.command()
+@click.option("-b", "--backend", metavar="NAME", help="local or kubernetes (k8s). Default: as for `run`.")
+@click.option("-n", "--namespace", metavar="NAME", help="The namespace.")
+@click.option("--context", metavar="NAME", help="The kubeconfig context.")
+@click.option("--profile", metavar="NAME", help="Use a profile of the project's tfrun.yaml.")
+@output_option
+def doctor(as_json: bool, **options: str | None) -> int:
+    """Check that a backend is ready to run jobs.
+
+    \b
+    Examples:
+      tfrun doctor                  this machine's Python, TensorFlow and GPUs
+      tfrun doctor -b k8s -n team   the login, rights and quota in a namespace
+    """
+    from tfrun.core.errors import BackendError
+    from tfrun.formats.options import KUBERNETES, LOCAL
+    from tfrun.formats.plan import read_settings
+
+    given = [(name, value) for name, value in options.items() if value is not None]
+    settings = read_settings(given, as_flags=True)
+    # Someone who names a namespace or a context is asking about a cluster.
+    backend = settings.get("backend", KUBERNETES if options["namespace"] or options["context"] else LOCAL)
+    checks = []
+    for check in _checks(backend, settings):
+        checks.append(check)
+        if not as_json:
+            line = f"{'ok' if check.ok else 'FAILED':<8}{check.name:<12}{check.found}"
+            print_result(False, None, line if check.ok else f"{line}\n{'':<20}{check.fix}")
+    problems = [f"{check.name}: {check.found}. {check.fix}" for check in checks if not check.ok]
+    if as_json:
+        report = {"backend": backend, "ok": not problems, "checks": [{**vars(each), "ok": each.ok} for each in checks]}
+        print_json({**report, "error": {"message": "\n".join(problems)}} if problems else report)
+    elif not problems:
+        print_result(False, None, f"The {backend} backend is ready.")
+    return BackendError.exit_code if problems else 0
+
+
+def _checks(backend: str, settings: Layer) -> Iterator[Check]:
+    from tfrun.core.errors import BadInput
+    from tfrun.formats.options import KUBERNETES, LOCAL
+
+    if backend == LOCAL:
+        from tfrun.backends.local import doctor as local
+
+        return local.checks(settings.get("python"))
+    if backend == KUBERNETES:
+        from tfrun.backends.kubernetes import doctor as kubernetes
+
+        return kubernetes.checks(settings)
+    raise BadInput(f"this tfrun has no {backend} backend. Use -b local or -b k8s.")

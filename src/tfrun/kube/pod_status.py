@@ -1,0 +1,185 @@
+"""The one reader of pod status. A task is judged by its own container, never by a sidecar or the pod's phase."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from tfrun.core import causes
+from tfrun.core.causes import Ending, Failure, classify
+from tfrun.core.units import format_duration
+from tfrun.core.world import ABSENT, PRESENT, TaskReport
+from tfrun.kube.client import Object
+from tfrun.kube.pods import CONTAINER
+
+# Set on a pod before we stop it, so that its exit code is not taken for a failure.
+STOPPED_ANNOTATION = "tfrun/stopped"
+DELETED = "its pod was deleted"
+_NEVER_RAN = ("StartError", "ContainerCannotRun")
+# On a dead node a deleted pod shows as running for ever.
+_GONE_MARGIN_S = 30.0
+
+
+@dataclass(frozen=True)
+class PodTimes:
+    """Seconds since the epoch, in the whole seconds that Kubernetes keeps. None for what has not happened."""
+
+    placed_at: float | None
+    started_at: float | None
+    ended_at: float | None
+
+
+def seconds(timestamp: str) -> float:
+    """An API timestamp as seconds since the epoch, without its fraction."""
+    return datetime.fromisoformat(timestamp[:19] + (timestamp[-6:] if timestamp[-1] != "Z" else "+00:00")).timestamp()
+
+
+def has_ended(pod: Object) -> bool:
+    """Whether all of the pod is over, sidecars too."""
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def pod_times(pod: Object, container: str = CONTAINER) -> PodTimes:
+    placed_at = None
+    if pod["spec"].get("nodeName"):
+        placed_at = seconds(_condition(pod, "PodScheduled").get("lastTransitionTime") or _created(pod))
+    own = _own_status(pod, container)
+    states = (*own.get("lastState", {}).values(), *own.get("state", {}).values())
+    starts = [
+        state["startedAt"] for state in states if state.get("startedAt") and state.get("reason") not in _NEVER_RAN
+    ]
+    finished = _exit(pod, container).get("finishedAt")
+    return PodTimes(placed_at, seconds(min(starts)) if starts else None, seconds(finished) if finished else None)
+
+
+def task_report(
+    pod: Object,
+    task: str,
+    now: float,
+    *,
+    attempt: int = 1,
+    container: str = CONTAINER,
+    address: str = "",
+    memory_bytes: int | None = None,
+    log_tail: str = "",
+) -> TaskReport:
+    """What the lifecycle needs to know of the task in a pod. `kube.waiting` tells why one has not started.
+
+    A termination message holds only the log's last 2 KiB, and TensorFlow's tracebacks are longer: pass `log_tail`
+    if you have it. A container that the kubelet will start again counts as running.
+    """
+    times, ended = pod_times(pod, container), _exit(pod, container)
+    started = times.started_at is not None
+    stopped_by_us = _stopped_by_us(pod, ended)
+    failure = None
+    if not stopped_by_us:
+        ending = _ending(pod, container, times, now, log_tail)
+        failure = _past_deadline(pod, task, attempt, ending) or classify(task, attempt, ending, memory_bytes)
+    deleted_at = pod["metadata"].get("deletionTimestamp")
+    given_up = bool(deleted_at) and now > seconds(deleted_at) + _GONE_MARGIN_S
+    return TaskReport(
+        presence=ABSENT if times.placed_at is None else PRESENT,
+        placement=pod["metadata"].get("uid", ""),
+        address=address,
+        ready_for=attempt if started else 0,
+        attempt=attempt if started or failure else 0,
+        running=started and not (ended or has_ended(pod) or given_up),
+        exit_code=ended.get("exitCode"),
+        stopped_by_us=stopped_by_us,
+        failure=failure,
+    )
+
+
+def _ending(pod: Object, container: str, times: PodTimes, now: float, log_tail: str) -> Ending:
+    ended, status = _exit(pod, container), pod.get("status", {})
+    at, code = now if times.ended_at is None else times.ended_at, ended.get("exitCode")
+    taken = _taken_away(pod, bool(ended), at)
+    # What is done to a pod after its task has ended does not change how the task ended.
+    if taken and taken[0] <= at:
+        return Ending(taken[0], code, preempted=taken[1])
+    if ended.get("reason") in _NEVER_RAN:
+        return Ending(at, code, start_error=_start_error(ended))
+    if ended.get("reason") == "ContainerStatusUnknown":
+        return Ending(at, preempted="its node lost track of its container")
+    if not ended and has_ended(pod):
+        for other in status.get("initContainerStatuses", ()):
+            last = other.get("state", {}).get("terminated", {})
+            if last.get("exitCode") and times.started_at is None:
+                error = f"the init container {other['name']} exited with code {last['exitCode']}"
+                return Ending(at, start_error=error, last_lines=last.get("message", ""))
+        # A node that has no room after all, or is shutting down, fails a pod without running it.
+        return Ending(at, preempted=_words(status) or "its pod ended before its container did")
+    return Ending(
+        at, code, last_lines=log_tail or ended.get("message", ""), out_of_memory=ended.get("reason") == "OOMKilled"
+    )
+
+
+def _taken_away(pod: Object, has_exited: bool, otherwise_at: float) -> tuple[float, str] | None:
+    """When the platform or a person began to take the pod away, and in what words."""
+    metadata, status = pod["metadata"], pod.get("status", {})
+    deleted_at = metadata.get("deletionTimestamp")
+    disruption = _condition(pod, "DisruptionTarget")
+    # The condition alone is only an intention, which the control plane may take back.
+    if disruption and (deleted_at or has_exited or has_ended(pod)):
+        since = disruption.get("lastTransitionTime")
+        began_at = seconds(since) if since else otherwise_at
+        # The kubelet stamps its own evictions only once the containers have gone.
+        by_kubelet = disruption.get("reason") == "TerminationByKubelet"
+        return min(began_at, otherwise_at) if by_kubelet else began_at, _words(disruption)
+    if status.get("reason") in ("Evicted", "Preempting", "Terminated", "NodeShutdown"):
+        return otherwise_at, _words(status)
+    if deleted_at:
+        # The timestamp is when the grace period runs out.
+        began_at = seconds(deleted_at) - (metadata.get("deletionGracePeriodSeconds") or 0)
+        return began_at if has_exited else min(began_at, otherwise_at), DELETED
+    return None
+
+
+def _past_deadline(pod: Object, task: str, attempt: int, ending: Ending) -> Failure | None:
+    status, limit_s = pod.get("status", {}), pod["spec"].get("activeDeadlineSeconds")
+    if not limit_s or not status.get("startTime") or (ending.exit_code is None and not has_ended(pod)):
+        return None
+    # The container's exit can show before the pod's reason does, so the times decide.
+    due_at = seconds(status["startTime"]) + limit_s
+    if ending.at < due_at:
+        return None
+    message = f"ran for longer than its time limit of {format_duration(limit_s)}"
+    return Failure(task, causes.TIMEOUT, message, due_at, attempt, ending.exit_code)
+
+
+def _stopped_by_us(pod: Object, ended: Object) -> bool:
+    return STOPPED_ANNOTATION in (pod["metadata"].get("annotations") or {}) and (
+        bool(ended) or has_ended(pod) or "deletionTimestamp" in pod["metadata"]
+    )
+
+
+def _exit(pod: Object, container: str) -> Object:
+    """The container's `terminated` state, if that is its last."""
+    ended: Object = _own_status(pod, container).get("state", {}).get("terminated", {})
+    policy = pod["spec"].get("restartPolicy", "Always")
+    comes_back = policy == "Always" or (policy == "OnFailure" and ended.get("exitCode"))
+    return {} if comes_back and not has_ended(pod) and "deletionTimestamp" not in pod["metadata"] else ended
+
+
+def _start_error(ended: Object) -> str:
+    # The runtime wraps the one useful clause in five of its own.
+    words = str(ended.get("message") or ended["reason"])
+    return words.rpartition("container process: ")[2].removesuffix(": unknown").strip()
+
+
+def _own_status(pod: Object, container: str) -> Object:
+    statuses = pod.get("status", {}).get("containerStatuses", ())
+    return next((status for status in statuses if status["name"] == container), {})
+
+
+def _condition(pod: Object, kind: str) -> Object:
+    conditions = pod.get("status", {}).get("conditions", ())
+    return next((each for each in conditions if each["type"] == kind and each["status"] == "True"), {})
+
+
+def _created(pod: Object) -> str:
+    return str(pod["metadata"]["creationTimestamp"])
+
+
+def _words(holder: Object) -> str:
+    return " ".join(str(holder.get("message") or holder.get("reason") or "").split()).rstrip(".")
