@@ -46,13 +46,14 @@ class LocalBackend:
 
     def submit(self, request: Request, tell: Tell) -> None:
         name = request.plan.spec.name
-        with submission.submit(request):
-            try:
+        starter = submission.submit(request)
+        try:
+            with starter:
                 saved_code.save(request.plan, home.job_dir(name))
-            except KeyboardInterrupt:
-                # The caller has not learnt the job's name, and so could not stop it.
-                self.delete(name)
-                raise
+        except KeyboardInterrupt:
+            # The caller has not learnt the job's name, and so could not stop it.
+            self.delete(name)
+            raise
 
     def status(self, name: str) -> JobStatus:
         status = self._recorded_status(name)
