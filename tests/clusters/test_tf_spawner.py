@@ -61,10 +61,10 @@ def test_example_trains(user, pod_file):
 def test_run_has_the_original_names_shows_in_tfrun_and_goes_by_its_label(monkeypatch):
     Path("train.py").write_text(
         "import os, time\n"
-        "print(os.environ['TF_CONFIG'], os.environ['KEY'], os.environ['PART'])\n"
+        "print(os.environ['TF_CONFIG'], os.environ['KEY'], os.environ['PART'] + os.environ['EMPTY'])\n"
         "time.sleep(600) if os.environ['WORKER_NUMBER'] == '0' else {}['label']\n"
     )
-    Path("env").write_text("# storage\n\nKEY=a b#c=$d\nPART=part-$(WORKER_NUMBER)\n")
+    Path("env").write_text("# storage\n\nEMPTY=\nKEY=a b#c=$d\nPART=part-$(WORKER_NUMBER)\n")
     Path("command").write_text("#!/bin/bash\necho first # a remark\n\npython /script/training-script.py\n")
     with new_user(monkeypatch) as user:
         flags = ("-i", PYTHON_IMAGE, "-t", "Try_1", "-p", "2000", "-e", "env", "-c", "command", "train.py")

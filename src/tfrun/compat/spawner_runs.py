@@ -63,11 +63,11 @@ def delete(options: argparse.Namespace, tag: str) -> int:
         for resource in ("configmaps", "services", "pods")
         for each in kube.items(resource, tagged)
     ]
-    if found and not _confirmed(f"Delete the {len(found)} objects labelled {tagged} in {kube.namespace}? y/[n]"):
-        raise TfrunError("nothing was deleted, since the answer was not y.")
     secret = kube.get("secrets", SECRET)
-    if found and secret and secret["metadata"].get("labels", {}).get(TAG_LABEL) == tag:
+    if secret and secret["metadata"].get("labels", {}).get(TAG_LABEL) == tag:
         found.append(("secrets", SECRET))
+    if found and not _confirmed(f"Delete all that is labelled {tagged} in {kube.namespace}? y/[n]"):
+        raise TfrunError("nothing was deleted, since the answer was not y.")
     for resource, name in found:
         print(f"deleting {resource[:-1]} {name}", flush=True)
         if resource != "pods":

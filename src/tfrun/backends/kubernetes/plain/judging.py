@@ -7,7 +7,7 @@ import re
 import time
 from dataclasses import dataclass, replace
 
-from tfrun.backends.kubernetes.plain.bundle import SUBMITTED_ANNOTATION, About, task_of
+from tfrun.backends.kubernetes.plain.bundle import SUBMITTED_ANNOTATION, About, run_id_of, task_of
 from tfrun.backends.kubernetes.plain.replay import Story, deleted_story, replay
 from tfrun.core import causes
 from tfrun.core.causes import Ending, classify
@@ -49,6 +49,8 @@ class Judge:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
         self._tails: dict[str, str] = {}
+        # By run and task. An evicted pod says why only until it has gone.
+        self._endings: dict[tuple[str, str], Story] = {}
 
     def look(self, anchor: Object, pod_list: list[Object], cancel: bool = False) -> Look:
         """The pods must have been listed after the anchor was read. Raises Outdated."""
@@ -78,9 +80,12 @@ class Judge:
                 stories[task] = self._story(about, task, pods[task], now, self._tail(pods[task], about.container))
         waits = self._waits(stories, pods)
         stories.update({task: _with_wait(task, stories[task], wait, now) for task, wait in waits.items()})
-        seen = dict(stories)
+        seen, run_id = dict(stories), run_id_of(anchor)
+        self._endings.update({(run_id, task): story for task, story in seen.items() if story.ended_at is not None})
         for task in about.job.tasks.keys() - pods.keys():
-            if SUBMITTED_ANNOTATION in anchor["metadata"]["annotations"]:
+            if last := self._endings.get((run_id, task)):
+                stories[task] = replace(last, report=replace(last.report, running=False))
+            elif SUBMITTED_ANNOTATION in anchor["metadata"]["annotations"]:
                 stories[task] = deleted_story(task, about.address_of(task), seen, created_at, now)
             else:
                 report = TaskReport(address=about.address_of(task), reason="its pod has not been made yet")

@@ -64,6 +64,7 @@ def replay(
 ) -> tuple[Ledger, Observed]:
     """The ledger and the tasks now. A ledger with a verdict has ended, as if what still runs had been stopped."""
     moments = sorted({at for story in stories.values() for at in story.moments})
+    ends = {story.ended_at for story in stories.values()}
     now = max(now, created_at, *moments)
     # A wait that nobody cut short, and that has since come to its end, is no reason to fail a job.
     patient = replace(job, policy=replace(job.policy, start_timeout_s=None, evaluator_timeout_s=math.inf))
@@ -72,7 +73,7 @@ def replay(
     ledger = Ledger(created_at, entries, hold=Hold(together=False))
     for at, next_at in zip(moments, [*moments[1:], now], strict=False):
         # A task that starts and ends within one second must be seen running first.
-        for with_ends in (False, True):
+        for with_ends in (False, True) if at in ends else (True,):
             observed = Observed({task: story.as_of(at, with_ends) for task, story in stories.items()})
             ledger, desired = decide(patient, ledger, observed, at)
         while desired.wake_at is not None and desired.wake_at < next_at:

@@ -158,8 +158,12 @@ class PlainRuns:
 
     def _looks_to_end(self, name: str) -> Iterator[Look]:
         """A new look each time that one is asked for, up to the first in which nothing of the run is left running."""
-        while not _is_over(look := self._look(name)):
+        look = first = self._look(name)
+        while not _is_over(look):
             yield look
+            look = self._look(name)
+            if look.status.created_at != first.status.created_at:
+                raise NoSuchJob(f"{name} was deleted, and another job now has its name.")
         yield look
 
 
