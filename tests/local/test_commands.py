@@ -106,6 +106,19 @@ def test_a_detached_job_goes_on_and_can_be_waited_for_and_attached_to(jobs):
     assert cli("attach", job.name).stdout.endswith("[worker-0] holding\n[worker-0] done\n")
 
 
+def test_exec_runs_a_command_with_a_live_tasks_folder_and_variables(monkeypatch, tmp_path):
+    shows = 'echo "$(pwd -P) $TFRUN_TASK $TFRUN_ATTEMPT $OWN $TFRUN_OUTPUT_DIR $TF_CONFIG"'
+    job = detached("-e", "OWN=value", write_script(f"os.system({shows!r}); hold()"))
+    wait_for_line(job, "holding", "worker-1")
+    monkeypatch.chdir(tmp_path)
+
+    shown = cli("exec", job.name, "worker-1", "--", "sh", "-c", f"{shows}; exit 7", code=7).stdout
+    assert shown == texts(job, "worker-1")[0] + "\n"
+    assert "cannot run absent" in cli("exec", job.name, "worker-1", "--", "absent", code=2).stderr
+    job.cancel()
+    assert "not running" in cli("exec", job.name, "worker-1", "--", "true", code=2).stderr
+
+
 def test_a_cancelled_job_makes_wait_exit_130():
     job = detached(write_script("hold()"))
 

@@ -8,13 +8,13 @@ import shutil
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from tfrun.backends import home
 from tfrun.backends.base import CALL_INPUT, Request, SavedJob, Tell
-from tfrun.backends.local import rendering, saved_code, submission
+from tfrun.backends.local import beside, rendering, saved_code, submission
 from tfrun.backends.local.spawning import SUPERVISOR_LOCK, is_locked
 from tfrun.core import causes
 from tfrun.core.errors import BackendError, BadInput, NoSuchJob
@@ -152,6 +152,9 @@ class LocalBackend:
         ):
             saved.call = file.read()
         return saved
+
+    def exec(self, name: str, task: str, command: list[str], stdout: Callable[[bytes], object]) -> int:
+        return beside.run(self._document(name), self.status(name), task, command, stdout)
 
     def _path(self, name: str, *parts: str) -> str:
         return os.path.join(home.job_dir(name), *parts)
