@@ -7,7 +7,7 @@ export NO_GCE_CHECK := true
 
 K8S := .venv/bin/python -m tests.clusters.k8s_cluster
 
-.PHONY: setup demo lint test bench k8s-up k8s-down pins
+.PHONY: setup demo lint test test-clusters bench bench-k8s k8s-up k8s-down pins
 
 setup: .venv/.ready
 
@@ -32,6 +32,13 @@ lint: setup
 
 test: lint
 	.venv/bin/pytest --ignore tests/clusters
+
+# A cluster that was already up is used and left up.
+test-clusters: setup
+	$(K8S) with -- .venv/bin/pytest tests/clusters tests/conformance --backend kubernetes
+
+bench-k8s: setup
+	$(K8S) with -- .venv/bin/python -m benchmarks.kubernetes_start
 
 bench: setup
 	.venv/bin/python -m benchmarks.startup

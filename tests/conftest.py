@@ -30,8 +30,10 @@ def _isolated(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.Monk
     (root / "project").mkdir()
     monkeypatch.chdir(root / "project")
     monkeypatch.setenv("TFRUN_HOME", str(root / "home"))
+    # No test may reach the cluster of whoever runs it.
+    monkeypatch.setenv("KUBECONFIG", str(root / "no-kubeconfig"))
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
-    for name in ("TFRUN_BACKEND", "PYTHONUNBUFFERED"):
+    for name in ("TFRUN_BACKEND", "KUBERNETES_SERVICE_HOST", "PYTHONUNBUFFERED"):
         monkeypatch.delenv(name, raising=False)
     for name, value in NO_METADATA.items():
         monkeypatch.setenv(name, value)

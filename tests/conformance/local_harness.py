@@ -1,14 +1,14 @@
-"""The local backend's harness. It finds processes with `ps`, so that it does not share the product's blind spots."""
+"""The local backend's harness. It finds processes with psutil, so that it does not share the product's blind spots."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import signal
-import subprocess
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
 import pytest
 
 from tests.conformance.jobs import task_of, wait_until
@@ -73,10 +73,11 @@ class LocalHarness:
 
     def _processes(self, *words: str) -> list[Process]:
         """Of those that this test started: only they have inherited its TFRUN_HOME."""
-        command = ["ps", "axeww", "-o", "pid=,ppid=,command="]
-        listing = subprocess.run(command, env={"PATH": os.defpath}, capture_output=True, check=True).stdout
-        rows = (line.decode(errors="replace").split(maxsplit=2) for line in listing.splitlines())
-        found = (Process(int(pid), int(parent), f" {' '.join(rest)} ") for pid, parent, *rest in rows)
+        found = []
+        for process in psutil.process_iter(["ppid", "cmdline", "environ"]):
+            facts = process.info
+            variables = (f"{name}={value}" for name, value in (facts["environ"] or {}).items())
+            found.append(Process(process.pid, facts["ppid"], f" {' '.join([*(facts['cmdline'] or ()), *variables])} "))
         wanted = (f"TFRUN_HOME={self._home}", *words)
         return [each for each in found if each.pid != os.getpid() and all(f" {word} " in each.words for word in wanted)]
 

@@ -7,6 +7,7 @@ import stat
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
 import tfrun
@@ -20,9 +21,8 @@ THREADS = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"
 
 def bound_addresses(backend, job):
     """The local address of every network socket that the job's processes hold."""
-    pids = ",".join(process.partition(":")[0] for process in backend.leftovers(job))
-    listing = subprocess.run(["lsof", "-nP", "-a", "-i", "-p", pids, "-Fn"], capture_output=True, text=True).stdout
-    return {line[1:].partition("->")[0] for line in listing.splitlines() if line.startswith("n")}
+    processes = [psutil.Process(int(process.partition(":")[0])) for process in backend.leftovers(job)]
+    return {f"{each.laddr.ip}:{each.laddr.port}" for process in processes for each in process.net_connections()}
 
 
 def variables(jobs, *names, **options):
@@ -132,7 +132,7 @@ def test_the_state_is_private_whatever_the_umask_and_secrets_stay_off_command_li
     assert {stat.S_IMODE(path.stat().st_mode) for path in holders} == {0o600}
     secret = json.loads((home / "jobs/job/job.json").read_text())["local"]["secret"]
     pids = ",".join(process.partition(":")[0] for process in backend.leftovers(job))
-    command_lines = subprocess.check_output(["ps", "-ww", "-o", "command=", "-p", pids], text=True)
+    command_lines = "\n".join(" ".join(psutil.Process(int(pid)).cmdline()) for pid in pids.split(","))
     assert "tfrun-agent" in command_lines
     assert "hunter2" not in command_lines
     assert secret not in command_lines

@@ -40,7 +40,11 @@ def python38():
 
 
 def test_every_module_that_travels_imports(python38):
-    paths = [path for part in ("core", "runtime", "payload") for path in (SOURCE / "tfrun" / part).rglob("*.py")]
+    paths = [
+        path
+        for part in ("core", "runtime", "payload", "backends/kubernetes/pod")
+        for path in (SOURCE / "tfrun" / part).rglob("*.py")
+    ]
     # The hook takes itself out of sys.modules, so only a task can load it. The next test does.
     modules = [".".join(path.relative_to(SOURCE).with_suffix("").parts) for path in paths if path.parent.name != "hook"]
     code = "import sys; sys.path.append(sys.argv[1]); print(len([__import__(name) for name in sys.argv[2:]]))"

@@ -10,7 +10,7 @@ import sys
 import click
 
 import tfrun
-from tfrun.cli import files, jobs, run
+from tfrun.cli import doctor, files, jobs, run
 from tfrun.cli.common import INTERRUPTED, print_json
 from tfrun.cli.run_flags import RunCommand
 from tfrun.core.errors import BadInput, TfrunError
@@ -84,7 +84,7 @@ for _verb in (
     *(jobs.status, jobs.logs, jobs.why, jobs.wait, jobs.attach, jobs.fetch, jobs.cancel, jobs.delete),
     jobs.exec_command,
     run.rerun,
-    *(files.check, files.init, files.schema, files.completion),
+    *(files.check, files.init, doctor.doctor, files.schema, files.completion),
 ):
     cli.add_command(_verb)
 

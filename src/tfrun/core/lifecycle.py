@@ -30,7 +30,7 @@ from tfrun.core.ledger import (
 )
 from tfrun.core.policy import FAIL, IGNORE, RESTART, Policy
 from tfrun.core.units import format_duration, name_some, plural
-from tfrun.core.world import PREPARE, PRESENT, RELEASE, RUN, STOP, Desired, Observed, Order
+from tfrun.core.world import ABSENT, PREPARE, PRESENT, RELEASE, RUN, STOP, Desired, Observed, Order
 
 _RESTARTS_REMEMBERED = 50
 
@@ -212,6 +212,9 @@ def _launch(look: _Look, ledger: Ledger) -> Ledger:
         if awaited.issubset(ready):
             started_at = look.now if ledger.started_at is None else ledger.started_at
             ledger = replace(ledger, hold=None, started_at=started_at, launched_at=look.now)
+        elif all(look.observed[task].presence == ABSENT for task in ledger.tasks):
+            # A job that has been sent back to its queue holds no machine, and may wait there for hours again.
+            ledger = replace(ledger, hold=replace(hold, placed_at=None))
         elif hold.placed_at is None and any(look.observed[task].presence == PRESENT for task in ledger.tasks):
             ledger = replace(ledger, hold=replace(hold, placed_at=max(look.now, hold.not_before)))
     launched = {

@@ -59,7 +59,7 @@ class Wait:
 
 
 def explain(words: str, kind: str = causes.START_FAILED) -> Wait:
-    words = " ".join(words.partition(" preemption: ")[0].split())
+    words = " ".join(re.split(r" (?:no new claims to deallocate|preemption: )", words)[0].split())
     for pattern, advice, hopeless in _ADVICE:
         match = re.search(pattern, words)
         if match:

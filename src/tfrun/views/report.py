@@ -89,7 +89,7 @@ def _in_full(failure: Failure) -> str:
 
 def _sentence(text: str) -> str:
     # A full stop straight after a flag's value would be copied along with it.
-    return text if text.endswith(".") or " --" in text[-32:] else f"{text}."
+    return text if text.endswith(".") or text.rsplit(" ", 2)[-2:][0].startswith("--") else f"{text}."
 
 
 def _held_back(folded: Folded) -> str:
@@ -99,7 +99,8 @@ def _held_back(folded: Folded) -> str:
 
 
 def _next_steps(status: JobStatus) -> str:
-    return table([["Outputs:", f"tfrun fetch {status.name}"], ["Logs:", f"tfrun logs {status.name}"]])
+    outputs = [["Outputs:", f"tfrun fetch {status.name}"]] if status.outputs else []
+    return table([*outputs, ["Logs:", f"tfrun logs {status.name}"]])
 
 
 def _own_frames(traceback: str) -> str:

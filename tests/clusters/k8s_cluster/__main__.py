@@ -17,7 +17,9 @@ def main() -> None:
     verbs.add_parser("up", help="install and start it, and leave it running")
     verbs.add_parser("down", help="remove its processes, cgroups and files")
     enter = verbs.add_parser("enter", help="run a command, or a shell, in its network as its admin")
-    enter.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+    around = verbs.add_parser("with", help="the same, but start it first and remove it after if it is not up")
+    for verb in (enter, around):
+        verb.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
     args = parser.parse_args()
 
     if sys.platform != "linux" or os.geteuid() != 0:
@@ -33,6 +35,8 @@ def main() -> None:
         lifecycle.enter(args.command[1:] if args.command[:1] == ["--"] else args.command)
     # Any user in a pod must be able to read the images.
     os.umask(0o022)
+    if args.verb == "with":
+        sys.exit(lifecycle.run_with(args.command))
     {"install": lifecycle.install, "up": lifecycle.up, "down": lifecycle.down}[args.verb]()
 
 

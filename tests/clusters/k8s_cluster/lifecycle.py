@@ -4,6 +4,8 @@ import contextlib
 import fcntl
 import os
 import shutil
+import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
@@ -60,6 +62,16 @@ def down() -> None:
     with _lock():
         _remove()
     print("The test cluster is down.")
+
+
+def run_with(arguments: list[str]) -> int:
+    was_up = _READY.exists() and sandbox.is_up()
+    up()
+    try:
+        return subprocess.call([sys.executable, "-m", __package__, "enter", *arguments])
+    finally:
+        if not was_up:
+            down()
 
 
 def enter(argv: list[str]) -> NoReturn:

@@ -35,6 +35,16 @@ def test_job_may_wait_in_a_queue_for_ever():
     assert (job.ledger.state, job.desired.wake_at) == ("Pending", None)
 
 
+def test_job_sent_back_to_its_queue_may_wait_there_for_ever():
+    job = running({"worker": 2}, start_timeout_s=60)
+    job.preempt("worker-0")
+    job.at(job.now + 5)
+    job.lose("worker-0")
+    job.lose("worker-1")
+    job.at(86400)
+    assert (job.ledger.state, job.desired.wake_at) == ("Restarting", None)
+
+
 def test_start_timeout_runs_from_the_first_placing_and_names_what_was_missing():
     job = Story({"worker": 3}, start_timeout_s=60)
     job.at(1000)

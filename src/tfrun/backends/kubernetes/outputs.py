@@ -6,17 +6,21 @@ import base64
 import contextlib
 import io
 import os
+import shutil
 import tarfile
 import tempfile
 from collections.abc import Iterator
 from typing import IO
 
+from tfrun.backends import home
 from tfrun.backends.kubernetes import watching
 from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.pod.keeping import S3_LOGS
 from tfrun.backends.kubernetes.supervised import SupervisedJob
-from tfrun.core.errors import BackendError
+from tfrun.core.errors import BackendError, TfrunError
 from tfrun.core.units import format_duration
+from tfrun.formats.options import KUBERNETES
+from tfrun.packing.folders import copy_folder
 from tfrun.packing.progress import progress_bar
 from tfrun.runtime import files
 from tfrun.runtime.s3 import S3Store
@@ -44,20 +48,23 @@ def fetch(job: SupervisedJob, destination: str, only: str | None) -> None:
         return
     if status.ended and _HELD not in status.note and job.about["keep_s"]:
         return
+    if only is None and os.path.isdir(_kept_copy(job)):
+        copy_folder(_kept_copy(job), destination)
+        return
     pod_name = job.running_supervisor()
     if pod_name is None and not status.ended:
         raise BackendError(f"the supervisor of {job.name}, which holds its outputs, is not running. Try again soon.")
     if pod_name is None:
         raise BackendError(
-            f"the outputs of {job.name} are no longer held. With no --store they stay until they are fetched once, "
+            f"the outputs of {job.name} are no longer held. With no --store they stay until someone fetches them, "
             f"for at most {format_duration(job.about['keep_s'])} (--keep)."
         )
-    _copy_out(job, pod_name, destination, only)
+    _copy_out(job, pod_name, destination, only, keep_copy=status.ended and only is None)
 
 
 def release(job: SupervisedJob, only: str | None) -> None:
     pod = job.running_supervisor() if job.about["store"] is None and watching.closed_status(job) else None
-    if pod:
+    if pod and (only or os.path.isdir(_kept_copy(job))):
         # The supervisor may exit before it has answered.
         with contextlib.suppress(BackendError):
             job.errand(pod, "fetched", only or "")
@@ -107,11 +114,29 @@ def _pod_on_volume(job: SupervisedJob) -> Iterator[str]:
         yield pod
 
 
-def _copy_out(job: SupervisedJob, pod: str, destination: str, only: str | None) -> None:
+def _copy_out(job: SupervisedJob, pod: str, destination: str, only: str | None, keep_copy: bool = False) -> None:
     with tempfile.TemporaryFile(dir=destination) as archive, progress_bar("Fetching", None) as advance:
         job.errand(pod, "send_outputs", only or "", stdout=lambda data: advance(archive.write(data)))
         archive.seek(0)
         unpack(archive, destination)
+        if keep_copy:
+            archive.seek(0)
+            _keep_copy(job, archive)
+
+
+def _kept_copy(job: SupervisedJob) -> str:
+    return os.path.join(home.job_dir(job.name), f"outputs-{job.run_id}")
+
+
+def _keep_copy(job: SupervisedJob, archive: IO[bytes]) -> None:
+    """The supervisor is about to let the outputs go. This copy serves a second `fetch`, and `--resume`."""
+    partial = f"{_kept_copy(job)}.{os.getpid()}"
+    with contextlib.suppress(OSError, TfrunError):
+        if home.job_document(job.name) is None:
+            home.remember(job.name, KUBERNETES, job.kube.where, os.getcwd())
+        unpack(archive, partial)
+        os.rename(partial, _kept_copy(job))
+    shutil.rmtree(partial, ignore_errors=True)
 
 
 def unpack(archive: IO[bytes], destination: str) -> None:

@@ -36,7 +36,8 @@ ROLES_ANNOTATION = "tfrun/roles"
 _MAX_SECRET_BYTES = 1000 * 1024
 _HIGHEST_BACKOFF_LIMIT = 2**31 - 1
 _SHORTEST_LOST_TIMEOUT_S = 8
-_POD_SIDE = ("backends/__init__.py", "backends/kubernetes/__init__.py", "backends/kubernetes/pod")
+POD_MAIN = "backends/kubernetes/pod/boot.py"
+POD_SIDE = ("backends/__init__.py", "backends/kubernetes/__init__.py", "backends/kubernetes/pod")
 
 
 @dataclass
@@ -166,7 +167,7 @@ def _job_document(plan: Plan, shipment: Shipment, run_id: str, store: dict[str, 
 
 
 def _fill_secret(secret: Object, job: dict[str, Any], shipment: Shipment) -> None:
-    content = {layout.RUNTIME_KEY: runtime_zip("backends/kubernetes/pod/boot.py", _POD_SIDE)}
+    content = {layout.RUNTIME_KEY: runtime_zip(POD_MAIN, POD_SIDE)}
     room = _MAX_SECRET_BYTES - len(content[layout.RUNTIME_KEY]) - len(json.dumps(job))
     if room < 0:
         raise BadInput(

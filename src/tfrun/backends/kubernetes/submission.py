@@ -6,6 +6,8 @@ import contextlib
 import copy
 import math
 import os
+import signal
+import threading
 import time
 from collections.abc import Iterator
 
@@ -56,6 +58,21 @@ def _try_pod(kube: Kube, job: Object, pod_file: str) -> None:
             raise BadInput(f"{pod_file}: the cluster refuses the pod: {error.words}. Mend the file.") from error
 
 
+@contextlib.contextmanager
+def _ending_signals_interrupt() -> Iterator[None]:
+    """A scheduler's SIGTERM or a closed terminal would otherwise end the process with no chance to roll back."""
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = [each for each in (signal.SIGTERM, signal.SIGHUP) if in_main and signal.getsignal(each) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+@_ending_signals_interrupt()
 def submit(kube: Kube, request: Request, tell: Tell) -> None:
     plan, objects = request.plan, request.details
     name, code = plan.spec.name, objects.shipment.code
