@@ -7,25 +7,58 @@ import os
 import click
 
 from tfrun.cli.common import output_option, print_json, print_result
+from tfrun.cli.run_flags import JobCommand
 
 _STARTERS = {"train.py": "train.py.txt", "tfrun.yaml": "tfrun.yaml.txt"}
 
 
 @click.command()
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
+@click.option("-p", "--param", multiple=True, metavar="K=V", help="Set a parameter of an OpenShift Template.")
 @output_option
-def check(files: tuple[str, ...], as_json: bool) -> None:
-    """Check job files, scripts and env files, and start nothing."""
+def check(files: tuple[str, ...], param: tuple[str, ...], as_json: bool) -> None:
+    """Check job files, TFJobs, scripts and env files, and start nothing."""
     from tfrun.formats.checking import check_files
+    from tfrun.formats.plan import read_options
     from tfrun.views.console import Console
 
-    checked = check_files(files)
+    checked = check_files(files, read_options([("param", param)], as_flags=True)["param"])
     lines = []
     for each in checked:
-        Console().warn(*(f"{each.file}: {warning}" for warning in each.warnings))
+        placed = f"{each.file}:"
+        Console().warn(*(said if said.startswith(placed) else f"{placed} {said}" for said in each.warnings))
         roles = ", ".join(f"{role}={count}" for role, count in each.roles.items())
         lines.append(f"{each.file}: ok ({each.name}: {roles})" if each.name else f"{each.file}: ok")
     print_result(as_json, [vars(each) for each in checked if each.name], "\n".join(lines))
+
+
+@click.command(cls=JobCommand)
+@click.option("--to", type=click.Choice(["job", "tfjob"], case_sensitive=False), required=True, help="What to print.")
+@output_option
+@click.argument("source", metavar="FILE", type=click.Path(readable=False, allow_dash=True))
+@click.argument("words", metavar="[-- ARGS...]", nargs=-1)
+@click.pass_context
+def convert(context: click.Context, /, source: str, words: tuple[str, ...], to: str, as_json: bool) -> None:
+    """Print a TFJob, a job file or a script as a job file or a v1 TFJob.
+
+    \b
+    Examples:
+      tfrun convert old-tfjob.yaml --to tfjob
+      tfrun convert template.yaml -p WORKERS=4 --to job
+      tfrun convert train.py -w 4 -i my/image --to tfjob -- --lr 0.1
+
+    It warns of all that it cannot carry. With a TFJob, -p is the only option of a job that it takes.
+    """
+    from tfrun.control import converting
+    from tfrun.formats.writing import as_yaml
+    from tfrun.views.console import Console
+
+    documents, warnings = converting.convert(source, list(words), context.meta["pairs"], to == "tfjob")
+    Console().warn(*warnings)
+    if as_json:
+        print_json(documents[0] if len(documents) == 1 else {"apiVersion": "v1", "kind": "List", "items": documents})
+    else:
+        print_result(False, None, as_yaml(documents).removesuffix("\n"))
 
 
 @click.command()

@@ -84,7 +84,7 @@ for _verb in (
     *(jobs.status, jobs.logs, jobs.why, jobs.wait, jobs.attach, jobs.fetch, jobs.cancel, jobs.delete),
     jobs.exec_command,
     run.rerun,
-    *(files.check, files.init, doctor.doctor, files.schema, files.completion),
+    *(files.check, files.convert, files.init, doctor.doctor, files.schema, files.completion),
 ):
     cli.add_command(_verb)
 

@@ -35,7 +35,7 @@ def run(context: click.Context, /, **how: Any) -> int:
       tfrun --chief --ps 2 -w 8 train.py    parameter servers
       tfrun -m trainer.task --lr 0.1        a module
       tfrun -- bash train.sh                any command
-      tfrun -f job.yaml                     a job file
+      tfrun -f job.yaml                     a job file or a TFJob
 
     A switch that a file turns on is turned off by its --no- form, such as --no-chief.
     """

@@ -27,6 +27,9 @@ def plan_again(job: Handle, pairs: Pairs, current_code: bool) -> Iterator[Plan]:
     plan = None
     try:
         settings = {name: value for name, value in saved.settings.items() if name not in _NOT_REPEATED}
+        if "tfjob" in overrides:  # Its commands replace the job's.
+            settings = {name: value for name, value in settings.items() if name not in ("program", "args")}
+            settings["roles"] = {}
         backend = overrides.get("backend", settings.get("backend", LOCAL))
         warnings = _leave_backend(settings, overrides) if backend != settings.get("backend", LOCAL) else []
         cwd = _relocate(settings, saved.cwd, *saved.moved, in_place=backend == LOCAL) if saved.moved else saved.cwd

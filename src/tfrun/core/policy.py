@@ -18,20 +18,25 @@ IGNORE = "ignore"  # the job goes on without the task
 
 @dataclass(frozen=True)
 class Rule:
-    """Matches a failure of one of `kinds` in one of `roles`. An empty tuple matches all."""
+    """Matches a failure of one of `kinds` in one of `roles`, with an exit code in `exit_codes`. Empty matches all."""
 
     action: str
     kinds: tuple[str, ...] = ()
     roles: tuple[str, ...] = ()
+    # The lowest and the highest.
+    exit_codes: tuple[int, ...] = ()
 
     def matches(self, failure: Failure) -> bool:
         if self.kinds and failure.kind not in self.kinds:
+            return False
+        code = failure.exit_code
+        if self.exit_codes and (code is None or not self.exit_codes[0] <= code <= self.exit_codes[-1]):
             return False
         return not self.roles or role_of(failure.task or "") in self.roles
 
     @classmethod
     def from_plain(cls, data: Mapping[str, Any]) -> Rule:
-        return from_plain(cls, data, kinds=tuple, roles=tuple)
+        return from_plain(cls, data, kinds=tuple, roles=tuple, exit_codes=tuple)
 
 
 @dataclass(frozen=True)

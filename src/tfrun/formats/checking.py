@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from tfrun.core.errors import BadInput
 from tfrun.core.job import COMMAND
 from tfrun.formats.env_file import read_env_file
-from tfrun.formats.job_file import PROJECT_FILE, read_job_file
+from tfrun.formats.job_file import PROJECT_FILE, is_manifest, read_job_file
 from tfrun.formats.layers import Layer, lay_over
 from tfrun.formats.plan import make_plan, name_stem, read_settings
 from tfrun.formats.text_files import shown
+from tfrun.formats.yaml_text import read_documents
 
 
 @dataclass
@@ -24,29 +26,55 @@ class Checked:
     warnings: list[str] = field(default_factory=list)
 
 
-def check_files(paths: Iterable[str]) -> list[Checked]:
+def check_files(paths: Iterable[str], parameters: Mapping[str, str] | None = None) -> list[Checked]:
     """Raises BadInput with the problems of all the files."""
     checked: list[Checked] = []
     problems: list[str] = []
+    declared: list[str] = []
     for path in paths:
         try:
-            checked += _check(path)
+            checked += _check(path, parameters or {}, declared)
         except BadInput as error:
             problems += error.problems
     if problems:
         raise BadInput(*dict.fromkeys(problems))
+    if parameters:
+        from tfrun.formats.tfjob.manifests import refuse_undeclared
+
+        refuse_undeclared(parameters, declared)
     return checked
 
 
-def _check(path: str) -> list[Checked]:
+def _check(path: str, parameters: Mapping[str, str], declared: list[str]) -> list[Checked]:
     name = os.path.basename(path)
     if name.endswith(".env") or name.startswith(".env"):
         read_env_file(path)
         return [Checked(shown(path))]
     if name == PROJECT_FILE:
         return [_check_project(os.path.abspath(path))]
-    option = "script" if name.endswith(".py") else "file"
-    return [_check_job(path, read_settings([(option, path)], as_flags=True))]
+    if name.endswith(".py"):
+        return [_check_job(path, read_settings([("script", path)], as_flags=True))]
+    documents = read_documents(path, may_repeat=is_manifest)
+    if is_manifest(documents):
+        return _check_manifest(shown(path), documents, parameters, declared)
+    return [_check_job(path, read_settings([("file", path)], as_flags=True, documents=documents))]
+
+
+def _check_manifest(
+    file: str, documents: list[Any], parameters: Mapping[str, str], declared: list[str]
+) -> list[Checked]:
+    """Adds the parameters of its templates to `declared`."""
+    from tfrun.formats.tfjob.manifests import read_manifest
+    from tfrun.formats.tfjob.obstacles import obstacles
+    from tfrun.formats.tfjob.settings import as_layer
+
+    manifest = read_manifest(documents, file, parameters)
+    declared += manifest.parameters
+    checked = []
+    for job in manifest.jobs:
+        layer = as_layer(job)
+        checked.append(Checked(file, job.name, job.counts, layer["tfjob"]["warnings"] + obstacles(layer, in_pod=True)))
+    return checked
 
 
 def _check_project(path: str) -> Checked:

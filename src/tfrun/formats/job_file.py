@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,8 +53,33 @@ def _planted(path: str) -> bool:
     return bool(os.stat(os.path.dirname(path)).st_mode & stat.S_IWOTH) and os.stat(path).st_uid != os.getuid()
 
 
-def read_job_file(path: str) -> JobFile:
-    documents = read_documents(path)
+def is_manifest(documents: list[Any]) -> bool:
+    objects = [each for document in documents for each in (document if isinstance(document, list) else [document])]
+    keys = {key.lower().replace("_", "") for each in objects if isinstance(each, Map) for key in each}
+    return bool(keys & {"apiversion", "kind"})
+
+
+def read_named_file(path: str, parameters: Mapping[str, str], documents: list[Any] | None = None) -> JobFile:
+    """What `-f` names: a job file, or a manifest with one TFJob. Stdin can be read only once, hence `documents`."""
+    documents = read_documents(path, may_repeat=is_manifest) if documents is None else documents
+    if not is_manifest(documents):
+        refuse_parameters(parameters)
+        return read_job_file(path, documents)
+    from tfrun.formats.tfjob.manifests import read_manifest, refuse_undeclared
+    from tfrun.formats.tfjob.settings import as_layer
+
+    manifest = read_manifest(documents, shown(path), parameters)
+    refuse_undeclared(parameters, manifest.parameters)
+    return JobFile(path, as_layer(manifest.only_job()))
+
+
+def refuse_parameters(parameters: Mapping[str, str]) -> None:
+    if parameters:
+        raise BadInput("-p: it fills in an OpenShift Template, and none is given. For a task's variable, use -e.")
+
+
+def read_job_file(path: str, documents: list[Any] | None = None) -> JobFile:
+    documents = read_documents(path) if documents is None else documents
     if not documents and os.path.basename(path) != PROJECT_FILE:
         raise BadInput(f"{shown(path)}: it is empty. A job file needs at least `script: train.py`.")
     if len(documents) > 1:
@@ -62,7 +88,7 @@ def read_job_file(path: str) -> JobFile:
     if not isinstance(document, Map):
         raise BadInput(f"{shown(path)}:{document.line}: expected `key: value` lines, such as `script: train.py`.")
     if "apiVersion" in document:
-        raise BadInput(f"{shown(path)}: this is a Kubernetes manifest, and tfrun reads job files. See `tfrun schema`.")
+        raise BadInput(f"{shown(path)}: this is a Kubernetes manifest. Give it another name, and run it with -f.")
     source = _source(path)
     pairs, profiles = [], {}
     for key, value in document.items():

@@ -25,7 +25,7 @@ Pairs = list[tuple[str, Any]]
 _COUNTS = {"workers": WORKER, "ps": PS, "chief": CHIEF, "evaluator": EVALUATOR}
 _RESOURCES = ("cpus", "memory", "gpus")
 _PROGRAMS = (SCRIPT, MODULE, COMMAND)
-_SET_BY_TFRUN = (
+SET_BY_TFRUN = (
     "TF_CONFIG",
     "TFRUN_JOB",
     "TFRUN_TASK",
@@ -151,7 +151,7 @@ def _store(layer: Layer, name: str, value: Any) -> None:
         for path in value:
             _store(layer, "env", read_env_file(path))
     elif name == "env":
-        taken = [variable for variable in _SET_BY_TFRUN if variable in value]
+        taken = [variable for variable in SET_BY_TFRUN if variable in value]
         if taken:
             raise BadValue(f"tfrun sets {taken[0]} for each task itself. Remove it.")
         layer.setdefault("env", {}).update(value)

@@ -12,6 +12,7 @@ from tfrun.formats.values import Kind, choice, list_of, per_role
 
 LOCAL, KUBERNETES, YARN = "local", "kubernetes", "yarn"
 BACKEND = choice(LOCAL, KUBERNETES, YARN, k8s=KUBERNETES)
+PARAMETERS = values.pairs(values.ANY_TEXT, "K=V", r"\w+", "letters, digits and _")
 
 Path = str | os.PathLike[str]
 Duration = str | float
@@ -66,7 +67,12 @@ class Job:
     module: str | None = _option(WHAT, values.NAME, "Run a module, as `python -m` does.", flags=("-m",))
     command: Sequence[str] | str | None = _option(WHAT, values.WORDS, "Any command, run with no shell.", flags=None)
     args: Sequence[Any] | str | None = _option(WHAT, values.WORDS, "The program's arguments.", flags=None)
-    file: Path | None = _option(WHAT, values.FILE, "Read a job file; - is stdin.", flags=("-f",), in_files=False)
+    file: Path | None = _option(
+        WHAT, values.FILE, "Read a job file or a TFJob; - is stdin.", flags=("-f",), in_files=False
+    )
+    param: Mapping[str, Any] | None = _option(
+        WHAT, PARAMETERS, "Set a parameter of an OpenShift Template.", flags=("-p",), in_files=False
+    )
     profile: str | None = _option(WHAT, values.NAME, "Use a profile of the project's tfrun.yaml.", in_files=False)
     name: str | None = _option(WHAT, values.JOB_NAME, "The job's name. Default: the script's, with a suffix.")
     if_exists: str | None = _option(

@@ -11,7 +11,7 @@ from tfrun.core.cluster import PS, TENSORBOARD, TENSORFLOW_ROLES, TRAINERS, WORK
 from tfrun.core.errors import BadInput
 from tfrun.core.job import COMMAND, PAYLOAD, SCRIPT, JobSpec, Program, RoleSpec
 from tfrun.core.policy import default_policy
-from tfrun.formats.job_file import JobFile, find_project_file, read_job_file
+from tfrun.formats.job_file import JobFile, find_project_file, read_job_file, read_named_file, refuse_parameters
 from tfrun.formats.layers import Layer, Pairs, Source, lay_over, read_layer
 from tfrun.formats.options import BACKEND, JOB_OPTIONS, LOCAL, flag_of
 from tfrun.formats.scripts import find_python, script_problem
@@ -21,6 +21,8 @@ from tfrun.formats.values import URL, BadValue
 # Linux refuses to start a process with a longer argument or variable.
 MAX_WORD_BYTES = 128 * 1024 - 1
 _DEFAULT_WORKERS = 2
+# A TFJob says all there is to say of its tasks, so it takes only these from the project's defaults.
+_DEFAULTS_OF_TFJOBS = ("backend", "context", "namespace", "project", "store", "keep", "ttl", "lost_timeout")
 _SUFFIX_LETTERS = "bcdfghjkmnpqrstvwxz23456789"
 
 
@@ -35,6 +37,8 @@ class Plan:
     call: bytes | None = None
     # A folder of restored code, which goes when the job is deleted.
     restored_dir: str | None = None
+    # A TFJob's pod template for each role, with the task's own container first.
+    templates: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def __getitem__(self, option: str) -> Any:
         return _setting(self.settings, option)
@@ -45,7 +49,7 @@ class Plan:
         return [*files, *(self["pip"] or ())]
 
 
-def read_settings(pairs: Pairs, as_flags: bool) -> Layer:
+def read_settings(pairs: Pairs, as_flags: bool, documents: list[Any] | None = None) -> Layer:
     """Lay the given options over the job file that they name, the profile, TFRUN_BACKEND and tfrun.yaml."""
     own = read_options(pairs, as_flags)
     cwd = os.getcwd()
@@ -54,8 +58,9 @@ def read_settings(pairs: Pairs, as_flags: bool) -> Layer:
     layers = [files[0].layer] if files else []
     layers.append(_backend_from_environment())
     path = STDIN if ("file", STDIN) in pairs else own.get("file")
-    if path and path != project_file:
-        files.append(read_job_file(path))
+    files += _named_file(None if path == project_file else path, own, documents)
+    if files and "tfjob" in files[-1].layer:
+        layers = [{name: layer[name] for name in _DEFAULTS_OF_TFJOBS if name in layer} for layer in layers]
     layers += _file_layers(files, own.get("profile"), has_project=bool(project_file))
     settings: Layer = {"project": os.path.dirname(project_file) if project_file else cwd}
     for layer in (*layers, own):
@@ -67,8 +72,8 @@ def read_overrides(pairs: Pairs) -> Layer:
     """Only what flags say, with the job file and profile that they name: `rerun` lays it over a job's settings."""
     own = read_options(pairs, as_flags=True)
     project_file = find_project_file(os.getcwd()) if "profile" in own else None
-    paths = [project_file, STDIN if ("file", STDIN) in pairs else own.get("file")]
-    files = [read_job_file(path) for path in paths if path]
+    files = [read_job_file(project_file)] if project_file else []
+    files += _named_file(STDIN if ("file", STDIN) in pairs else own.get("file"), own)
     settings: Layer = {}
     for layer in (*_file_layers(files, own.get("profile"), has_project=bool(project_file)), own):
         settings = lay_over(settings, layer)
@@ -80,6 +85,14 @@ def read_options(pairs: Pairs, as_flags: bool) -> Layer:
     layer = read_layer(pairs, source)
     source.raise_problems()
     return layer
+
+
+def _named_file(path: str | None, own: Layer, documents: list[Any] | None = None) -> list[JobFile]:
+    parameters = own.pop("param", {})
+    if path:
+        return [read_named_file(path, parameters, documents)]
+    refuse_parameters(parameters)
+    return []
 
 
 def _backend_from_environment() -> Layer:
@@ -100,11 +113,20 @@ def _file_layers(files: list[JobFile], profile: str | None, has_project: bool) -
             layers.append(file.layer)
         if profile and file in holders:
             layers.append(file.profile(profile))
-    return layers
+    # A TFJob has no profiles of its own, so the project's is the only way to vary it.
+    return sorted(layers, key=lambda layer: "tfjob" not in layer)
 
 
 def make_plan(settings: Layer, cwd: str) -> Plan:
     """Check the settings as a whole. Raises BadInput with all that is wrong."""
+    if "tfjob" not in settings:
+        return _plan_job(settings, cwd)
+    from tfrun.formats.tfjob.planning import plan_tfjob
+
+    return plan_tfjob(settings, cwd, _plan_job)
+
+
+def _plan_job(settings: Layer, cwd: str) -> Plan:
     counts = role_counts(settings)
     problems = cluster_problems(counts)
     programs = {role: _program(settings, role) for role in counts}

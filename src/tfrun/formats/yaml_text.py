@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from tfrun.core.errors import BadInput
@@ -24,6 +25,8 @@ class Scalar(str):
 
 class Map(dict[str, Any]):
     line = 0
+    # Of a whole document: the keys in it that were given twice, where that is tolerated.
+    repeats: tuple[str, ...] = ()
 
 
 class Sequence(list[Any]):
@@ -34,8 +37,8 @@ def is_null(value: object) -> bool:
     return isinstance(value, Scalar) and not value.quoted and value in ("", "~", "null", "Null", "NULL")
 
 
-def read_documents(path: str) -> list[Any]:
-    """The file's documents, without the empty ones."""
+def read_documents(path: str, may_repeat: Callable[[list[Any]], bool] | None = None) -> list[Any]:
+    """The file's documents, without the empty ones. If `may_repeat` says so of them, the last of two keys wins."""
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
@@ -54,6 +57,9 @@ def read_documents(path: str) -> list[Any]:
         raise BadInput(f"{where}: it nests more than {MAX_DEPTH} levels deep. Flatten it.") from error
     except (AssertionError, ValueError, OverflowError) as error:
         raise BadInput(f"{where}: this is not valid YAML ({error}). Check its directives and escapes.") from error
+    repeats = [said for document in documents for said in getattr(document, "repeats", ())]
+    if builder.repeats or (repeats and not (may_repeat and may_repeat(documents))):
+        raise BadInput(f"{(repeats or builder.repeats)[0]} Keep one.")
     return [document for document in documents if not is_null(document)]
 
 
@@ -61,6 +67,7 @@ class _Builder:
     def __init__(self, where: str) -> None:
         self._where = where
         self._values = 0
+        self.repeats: list[str] = []
 
     def build(self, node: Any, depth: int) -> Any:
         line = node.start_mark.line + 1
@@ -78,6 +85,8 @@ class _Builder:
             built = Sequence(self.build(item, depth + 1) for item in node.value)
         else:
             built = self._mapping(node, depth)
+            if depth == 0:
+                built.repeats, self.repeats = tuple(self.repeats), []
         built.line = line
         return built
 
@@ -95,7 +104,11 @@ class _Builder:
                     merged.update(source)
             elif key in own:
                 first: Any = next(known for known in own if known == key)
-                raise BadInput(f"{place}: {key} is given twice, on lines {first.line} and {key.line}. Keep one.")
+                self.repeats.append(f"{place}: {key} is given twice, on lines {first.line} and {key.line}.")
+                if depth == 0:  # Most likely two documents with no `---` between them.
+                    raise BadInput(f"{self.repeats[0]} Keep one.")
+                del own[key]
+                own[key] = value
             else:
                 own[key] = value
         own.update({key: value for key, value in merged.items() if key not in own})
@@ -114,6 +127,8 @@ def _explain(where: str, text: str, error: Any) -> str:
         fix = "Use spaces in place of tabs."
     elif written.startswith("```"):
         fix = "Remove the ``` lines, which belong to Markdown."
+    elif re.search(r": +%\w+%", written):
+        fix = "Fill in the %placeholder% first."
     elif no_break:
         fix = f"Line {no_break[-1]} has a no-break space, as text from a web page may. Use a plain space."
     elif error.context_mark and error.context_mark.line != mark.line:

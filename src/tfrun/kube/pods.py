@@ -50,26 +50,9 @@ def base_pod(image: str, labels: Mapping[str, str], settings: Mapping[str, Any])
             "fsGroupChangePolicy": "OnRootMismatch",
             "seccompProfile": {"type": "RuntimeDefault"},
         },
-        # By default a pod waits five minutes on a dead node before it is replaced.
-        "tolerations": [
-            *(
-                {
-                    "key": f"node.kubernetes.io/{fault}",
-                    "operator": "Exists",
-                    "effect": "NoExecute",
-                    "tolerationSeconds": 30,
-                }
-                for fault in ("unreachable", "not-ready")
-            ),
-            *settings.get("toleration", ()),
-        ],
+        "tolerations": [*_short_tolerations(), *settings.get("toleration", ())],
+        **_named_objects(settings),
     }
-    optional = {
-        "serviceAccountName": settings.get("service_account"),
-        "priorityClassName": settings.get("priority_class"),
-        "imagePullSecrets": [{"name": name} for name in settings.get("pull_secret", ())],
-    }
-    spec.update({key: value for key, value in optional.items() if value})
     metadata = {
         # A mesh's proxy would hold the pod up at its end, and stand between TensorFlow's peers.
         "labels": {"sidecar.istio.io/inject": "false", **settings.get("label", {}), **labels},
@@ -78,15 +61,87 @@ def base_pod(image: str, labels: Mapping[str, str], settings: Mapping[str, Any])
     return {"metadata": metadata, "spec": spec}
 
 
+def _short_tolerations() -> list[Object]:
+    # By default a pod waits five minutes on a dead node before it is replaced.
+    return [
+        {"key": f"node.kubernetes.io/{fault}", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 30}
+        for fault in ("unreachable", "not-ready")
+    ]
+
+
+def _named_objects(settings: Mapping[str, Any]) -> Object:
+    optional = {
+        "serviceAccountName": settings.get("service_account"),
+        "priorityClassName": settings.get("priority_class"),
+        "imagePullSecrets": [{"name": name} for name in settings.get("pull_secret", ())],
+    }
+    return {key: value for key, value in optional.items() if value}
+
+
+def _amounts(cpus: float | None, memory_bytes: int | None, gpus: int | None) -> dict[str, str]:
+    amounts = {
+        "cpu": cpus and f"{math.ceil(round(cpus * 1000, 6))}m",
+        "memory": memory_bytes and quantity(memory_bytes),
+        GPU: gpus and str(gpus),
+    }
+    return {name: amount for name, amount in amounts.items() if amount}
+
+
+def with_options(template: Object, role: str, settings: Mapping[str, Any]) -> Object:
+    """A user's own template, whose first container is the task's, with only what options change. Never hardened."""
+    pod = copy.deepcopy(template)
+    spec, own = pod["spec"], settings["roles"].get(role, {})
+    container = spec["containers"][0]
+    for holder, key in ((spec, "volumes"), (spec, "tolerations"), (container, "env"), (container, "volumeMounts")):
+        holder.setdefault(key, [])
+    # A TFJob's own labels are for the objects around its pods.
+    of_job = settings.get("tfjob", {}).get("labels", {})
+    labels = {key: value for key, value in settings.get("label", {}).items() if of_job.get(key) != value}
+    pod["metadata"].setdefault("labels", {}).update(labels)
+    pod["metadata"].setdefault("annotations", {}).update(settings.get("annotation", {}))
+    spec.update(_named_objects(settings))
+    if settings.get("service_account"):
+        spec.pop("serviceAccount", None)
+    if settings.get("node_selector"):
+        spec["nodeSelector"] = {**spec.get("nodeSelector", {}), **settings["node_selector"]}
+    spec["tolerations"] += settings.get("toleration", ())
+    wanted = _amounts(own.get("cpus"), own.get("memory"), own.get("gpus"))
+    for bound in ("requests", "limits"):
+        if wanted:
+            container.setdefault("resources", {}).setdefault(bound, {}).update(wanted)
+        if own.get("gpus") == 0:
+            container.get("resources", {}).get(bound, {}).pop(GPU, None)
+    for mount in settings.get("mount", ()):
+        add_claim(pod, mount["claim"], mount["path"], mount["read_only"])
+    add_secrets(pod, settings)
+    return pod
+
+
+def own_pod(template: Object, role: str, labels: Mapping[str, str], settings: Mapping[str, Any]) -> Object:
+    """A user's own template as the pod of a supervised task, which must end with it and be replaced when lost."""
+    pod = with_options(template, role, settings)
+    spec, metadata = pod["spec"], pod["metadata"]
+    container, *others = spec["containers"]
+    spec["containers"] = [container]
+    if others:
+        spec.setdefault("initContainers", []).extend({**other, "restartPolicy": "Always"} for other in others)
+    for key in ("command", "args", "terminationMessagePath"):
+        container.pop(key, None)
+    container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+    tolerated = {each.get("key") for each in spec["tolerations"]}
+    if None not in tolerated:
+        spec["tolerations"] += [each for each in _short_tolerations() if each["key"] not in tolerated]
+    if "sidecar.istio.io/inject" not in metadata["annotations"]:
+        metadata["labels"].setdefault("sidecar.istio.io/inject", "false")
+    metadata["annotations"].setdefault("linkerd.io/inject", "disabled")
+    metadata["labels"].update(labels)
+    return pod
+
+
 def task_pod(role: RoleSpec, image: str, labels: Mapping[str, str], settings: Mapping[str, Any]) -> Object:
     pod = base_pod(image, labels, settings)
     container = pod["spec"]["containers"][0]
-    amounts = {
-        "cpu": role.cpus and f"{math.ceil(round(role.cpus * 1000, 6))}m",
-        "memory": role.memory_bytes and quantity(role.memory_bytes),
-        GPU: role.gpus and str(role.gpus),
-    }
-    wanted = {name: amount for name, amount in amounts.items() if amount}
+    wanted = _amounts(role.cpus, role.memory_bytes, role.gpus)
     container["resources"] = {"requests": wanted, "limits": dict(wanted)} if wanted else {}
     if role.cpus:
         # TensorFlow counts the node's cores, not the pod's, and its threads would be throttled.
@@ -120,7 +175,9 @@ def add_claim(pod: Object, claim: str, path: str, read_only: bool = False) -> No
     # A pod that names one claim in two volumes never starts, so mounts of a claim share its volume.
     source = {"persistentVolumeClaim": {"claimName": claim}}
     volumes = pod["spec"]["volumes"]
-    same = (volume["name"] for volume in volumes if volume.get("persistentVolumeClaim") == {"claimName": claim})
+    same = (
+        volume["name"] for volume in volumes if (volume.get("persistentVolumeClaim") or {}).get("claimName") == claim
+    )
     add_volume(pod, next(same, f"claim-{len(volumes)}"), source, path, read_only)
 
 

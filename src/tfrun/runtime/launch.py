@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Any, Mapping
 
 from tfrun.core.cluster import TENSORBOARD, Cluster, cluster_flags, role_of, task_variables
@@ -11,6 +12,14 @@ PAYLOAD_DIR = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__fil
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "grpc_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 # A caller that is itself a task would otherwise pass its own on.
 _NOT_INHERITED = ("TF_CONFIG", "WORKER_NUMBER", "TOT_WORKERS")
+# The kind of program that a container's command is: `$(NAME)` in its words is filled in as the task starts.
+EXPANDED = "expanded"
+REFERENCE = re.compile(r"\$\$|\$\(([A-Za-z_][\w.-]*)\)")
+
+
+def expand(text: str, values: Mapping[str, str]) -> str:
+    """As the kubelet does: `$$` gives `$`, and a reference with no value stays as it is."""
+    return REFERENCE.sub(lambda match: values.get(match[1], match[0]) if match[1] else "$", text)
 
 
 def command_line(assignment: Mapping[str, Any], cluster: Cluster, python: str) -> list[str]:
@@ -18,8 +27,13 @@ def command_line(assignment: Mapping[str, Any], cluster: Cluster, python: str) -
     kind, target = program["kind"], program["target"]
     if kind == "payload":
         return [python, os.path.join(PAYLOAD_DIR, f"{target}.py"), *program["args"]]
-    start = {"script": [python, target], "module": [python, "-m", target], "command": [target]}[kind]
     flags = cluster_flags(cluster, assignment["task"]) if assignment["cluster_flags"] else []
+    if kind == EXPANDED:
+        # The attempt is not known here, so the plan lets no reference to it through.
+        values = {**os.environ, **task_variables(assignment["job"], cluster, assignment["task"], 0)}
+        values.update(assignment["env"])
+        return [*(expand(word, values) for word in (target, *program["args"])), *flags]
+    start = {"script": [python, target], "module": [python, "-m", target], "command": [target]}[kind]
     return [*start, *program["args"], *flags]
 
 

@@ -63,6 +63,8 @@ class _Group:
 
 def render(plan: Plan) -> Request:
     name, run_id, store = plan.spec.name, os.urandom(6).hex(), job_store(plan)
+    if plan.templates and plan["tensorboard"]:
+        raise BadInput("--tensorboard: it runs only on this machine. Leave the flag out.")
     if plan["lost_timeout"] < _SHORTEST_LOST_TIMEOUT_S:
         raise BadInput(
             f"--lost-timeout: a busy node would pass for a lost one. Use {_SHORTEST_LOST_TIMEOUT_S}s or more."
@@ -83,7 +85,7 @@ def render(plan: Plan) -> Request:
     service = _object(plan, run_id, "Service", name, TASKS, spec=headless)
     about = {key: job[key] for key in ("run_id", "created_at", "store", "outputs", "keep_s", "python")}
     about["roles"] = plan.spec.counts
-    supervisor = _job(plan, run_id, name, SUPERVISOR, pod_templates.supervisor(image[False]), 1)
+    supervisor = _job(plan, run_id, name, SUPERVISOR, pod_templates.supervisor(image[SUPERVISOR]), 1)
     supervisor["metadata"]["annotations"] = marks.write_about(about)
     if plan["ttl"] is not None:
         supervisor["spec"]["ttlSecondsAfterFinished"] = round(plan["ttl"])
@@ -91,6 +93,8 @@ def render(plan: Plan) -> Request:
 
     masked = [{**each, "data": dict.fromkeys(each["data"], MASK)} if each is secret else each for each in others]
     preview = copy.deepcopy({"apiVersion": "v1", "kind": "List", "items": [supervisor, *masked]})
+    if plan.templates:
+        _mask_variables(preview)
     shown_images = " and ".join(dict.fromkeys(group.pod["spec"]["containers"][0]["image"] for group in groups))
     summary = f"on Kubernetes: {describe_tasks(plan.spec)}, in {shown_images}"
     warnings += shipment.warnings + _warnings(plan, store, overlay)
@@ -101,22 +105,36 @@ def write_job(secret: Object, job: dict[str, Any]) -> None:
     secret["data"][layout.JOB_KEY] = base64.b64encode(json.dumps(job).encode()).decode()
 
 
-def _images(plan: Plan, overlay: Object | None) -> tuple[dict[bool, str], list[str]]:
-    """The image for pods with GPUs, and for those without."""
+def _mask_variables(preview: Object) -> None:
+    """A TFJob's variables are in its pods, not in the Secret."""
+    for job in (each for each in preview["items"] if each["kind"] == "Job"):
+        spec = job["spec"]["template"]["spec"]
+        for container in (*spec["containers"], *spec.get("initContainers", ())):
+            for variable in container.get("env", ()):
+                if "value" in variable:
+                    variable["value"] = MASK
+
+
+def _images(plan: Plan, overlay: Object | None) -> tuple[dict[str, str], list[str]]:
+    """The image of each role, and the supervisor's."""
     own = pods.main_container(overlay) if overlay else {}
     # Taken out of the overlay, so that --image wins over it.
     in_overlay = own.pop("image", None)
     if plan["image"] or in_overlay:
-        return dict.fromkeys((False, True), plan["image"] or in_overlay), []
+        return dict.fromkeys((SUPERVISOR, *plan.spec.counts), plan["image"] or in_overlay), []
+    if plan.templates:
+        named = {role: template["spec"]["containers"][0]["image"] for role, template in plan.templates.items()}
+        return {**named, SUPERVISOR: named[plan.spec.roles[0].name]}, []
     version = images.tensorflow_version(find_python(None))
     warnings = [] if version else ["TensorFlow is not installed here, so the tasks get its latest image. See --image."]
-    return {gpus: images.default_image(version, gpus, plan["registry"]) for gpus in (False, True)}, warnings
+    gpus = {SUPERVISOR: False, **{role.name: bool(role.gpus) for role in plan.spec.roles}}
+    return {part: images.default_image(version, wanted, plan["registry"]) for part, wanted in gpus.items()}, warnings
 
 
-def _groups(plan: Plan, pod_templates: Templates, image: dict[bool, str]) -> list[_Group]:
+def _groups(plan: Plan, pod_templates: Templates, image: dict[str, str]) -> list[_Group]:
     groups: list[_Group] = []
     for role in plan.spec.roles:
-        pod = pod_templates.task(role, image[bool(role.gpus)])
+        pod = pod_templates.task(role, image[role.name])
         same = next((group for group in groups if group.pod == pod), None)
         if same:
             same.roles.append(role)
@@ -136,7 +154,7 @@ def _check_shape(plan: Plan, groups: list[_Group]) -> None:
         shapes = " and ".join("+".join(role.name for role in group.roles) for group in groups)
         problems.append(
             f"--queue: Kueue would admit {shapes} apart, since their pods differ, and one could hold machines while "
-            "the other waits. Give every role the same --cpus, --memory and --gpus, or queue it as a TFJob."
+            "the other waits. Give every role the same --cpus, --memory and --gpus, and in a TFJob the same pod."
         )
     if problems:
         raise BadInput(*problems)
@@ -152,6 +170,7 @@ def _job_document(plan: Plan, shipment: Shipment, run_id: str, store: dict[str, 
         "python": plan["python"],
         "code": {"sha256": shipment.code.sha256, "in_secret": False},
         "workdir": shipment.workdir,
+        "in_image_folder": not shipping.sends_project(plan),
         "import_paths": shipment.import_paths,
         "pip_arguments": shipment.pip_arguments,
         "inputs": shipment.inputs,
@@ -213,13 +232,14 @@ def _task_job(plan: Plan, run_id: str, group: _Group, pod_templates: Templates) 
 
 
 def _warnings(plan: Plan, store: dict[str, str] | None, overlay: Object | None) -> list[str]:
-    warnings = []
-    if store is None:
+    # A TFJob's own program knows nothing of TFRUN_OUTPUT_DIR, and saves to its own volumes.
+    warnings, uses_outputs = [], shipping.sends_project(plan)
+    if uses_outputs and store is None:
         warnings.append(
             "with no --store, checkpoints live only as long as the job's pods. After its end the outputs are held "
             f"for `tfrun fetch` for {format_duration(plan['keep'])}."
         )
-    if (store is None or "claim" not in store) and {PS, EVALUATOR} & set(plan.spec.counts):
+    if uses_outputs and (store is None or "claim" not in store) and {PS, EVALUATOR} & set(plan.spec.counts):
         warnings.append(
             "each task has its own copy of TFRUN_OUTPUT_DIR. Parameter servers that save checkpoints, and an "
             "evaluator that reads them, need one shared folder: use --store pvc://CLAIM."

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from tfrun.backends.base import CALL_INPUT
 from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.storage import locate
-from tfrun.core.job import SCRIPT, JobSpec, RoleSpec
+from tfrun.core.job import MODULE, SCRIPT, JobSpec, RoleSpec
 from tfrun.formats.plan import Plan
 from tfrun.formats.text_files import shown
 from tfrun.formats.values import URL
@@ -37,13 +37,22 @@ class Shipment:
     warnings: list[str] = field(default_factory=list)
 
 
+def sends_project(plan: Plan) -> bool:
+    """A TFJob's code is in its image, unless options name code that is here."""
+    has_own_code = any(role.program.kind in (SCRIPT, MODULE) for role in plan.spec.roles)
+    return not plan.templates or has_own_code or bool(plan.call or plan["include"])
+
+
 def prepare(plan: Plan) -> Shipment:
     root, cwd = plan["project"], plan.cwd
     workdir = os.path.relpath(cwd, root) if is_inside(cwd, root) else os.curdir
     scripts = list(dict.fromkeys(role.program.target for role in plan.spec.roles if role.program.kind == SCRIPT))
     requirements = plan["requirements"] or []
     limit_bytes = plan["max_project_size"]
-    files = project_files(root, [*(plan["include"] or ()), *requirements, *scripts], plan["exclude"], limit_bytes)
+    if sends_project(plan):
+        files = project_files(root, [*(plan["include"] or ()), *requirements, *scripts], plan["exclude"], limit_bytes)
+    else:
+        files = {name_in_copy(path, root): path for path in requirements}
     inputs = _inputs(plan, files)
     check_size(files, root, limit_bytes)
     contents: dict[str, str | bytes] = dict(files)

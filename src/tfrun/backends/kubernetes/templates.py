@@ -50,7 +50,13 @@ class Templates:
 
     def task(self, role: RoleSpec, image: str) -> Object:
         """With no command yet, so that the pods of two roles can be compared."""
-        pod = pods.task_pod(role, image, self._labels(TASKS), self.plan.settings)
+        template = self.plan.templates.get(role.name)
+        if template:
+            pod = pods.own_pod(template, role.name, self._labels(TASKS), self.plan.settings)
+            pod["spec"]["containers"][0]["image"] = image
+        else:
+            pod = pods.task_pod(role, image, self._labels(TASKS), self.plan.settings)
+            _add_home(pod)
         self._add_runtime(pod)
         for claim in self.input_claims:
             pods.add_claim(pod, claim, f"{layout.CLAIMS_MOUNT}/{claim}", read_only=True)
@@ -58,13 +64,15 @@ class Templates:
         container["env"].append({"name": "TFRUN_POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}})
         pod = self._finish(pod, self.overlay)
         container = pod["spec"]["containers"][0]
-        if not role.gpus and pods.GPU not in str(container.get("resources")) and "resourceClaims" not in pod["spec"]:
+        has_gpus = role.gpus or pods.GPU in str(container.get("resources")) or "resourceClaims" in pod["spec"]
+        if not has_gpus and not template:
             _hide_gpus(container)
         return pod
 
     def supervisor(self, image: str) -> Object:
         settings = self.plan.settings
         pod = pods.base_pod(image, self._labels(SUPERVISOR), settings)
+        _add_home(pod)
         self._add_runtime(pod)
         pod["spec"]["hostname"] = layout.SUPERVISOR_HOST
         # Losing the supervisor loses the outputs that it holds.
@@ -78,7 +86,12 @@ class Templates:
         needs_keys = bool(self.store and "claim" not in self.store)
         if needs_keys:
             pods.add_secrets(pod, settings)
+        role = self.plan.spec.roles[0].name
+        template = self.plan.templates.get(role)
+        if template:
+            pod = _modelled_on(pod, pods.own_pod(template, role, self._labels(SUPERVISOR), settings), needs_keys)
         selector = {
+            **(template["spec"].get("nodeSelector", {}) if template else {}),
             **settings.get("node_selector", {}),
             **((self.overlay or {}).get("spec", {}).get("nodeSelector") or {}),
         }
@@ -97,8 +110,6 @@ class Templates:
         return marks.labels_of(self.plan.spec.name, self.run_id, part)
 
     def _add_runtime(self, pod: Object) -> None:
-        # The pod may run as any user, who then has no home and no name in the image.
-        pod["spec"]["containers"][0]["env"] += pods.variables({"HOME": layout.HOME_DIR, "USER": "tfrun"})
         pods.add_volume(
             pod, "tfrun-secret", {"secret": {"secretName": secret_name(self.plan.spec.name)}}, layout.SECRET_DIR, True
         )
@@ -124,6 +135,22 @@ def overridden(overlay: Object) -> list[str]:
     container = pods.main_container(overlay)
     found = [key for key in ("command", "args", "workingDir") if container.get(key)]
     return found + [key for key in ("restartPolicy", "subdomain", "hostname") if overlay["spec"].get(key)]
+
+
+def _add_home(pod: Object) -> None:
+    # The pod may run as any user, who then has no home and no name in the image.
+    pod["spec"]["containers"][0]["env"] += pods.variables({"HOME": layout.HOME_DIR, "USER": "tfrun"})
+
+
+def _modelled_on(supervisor: Object, task: Object, with_variables: bool) -> Object:
+    """In a user's own image it runs as the tasks do: the image's Python may be readable by no other user."""
+    del supervisor["spec"]["securityContext"], supervisor["spec"]["containers"][0]["securityContext"]
+    supervisor["spec"]["tolerations"] = []
+    supervisor["spec"]["containers"][0].pop("envFrom", None)
+    shared = _shared_part(task, with_variables)
+    paths = [each for each in task["spec"]["containers"][0]["env"] if each["name"] in ("PATH", "LD_LIBRARY_PATH")]
+    shared["spec"]["containers"][0].setdefault("env", paths)
+    return pods.with_overlay(supervisor, shared)
 
 
 def _hide_gpus(container: Object) -> None:

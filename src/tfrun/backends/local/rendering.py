@@ -14,13 +14,13 @@ from tfrun.backends.local.hardware import share_out
 from tfrun.backends.summary import describe_tasks
 from tfrun.core.cluster import TENSORBOARD, size_problems
 from tfrun.core.errors import BadInput
-from tfrun.core.job import COMMAND, SCRIPT, JobSpec, RoleSpec
+from tfrun.core.job import COMMAND, SCRIPT, JobSpec, Program, RoleSpec
 from tfrun.core.plain import to_plain
 from tfrun.formats.plan import Plan
 from tfrun.formats.scripts import find_python
 from tfrun.formats.values import URL
 from tfrun.packing.folders import is_inside
-from tfrun.runtime.launch import command_line
+from tfrun.runtime.launch import EXPANDED, command_line
 from tfrun.runtime.ports import LOOPBACK
 from tfrun.runtime.record import OUTPUTS_DIR
 
@@ -48,7 +48,7 @@ def render(plan: Plan) -> Request:
     tasks = [
         {
             "name": task,
-            "command": command_line({"program": to_plain(role.program), "cluster_flags": False}, {}, python),
+            "command": _shown_command(role.program, python),
             "env": {**shares.variables[task], **dict.fromkeys(role.env, MASK)},
         }
         for task, role in spec.tasks.items()
@@ -64,6 +64,12 @@ def render(plan: Plan) -> Request:
     }
     summary = ", ".join(filter(None, [f"on this machine: {describe_tasks(spec)}", shares.remark]))
     return Request(plan, summary, preview, LocalDetails(spec, python, shares.variables, store_dir, outputs))
+
+
+def _shown_command(program: Program, python: str) -> list[str]:
+    if program.kind == EXPANDED:  # References stay, since variables are masked.
+        return [program.target, *program.args]
+    return command_line({"program": to_plain(program), "cluster_flags": False}, {}, python)
 
 
 def _as_run_here(role: RoleSpec, cwd: str) -> RoleSpec:
@@ -91,7 +97,8 @@ def _problems(plan: Plan, python: str | None) -> list[str]:
     for role in plan.spec.roles:
         target = role.program.target
         path = os.path.join(plan.cwd, target) if os.sep in target else target
-        if role.program.kind == COMMAND and not shutil.which(path, path=role.env.get("PATH")):
+        is_command = role.program.kind == COMMAND or (role.program.kind == EXPANDED and "$" not in target)
+        if is_command and not shutil.which(path, path=role.env.get("PATH")):
             problems.append(f"{target}: no such command, or it is not executable. Check its name and the PATH.")
     wants_board = python and TENSORBOARD in plan.spec.counts
     if wants_board and subprocess.run([str(python), "-c", _FIND_TENSORBOARD], capture_output=True).returncode:

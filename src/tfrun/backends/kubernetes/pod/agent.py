@@ -104,8 +104,11 @@ class PodSite(Site):
 
     def starting(self, env: dict[str, str], addresses: list[str]) -> None:
         folder = os.path.normpath(os.path.join(layout.CODE_DIR, self._job["workdir"]))
-        os.makedirs(folder, exist_ok=True)
-        os.chdir(folder)
+        if self._job.get("in_image_folder"):
+            folder = os.getcwd()
+        else:
+            os.makedirs(folder, exist_ok=True)
+            os.chdir(folder)
         env.update(TFRUN_OUTPUT_DIR=self._outputs, TFRUN_INPUT_DIR=layout.INPUTS_DIR, PWD=folder)
         if self._job["pip_arguments"]:
             env["PATH"] = os.pathsep.join([os.path.dirname(self.python), *os.get_exec_path(env)])

@@ -1,0 +1,67 @@
+"""A TFJob of any generation, in one shape."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+Object = dict[str, Any]
+
+CONTAINER = "tensorflow"
+DEFAULT_PORT, PORT_NAME = 2222, "tfjob-port"
+NEVER, ON_FAILURE, ALWAYS, EXIT_CODE = "Never", "OnFailure", "Always", "ExitCode"
+ALL_WORKERS = "AllWorkers"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+GPU, OLD_GPU = "nvidia.com/gpu", "alpha.kubernetes.io/nvidia-gpu"
+
+
+@dataclass
+class Replica:
+    # In lower case. It may be one that TensorFlow does not know.
+    role: str
+    count: int
+    restart: str
+    port: int
+    # As the API takes it, with the task's own container first. None stands for the stock ps.
+    template: Object | None
+    # `file:line` of the entry.
+    place: str
+
+
+@dataclass
+class TFJob:
+    # `file:line` of the object, and of each key of its metadata, spec and runPolicy by the name that v1 gives it.
+    place: str
+    places: dict[str, str] = field(default_factory=dict)
+    api_version: str = ""
+    # Whether replicas came as a list, as up to v1alpha1. Those generations retried fewer failures.
+    listed: bool = False
+    # Those of name, generateName, namespace, labels and annotations that it has.
+    metadata: Object = field(default_factory=dict)
+    replicas: list[Replica] = field(default_factory=list)
+    # As v1 spells it, wherever the file had each key.
+    run_policy: Object = field(default_factory=dict)
+    all_workers: bool = False
+    # The task that terminationPolicy names.
+    decider: str | None = None
+    dynamic_workers: bool = False
+    tf_image: str | None = None
+    tensorboard: Object | None = None
+    # What the reader passed over or had to assume.
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return str(self.metadata.get("name") or self.metadata.get("generateName", "").rstrip("-") or "tfjob")
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {replica.role: replica.count for replica in self.replicas if replica.count}
+
+    def at(self, key: str) -> str:
+        return f"{self.places.get(key, self.place)}: {key}"
+
+
+def own_container(template: Object) -> Object:
+    container: Object = template["spec"]["containers"][0]
+    return container

@@ -1,0 +1,28 @@
+"""A TFJob with no operator."""
+
+import tfrun
+from tests.clusters.k8s_cluster import PYTHON_IMAGE
+from tests.conformance.jobs import ends, texts
+from tests.unit.tfjob.manifests import pod, saved, tfjob
+
+REPORT = """
+import json, os, sys
+roles = sorted(json.loads(os.environ["TF_CONFIG"])["cluster"])
+print(os.getuid(), os.getcwd(), os.environ["HOME"], *roles, *sys.argv[1:])
+sys.exit(0 if os.environ["TFRUN_ATTEMPT"] == "2" else 1)
+"""
+
+
+def test_each_role_runs_in_its_own_template_as_written(k8s):
+    k8s.cluster.kubectl("label", "namespace", k8s.namespace, "pod-security.kubernetes.io/enforce-")
+    k8s.kubectl("create", "secret", "generic", "keys", "--from-literal=token=abc")
+    env = [{"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "token"}}}]
+    chief = pod(
+        image=PYTHON_IMAGE, command=["python", "-c", REPORT], args=["$(TOKEN)", "$$(TOKEN)"], env=env, workingDir="/usr"
+    )
+    ps = pod(image=PYTHON_IMAGE, command=["sleep", "600"])
+    manifest = tfjob({"Chief": {"restartPolicy": "OnFailure", "template": chief}, "PS": {"template": ps}})
+    job = tfrun.submit(tfrun.Job(file=saved(manifest)))
+
+    ends(job, "Succeeded", restarts=1)
+    assert texts(job, "chief-0", attempt=2) == ["0 /usr /root chief ps abc $(TOKEN)"]

@@ -1,0 +1,41 @@
+import json
+
+from tests.unit.cli.command import tfrun
+from tests.unit.files import write
+from tests.unit.tfjob.manifests import checked, listed, planned, pod, saved, tfjob
+
+
+def converted(*args):
+    done = tfrun("convert", *args)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_an_old_tfjob_becomes_v1_with_its_port():
+    old = listed({"template": pod(), "tfPort": 3333}, cleanupPodPolicy="All", tensorboard={"logDir": "/logs"})
+    done = converted(saved(old), "--to", "tfjob", "-o", "json")
+    spec = json.loads(done.stdout)["spec"]
+    assert spec["runPolicy"] == {"cleanPodPolicy": "All"}
+    assert spec["tfReplicaSpecs"]["Master"]["template"] == pod(ports=[{"name": "tfjob-port", "containerPort": 3333}])
+    assert "tensorboard: not carried" in done.stderr
+
+
+def test_a_tfjob_becomes_a_job_file_that_names_what_is_lost():
+    mounts = [{"name": "data", "mountPath": "/data"}]
+    own = pod(workingDir="/srv", volumeMounts=mounts, resources={"limits": {"memory": "2Gi"}})
+    own["spec"]["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": "sets"}}]
+    done = converted(saved(tfjob({"Chief": {"template": own}})), "--to", "job")
+    plan = planned(done.stdout)
+    assert (plan.spec.counts, plan.spec.roles[0].memory_bytes, plan["max_restarts"]) == ({"chief": 1}, 2**31, 0)
+    assert plan["mount"] == [{"claim": "sets", "path": "/data", "read_only": False}]
+    assert "not carried for chief: workingDir." in done.stderr
+
+
+def test_a_script_becomes_either_with_its_options():
+    flags = [write("train.py"), "-w", "3", "--ps", "1", "-i", "demo/fit:2", "-e", "FAST=on", "--pip", "scipy"]
+    done = converted(*flags, "--to", "tfjob", "--", "--tag", "$(x)")
+    assert (checked(done.stdout).roles, checked(done.stdout).warnings) == ({"worker": 3, "ps": 1}, [])
+    assert planned(done.stdout).spec.roles[0].program.args == ("train.py", "--tag", "$(x)")
+    assert 'value: "on"' in done.stdout
+    assert "--pip" in done.stderr
+    assert checked(converted(*flags, "--to", "job").stdout).roles == {"worker": 3, "ps": 1}
