@@ -48,10 +48,10 @@ class KubernetesHarness:
         self.kubectl("delete", "pod", self.pod(job, task), "--wait=false")
 
     def lose_machine(self, job: Handle, task: str) -> None:
-        self._lose(self.pod(job, task))
+        self.lose_pod(self.pod(job, task))
 
     def kill_supervisor(self, job: Handle) -> None:
-        self._lose(self.supervisor_pod(job))
+        self.lose_pod(self.supervisor_pod(job))
 
     def leftovers(self, job: Handle) -> list[str]:
         pods = self.objects("pods", f"tfrun/job={job.name}")
@@ -103,6 +103,6 @@ class KubernetesHarness:
 
         return wait_until(find)[0]
 
-    def _lose(self, pod: str) -> None:
+    def lose_pod(self, pod: str) -> None:
         self.cluster.kill_container(self.namespace, pod)
         self.kubectl("delete", "pod", pod, "--force", "--grace-period=0", "--wait=false")

@@ -15,7 +15,7 @@ import pytest
 import tfrun
 from tests.clusters.k8s_cluster import PYTHON_IMAGE, restricted_pod
 from tests.conformance.jobs import ends, wait_for_line, wait_until, write_script
-from tests.local.commands import cli, cli_json
+from tests.local.commands import Terminal, cli, cli_json
 
 
 def changed_kubeconfig(k8s, monkeypatch, cluster=None, user=None):
@@ -143,6 +143,51 @@ def test_following_survives_a_restart_of_the_api_server_with_no_line_lost_or_dou
     assert lines[:-1] == [f"[worker-0] {number}\n" for number in range(count)]
     assert client.returncode == 0
     ends(job, "Succeeded")
+
+
+def test_a_follower_that_was_away_while_the_log_was_rotated_gets_every_line(k8s, jobs):
+    source = """
+        hold()
+        number = 0
+        while not told_to_go():
+            for number in range(number + 1, number + 101):
+                print(number, "x" * 5000)
+            time.sleep(0.25)
+        print("last", number)
+        hold()
+    """
+    job = jobs.start(source, workers=1)
+    supervisor = k8s.supervisor_pod(job)
+
+    def first_in_pod_log():
+        return k8s.kubectl("logs", supervisor, "--timestamps", "--limit-bytes=30")
+
+    with subprocess.Popen(["tfrun", "logs", "-f", job.name], stdout=subprocess.PIPE, text=True) as client:
+        assert client.stdout.readline() == "[worker-0] holding\n"
+        client.send_signal(signal.SIGSTOP)
+        jobs.go(job, "worker-0")
+        starts = set()
+        wait_until(lambda: starts.add(first_in_pod_log()) or len(starts - {""}), lambda count: count > 3)
+        k8s.signal_process(job, "worker-0", signal.SIGUSR1)
+        client.send_signal(signal.SIGCONT)
+        words = [line.split()[1] for line in iter(client.stdout.readline, "[worker-0] holding\n")]
+        client.kill()
+
+    assert words == [*map(str, range(1, len(words))), "last"]
+
+
+def test_on_a_terminal_the_upload_has_a_bar_and_ctrl_c_stops_only_the_watching(k8s, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    Path("large.bin").write_bytes(os.urandom(2**22))
+    terminal = Terminal("--name", "watched", "-i", PYTHON_IMAGE, "-w", "1", write_script("hold()"))
+    terminal.wait_for("holding")
+    terminal.press_ctrl_c()
+    shown = terminal.finish(130)
+
+    assert "Sending the project" in shown and "watched goes on" in shown
+    assert tfrun.get("watched").status().state == "Running"
+    shell = Terminal("exec", "watched", "worker-0", "--", "sh", "-c", "test -t 0 && echo $TFRUN_TASK on a terminal")
+    assert "worker-0 on a terminal" in shell.finish(0)
 
 
 def install_tfrun(folder):

@@ -35,7 +35,8 @@ def test_options_and_a_pod_file_reach_the_pods_and_a_sidecar_does_not_outlive_th
     source = """
         import getpass, shutil
         Path.home().joinpath("cache").write_text("writable")
-        print(os.getuid(), getpass.getuser(), os.environ["FROM_FILE"], os.environ["PASSWORD"], Path("/keys/token").read_text())
+        token = Path("/keys/token").read_text()
+        print(os.getuid(), getpass.getuser(), os.environ["FROM_FILE"], os.environ["PASSWORD"], token)
         print(shutil.disk_usage("/dev/shm").total > 2**27, os.environ["OMP_NUM_THREADS"])
     """
     job = jobs.start(
@@ -86,6 +87,17 @@ def test_a_crash_restarts_in_the_same_pods_and_a_killed_container_counts_as_one(
     assert {pod["metadata"]["uid"] for pod in k8s.objects("pods")} == before
 
 
+def test_a_worker_of_a_ps_job_comes_back_alone_at_its_address_in_a_new_pod(k8s, jobs):
+    job = jobs.start("print(CONFIG['cluster']); hold()", workers=2, ps=1)
+    wait_for_line(job, "holding", "worker-0", "worker-1", "ps-0")
+    k8s.preempt(job, "worker-1")
+    jobs.go(job, "worker-1", attempt=2)
+    jobs.go(job, "worker-0")
+
+    assert ends(job, "Succeeded", restarts=1).history[0].tasks == ("worker-1",)
+    assert texts(job, "worker-1") == texts(job, "worker-0") * 2
+
+
 def test_a_container_killed_whole_near_its_memory_limit_is_out_of_memory(k8s, jobs):
     """On cgroup v2 the kernel kills the agent along with the task."""
     job = jobs.start("data = b'x' * 215 * 2**20; time.sleep(2.5); hold()", workers=1, memory="256Mi")
@@ -129,7 +141,7 @@ def test_the_verdict_outlives_a_supervisor_that_is_lost_after_the_end(k8s, jobs)
     k8s.kill_supervisor(job)
 
     assert ends(job, "Failed").cause.message == "KeyError: 'label'"
-    assert "no longer held" in cli("fetch", job.name, code=3).stderr
+    assert "went with its supervisor's pod" in cli("fetch", job.name, code=3).stderr
 
 
 def test_packages_come_from_the_index_that_the_user_names(k8s, jobs, tmp_path):

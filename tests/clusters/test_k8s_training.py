@@ -7,14 +7,16 @@ from pathlib import Path
 import pytest
 
 import tfrun
-from tests.conformance.jobs import copy_example, describe, ends, texts
+from tests.conformance.jobs import copy_example, describe, ends, texts, wait_until
 from tests.local.commands import cli
 
 pytestmark = pytest.mark.tensorflow
 
 
 def test_digits_trains_on_through_a_killed_client_and_a_deleted_pod(k8s):
-    command = ["tfrun", "--name", "digits", "-w", "2", "--store", "pvc://store/runs", copy_example("digits_keras.py")]
+    # The pod is killed with no goodbye, since TensorFlow swallows SIGTERM. The restart must not wait for a timeout.
+    options = ["--name", "digits", "-w", "2", "--store", "pvc://store/runs", "--lost-timeout", "1h"]
+    command = ["tfrun", *options, copy_example("digits_keras.py")]
     assert k8s.store.is_dir()
     with subprocess.Popen([*command, "--epochs", "60"], stdout=subprocess.PIPE, text=True) as client:
         assert any("epoch 3/60" in line for line in client.stdout)
@@ -31,7 +33,7 @@ def test_digits_trains_on_through_a_killed_client_and_a_deleted_pod(k8s):
     cli("fetch", "digits", "model")
     assert json.loads(Path("model/metrics.json").read_text())["test_accuracy"] >= 0.95
     assert Path("model/model.keras").read_bytes() == (k8s.store / "runs/digits/outputs/model.keras").read_bytes()
-    assert k8s.leftovers(job) == []
+    wait_until(lambda: k8s.leftovers(job), lambda left: not left)
 
 
 def test_parameter_servers_find_each_other_by_name(k8s, jobs):

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from tfrun.core.errors import BackendError
-from tfrun.kube.login import Login, log_in
+from tfrun.kube.login import Login, kubeconfig_paths, log_in
 
 Object = dict[str, Any]
 
@@ -49,7 +49,10 @@ class Kube:
 
     @classmethod
     def connect(cls, where: Mapping[str, Any]) -> Kube:
-        return cls(log_in(where.get("context"), where.get("kubeconfig")), where.get("namespace"))
+        # A kubeconfig that was noted with a job may since have been merged into the usual one.
+        noted = where.get("kubeconfig")
+        kubeconfig = noted if noted and kubeconfig_paths(noted) else None
+        return cls(log_in(where.get("context"), kubeconfig), where.get("namespace"))
 
     @property
     def where(self) -> dict[str, Any]:

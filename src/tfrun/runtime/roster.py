@@ -47,6 +47,10 @@ class Seat:
             return ABSENT
         return PRESENT if self.connection and self.quiet_s < _SILENT_AFTER_S else SILENT
 
+    @property
+    def was_told_to_go(self) -> bool:
+        return bool(self._state.get("preempted") and self._state.get("running"))
+
     def admit(self, connection: Connection, hello: Message) -> None:
         self.connection, self.taken, self.reason = connection, True, ""
         self.placement, self.address = hello["placement"], hello["address"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import hmac
 import http.client
@@ -95,7 +96,8 @@ class S3Store:
                 raise StoreError(f"{self.url}/{name} broke off before its end")
 
     def remove(self, name: str) -> None:
-        self._send("DELETE", self._key(name), {}).close()
+        with contextlib.suppress(FileNotFoundError):
+            self._send("DELETE", self._key(name), {}).close()
 
     def _key(self, name: str) -> str:
         return f"{self._prefix}/{name}" if self._prefix else name

@@ -8,6 +8,7 @@ import socket
 import time
 import zlib
 from dataclasses import replace
+from functools import partial
 from typing import Any, Callable
 
 from tfrun.core.cluster import Cluster, build_cluster, cluster_roles
@@ -27,6 +28,8 @@ from tfrun.runtime.site import CUT_OFF_S, HEARTBEAT_S
 from tfrun.runtime.wire import Connection, Handshake, Message, WireError, without_delay
 
 _LOST_MARGIN_S = 5.0
+# An agent that lives dials again well within this.
+_REDIAL_S = 3.0
 _RELEASE_TIMEOUT_S = 15.0
 _MAX_STRANGERS = 512
 
@@ -137,7 +140,15 @@ class Supervisor:
         if seat and seat.connection is connection:
             seat.connection = None
             self._platform.check(seat.task)
+            if seat.was_told_to_go:
+                self.loop.later(_REDIAL_S, partial(self._presume_killed, seat, seat.placement))
             self._changed()
+
+    def _presume_killed(self, seat: Seat, placement: str) -> None:
+        """TensorFlow swallows SIGTERM, so a preemption usually ends in a SIGKILL that leaves no time for a goodbye."""
+        if seat.taken and seat.connection is None and seat.placement == placement:
+            self._platform.remove(seat.task)
+            self.agent_gone(seat.task, "")
 
     def _receive(self, connection: Connection, message: Message) -> None:
         kind, seat = message["type"], self._seated.get(connection)

@@ -71,7 +71,8 @@ def test_timeout_blames_no_task():
     job.at(60)
     job.obey_stops()
     assert outcome(job.status) == (
-        "Job train-k3x9 failed after 1m: it ran for longer than its --timeout of 1m.\n\nAll logs:  tfrun logs train-k3x9"
+        "Job train-k3x9 failed after 1m: it ran for longer than its --timeout of 1m.\n\n"
+        "All logs:  tfrun logs train-k3x9"
     )
 
 

@@ -9,7 +9,6 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -21,7 +20,6 @@ from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.supervised import SupervisedJob, container_state, remove_run
 from tfrun.backends.kubernetes.templates import TASKS, runtime_command
 from tfrun.core.errors import BackendError, BadInput
-from tfrun.core.ledger import CANCELLED
 from tfrun.core.log import Entry
 from tfrun.core.status import JobStatus
 from tfrun.formats.options import KUBERNETES
@@ -100,8 +98,7 @@ class KubernetesBackend:
         while not (status := watching.current_status(job)).ended:
             pod = job.running_supervisor()
             if pod is None or time.monotonic() > deadline:
-                ended = replace(status, state=CANCELLED, cause=None, advice=None, detail="", ended_at=time.time())
-                watching.end_unsupervised(job, ended)
+                watching.end_unsupervised(job, watching.cancelled(status))
                 return
             # This fails if the job ends meanwhile, or its supervisor is being replaced.
             with contextlib.suppress(BackendError):
@@ -169,8 +166,9 @@ class KubernetesBackend:
         try:
             if job.about["store"]:
                 self.cancel(job.name, at_once=True)
-                logs.wait(job, _CANCEL_PATIENCE_S)
-                outputs.remove_store(job)
+                cause = logs.wait(job, _CANCEL_PATIENCE_S).cause
+                if not (cause and cause.message.startswith(layout.STORE_REFUSED)):
+                    outputs.remove_store(job)
         except BackendError as error:
             remove_run(self.kube, job.name, job.run_id)
             raise BackendError(

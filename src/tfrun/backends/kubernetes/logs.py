@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import queue
 import threading
@@ -30,7 +31,7 @@ def entries(job: SupervisedJob, follow: bool) -> Iterator[Entry]:
     reader = LogReader()
     shown: dict[str, int] = {}
     state, told = PENDING, ""
-    records = _records(job, follow)
+    records = _with_gaps_filled(job, _records(job, follow))
     for record in _with_pauses(records) if follow else records:
         if record is None:
             wait = watching.why_waiting(job)[1] if state in (PENDING, RESTARTING) else None
@@ -96,6 +97,17 @@ def _records(job: SupervisedJob, follow: bool, from_start: bool = True) -> Itera
             follow = False
         yield None
         time.sleep(_RECONNECT_S)
+
+
+def _with_gaps_filled(job: SupervisedJob, records: Iterator[dict[str, Any] | None]) -> Iterator[dict[str, Any] | None]:
+    """The node may rotate the pod's log while a reader is behind or away, as a sleeping laptop is."""
+    newest: dict[str, int] = {}
+    for record in records:
+        skipped = record and record.get("by") in newest and record["n"] > newest[record["by"]] + 1
+        for each in itertools.chain(_earlier_records(job) if skipped else (), [record]):
+            if each and "by" in each:
+                newest[each["by"]] = max(each["n"], newest.get(each["by"], 0))
+            yield each
 
 
 def _earlier_records(job: SupervisedJob, is_all: bool = False) -> Iterator[dict[str, Any]]:

@@ -46,6 +46,8 @@ def fetch(job: SupervisedJob, destination: str, only: str | None) -> None:
         with _pod_on_volume(job) as pod:
             _copy_out(job, pod, destination, only)
         return
+    if watching.OUTPUTS_LOST in status.note:
+        raise BackendError(f"the outputs of {job.name} went with its supervisor's pod. A --store keeps them next time.")
     if status.ended and _HELD not in status.note and job.about["keep_s"]:
         return
     if only is None and os.path.isdir(_kept_copy(job)):
@@ -160,6 +162,9 @@ def _s3(job: SupervisedJob, folder: str) -> Iterator[S3Store]:
             }
         )
     env.update(document["spec"]["roles"][0]["env"])
+    if not {"AWS_ACCESS_KEY_ID", "S3_ACCESS_KEY"} & set(env):
+        # Its pods got them in some other way, such as a pod file.
+        env = {**os.environ, **env}
     # A file that the job names is in its pods, not here.
     env["AWS_CA_BUNDLE"] = os.environ.get("AWS_CA_BUNDLE", "")
     try:

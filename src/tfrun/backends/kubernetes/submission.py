@@ -6,14 +6,13 @@ import contextlib
 import copy
 import math
 import os
-import signal
-import threading
 import time
 from collections.abc import Iterator
 
 from tfrun.backends import home
 from tfrun.backends.base import Request, Tell
 from tfrun.backends.kubernetes import rendering
+from tfrun.backends.kubernetes.interrupts import interrupted_by_signals
 from tfrun.backends.kubernetes.rendering import Objects
 from tfrun.backends.kubernetes.supervised import SupervisedJob, remove_run
 from tfrun.backends.kubernetes.templates import SUPERVISOR
@@ -58,21 +57,7 @@ def _try_pod(kube: Kube, job: Object, pod_file: str) -> None:
             raise BadInput(f"{pod_file}: the cluster refuses the pod: {error.words}. Mend the file.") from error
 
 
-@contextlib.contextmanager
-def _ending_signals_interrupt() -> Iterator[None]:
-    """A scheduler's SIGTERM or a closed terminal would otherwise end the process with no chance to roll back."""
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = [each for each in (signal.SIGTERM, signal.SIGHUP) if in_main and signal.getsignal(each) == signal.SIG_DFL]
-    for number in numbers:
-        signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
-
-
-@_ending_signals_interrupt()
+@interrupted_by_signals()
 def submit(kube: Kube, request: Request, tell: Tell) -> None:
     plan, objects = request.plan, request.details
     name, code = plan.spec.name, objects.shipment.code

@@ -136,6 +136,8 @@ def container_state(pod: Object) -> Object:
 def remove_run(kube: Kube, name: str, run_id: str) -> None:
     """Delete every object, and wait until the pods are gone, so that the name can be used again at once."""
     labels = marks.selector(run_id)
+    # First, because deleting a Job gives its pods their whole grace period, which cannot be cut short after that.
+    kube.delete("pods", labels=labels, grace_s=1)
     for resource in ("jobs", "secrets"):
         kube.delete(resource, labels=labels)
     if kube.items("services", labels):

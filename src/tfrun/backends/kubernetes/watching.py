@@ -16,7 +16,7 @@ from tfrun.core import causes
 from tfrun.core.causes import Failure
 from tfrun.core.cluster import index_of, role_of, task_name
 from tfrun.core.errors import BackendError
-from tfrun.core.ledger import PENDING, RESTARTING, SUSPENDED, UNKNOWN
+from tfrun.core.ledger import CANCELLED, PENDING, RESTARTING, SUSPENDED, UNKNOWN
 from tfrun.core.status import JobStatus, TaskStatus, abandoned
 from tfrun.formats.options import KUBERNETES
 from tfrun.kube import marks, pods, waiting
@@ -29,6 +29,7 @@ _PODS_EXAMINED = 200
 _PODS_EXPLAINED = 3
 _EXITING_S = 15.0
 _ANNOTATION_BYTES = 200_000
+OUTPUTS_LOST = "Its supervisor's pod was lost, and with it any outputs that it held."
 _INDEX_ANNOTATION = "batch.kubernetes.io/job-completion-index"
 
 
@@ -39,10 +40,9 @@ def current_status(job: SupervisedJob) -> JobStatus:
     pod = job.newest_pod()
     status = _reported(job, pod) if pod else None
     if status is None or status.state == PENDING:
-        # A supervisor that was lost after the end leaves its verdict with the agents that it released.
-        status = _left_with_agents(job) or status or _unsupervised(job, pod)
+        status = _left_with_agents(job, pod) or status or _unsupervised(job, pod)
     if status.ended:
-        return close(job, status)
+        return closed_status(job) or close(job, status)
     status = replace(status, duration_s=round(time.time() - status.created_at, 3))
     return with_reason(job, status) if status.state in (PENDING, RESTARTING) else status
 
@@ -109,7 +109,16 @@ def end_unsupervised(job: SupervisedJob, status: JobStatus) -> JobStatus:
     """End a job whose supervisor cannot do so."""
     job.kube.patch("jobs", job.name, {"spec": {"activeDeadlineSeconds": 1}})
     _free_machines(job, patience_s=0)
-    return close(job, status)
+    return close(job, _without_outputs(job, status))
+
+
+def cancelled(last: JobStatus) -> JobStatus:
+    ended = abandoned(last, Failure(None, causes.LOST, "", time.time()))
+    return replace(ended, state=CANCELLED, cause=None, advice=None)
+
+
+def _without_outputs(job: SupervisedJob, status: JobStatus) -> JobStatus:
+    return status if job.about["store"] else replace(status, note=f"{status.note} {OUTPUTS_LOST}".strip())
 
 
 def _free_machines(job: SupervisedJob, patience_s: float = _EXITING_S) -> None:
@@ -158,29 +167,35 @@ def _reported(job: SupervisedJob, pod: Object) -> JobStatus | None:
     return logged if logged and (logged.ended or "running" in state) else final
 
 
-def _left_with_agents(job: SupervisedJob) -> JobStatus | None:
-    for pod in job.items("pods", TASKS, "status.phase=Succeeded", _PODS_EXPLAINED):
-        final = marks.read_final(container_state(pod).get("terminated", {}).get("message"))
-        if final:
-            job.kube.patch("jobs", job.name, {"spec": {"activeDeadlineSeconds": 1}})
-            return final
+def _left_with_agents(job: SupervisedJob, supervisor: Object | None) -> JobStatus | None:
+    """A supervisor that is lost after the end has left its verdict with the agents that it released."""
+    exited = job.items("pods", TASKS, "status.phase=Succeeded", _PODS_EXPLAINED)
+    if not exited:
+        return None
+    if supervisor and {"running", "terminated"} & set(container_state(supervisor)):
+        # Asked again, as the job may have ended between the two looks. Ending its supervisor would lose the outputs.
+        reported = _reported(job, supervisor)
+        if reported is None or reported.state != PENDING:
+            return reported
+    finals = (marks.read_final(container_state(pod).get("terminated", {}).get("message")) for pod in exited)
+    final = next(filter(None, finals), None)
+    if final is None:
         # An agent that exits 0 without a verdict was orphaned, and its Job will not replace it.
         message = "its supervisor was out of reach for so long that the tasks gave up"
-        return end_unsupervised(
-            job, abandoned(blank_status(job, UNKNOWN), Failure(None, causes.LOST, message, time.time()))
-        )
-    return None
+        final = abandoned(blank_status(job, UNKNOWN), Failure(None, causes.LOST, message, time.time()))
+    return end_unsupervised(job, final)
 
 
 def _unsupervised(job: SupervisedJob, pod: Object | None) -> JobStatus:
     conditions = job.owner.get("status", {}).get("conditions", ())
     if any(each["type"] in ("Complete", "Failed") and each["status"] == "True" for each in conditions):
         cause = Failure(None, causes.LOST, "its supervisor ended, and its pods and their record are gone", time.time())
-        return abandoned(blank_status(job, UNKNOWN), cause)
+        return _without_outputs(job, abandoned(blank_status(job, UNKNOWN), cause))
+    has_run = job.owner.get("status", {}).get("failed")
     if pod and "running" in container_state(pod):
-        return replace(blank_status(job, PENDING), detail="the supervisor is starting")
+        return replace(blank_status(job, UNKNOWN if has_run else PENDING), detail="the supervisor is starting")
     wait = waiting.pod_wait(job.kube, pod) if pod else waiting.job_wait(job.kube, job.owner)
-    has_run = job.owner.get("status", {}).get("failed") or job.items("pods", TASKS, "status.phase=Running", 1)
+    has_run = has_run or job.items("pods", TASKS, "status.phase=Running", 1)
     detail = f"waiting for the supervisor's pod{f': {wait}' if wait else ''}"
     return replace(blank_status(job, UNKNOWN if has_run else PENDING), detail=detail)
 

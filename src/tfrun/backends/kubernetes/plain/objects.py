@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-import signal
-import threading
 import time
-from collections.abc import Iterator
 
+from tfrun.backends.kubernetes.interrupts import interrupted_by_signals
 from tfrun.backends.kubernetes.plain.bundle import SUBMITTED_ANNOTATION, About, Bundle, name_of, run_id_of
 from tfrun.core.errors import BackendError
 from tfrun.kube import marks
@@ -32,7 +29,7 @@ def create(kube: Kube, bundle: Bundle) -> None:
     """Raises Taken, or another BackendError, with nothing left behind. So does an interrupt."""
     body = bundle.anchor
     try:
-        with _interrupted_by_signals():
+        with interrupted_by_signals():
             owner = marks.owned_by({**bundle.anchor, "metadata": kube.create(body)["metadata"]})
             for body in bundle.owned:
                 kube.create({**body, "metadata": {**body["metadata"], "ownerReferences": owner}})
@@ -85,19 +82,3 @@ def _roll_back(kube: Kube, anchor: Object) -> str:
         if not (isinstance(error, ApiError) and error.status in (401, 403)):
             return f"If `tfrun status -b k8s` lists {name_of(anchor)}, delete it."
     return ""
-
-
-@contextlib.contextmanager
-def _interrupted_by_signals() -> Iterator[None]:
-    """A scheduler's SIGTERM or a closed terminal then rolls back, as Ctrl-C does."""
-    can_handle = threading.current_thread() is threading.main_thread()
-    fatal = [
-        each for each in (signal.SIGTERM, signal.SIGHUP) if can_handle and signal.getsignal(each) == signal.SIG_DFL
-    ]
-    for number in fatal:
-        signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        for number in fatal:
-            signal.signal(number, signal.SIG_DFL)

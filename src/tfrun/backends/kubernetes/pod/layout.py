@@ -25,6 +25,8 @@ STORE_MOUNT = "/tfrun/store"
 CLAIMS_MOUNT = "/tfrun/claims"
 # In a store's folder for a job: the id of the run that made it. No other run writes there, or deletes it.
 OWNER_FILE = "run-id"
+# How the cause starts when the job never got its folder there.
+STORE_REFUSED = "--store: "
 # In the code's archive: what travels with the project without being part of it.
 EXTRAS = ".tfrun"
 

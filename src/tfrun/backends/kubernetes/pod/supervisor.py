@@ -111,7 +111,7 @@ class PodSupervisor:
         if self._store and not self._store.folder:
             self._loop.every(_UPLOAD_INTERVAL_S, lambda: self._loop.in_thread(self._upload, lambda error: None))
         if self._refusal:
-            supervisor.cannot_start(next(iter(supervisor.seats)), f"--store: {self._refusal}")
+            supervisor.cannot_start(next(iter(supervisor.seats)), layout.STORE_REFUSED + self._refusal)
         self._final = self._recorder.completed(supervisor.run())
         layout.leave_last_words(farewell(self._final))
         self._upload(wait=True)

@@ -1,0 +1,52 @@
+"""What becomes of a job when its supervisor stays away, or goes with everything else."""
+
+import signal
+
+from tests.conformance.jobs import attempts_run, ends, wait_for_line, wait_until
+
+
+def forbid_new_pods(k8s):
+    k8s.kubectl("create", "quota", "none", "--hard=pods=0")
+    wait_until(lambda: k8s.objects("resourcequotas")[0].get("status", {}).get("used"))
+
+
+def test_tasks_cut_off_from_their_supervisor_kill_themselves_and_restart_when_another_comes(k8s, jobs):
+    job = jobs.start("print('started'); hold()", lost_timeout="8s")
+    wait_for_line(job, "holding", "worker-0", "worker-1")
+    pod, pid = k8s.pod(job, "worker-0"), job.status().tasks[0].pid
+    forbid_new_pods(k8s)
+    k8s.kill_supervisor(job)
+
+    wait_until(lambda: k8s.kubectl("exec", pod, "--", "ls", "/proc").split(), lambda pids: str(pid) not in pids)
+    assert job.status().state == "Unknown"
+    k8s.kubectl("delete", "quota", "none")
+    jobs.go(job, "worker-0", "worker-1", attempt=2)
+    (restart,) = ends(job, "Succeeded", restarts=1).history
+    assert (restart.cause.kind, restart.counted) == ("lost", False)
+    assert attempts_run(job) == {"worker-0": [1, 2], "worker-1": [1, 2]}
+
+
+def test_a_job_that_loses_every_pod_goes_on_from_its_store_with_its_budget(k8s, jobs):
+    job = jobs.start("print('started'); hold()", workers=1, shared_outputs=True, max_restarts=1, lost_timeout="8s")
+    wait_for_line(job, "holding", "worker-0")
+    k8s.signal_process(job, "worker-0", signal.SIGKILL)
+    wait_for_line(job, "holding", "worker-0", attempt=2)
+    worker = k8s.pod(job, "worker-0")
+    k8s.kill_supervisor(job)
+    k8s.lose_pod(worker)
+    wait_for_line(job, "holding", "worker-0", attempt=3)
+    k8s.signal_process(job, "worker-0", signal.SIGKILL)
+
+    assert "It had used its 1 restart" in ends(job, "Failed", restarts=2).note
+    assert attempts_run(job) == {"worker-0": [1, 2, 3]}
+
+
+def test_a_job_with_no_supervisor_can_still_be_cancelled(k8s, jobs):
+    job = jobs.start("hold()", workers=1)
+    wait_for_line(job, "holding", "worker-0")
+    forbid_new_pods(k8s)
+    k8s.kill_supervisor(job)
+
+    status = job.cancel()
+    assert (status.state, [task.state for task in status.tasks]) == ("Cancelled", ["Stopped"])
+    jobs.assert_nothing_left(job)
