@@ -9,7 +9,7 @@ from tfrun.formats.layers import Layer
 from tfrun.formats.pod_values import OBJECT
 from tfrun.formats.tfjob.model import Object, own_container
 from tfrun.formats.tfjob.variables import Variables, resolve
-from tfrun.formats.values import did_you_mean, is_job_name
+from tfrun.formats.values import is_job_name
 
 _PLACEHOLDER = re.compile(r"\$[({]|{{|[<%\s]")
 
@@ -75,7 +75,7 @@ def obstacles(settings: Layer, in_pod: bool) -> list[str]:
 def _of_role(settings: Layer, role: str, in_pod: bool) -> list[str]:
     said, container = [], container_of(settings, role)
     if role not in TENSORFLOW_ROLES:
-        said.append(f"TensorFlow has no role {role}. {did_you_mean(role, TENSORFLOW_ROLES, 'Remove its entry.')}")
+        said.append(f"TensorFlow has no role {role}. Remove it, or use one of {', '.join(TENSORFLOW_ROLES)}.")
     image = settings.get("image") or container.get("image")
     if not image:
         said.append(f"{role} has no image. Add `image:` to its container, or give --image.")

@@ -45,6 +45,8 @@ def manifest_of(job: TFJob) -> tuple[Object, list[str]]:
             "For only those, write ExitCode."
         )
     named = {} if {"name", "generateName"} & set(job.metadata) else {"generateName": f"{job.name}-"}
+    if named:
+        warnings.append(f"{job.place}: it has no name, so it is given a generateName. Add metadata.name to choose one.")
     manifest = {"apiVersion": "kubeflow.org/v1", "kind": "TFJob", "metadata": {**named, **job.metadata}, "spec": spec}
     return manifest, warnings
 
