@@ -37,7 +37,7 @@ class Story:
 
     @property
     def status(self):
-        return job_status(self.job, self.ledger, self.observed, self.now, "local", None)
+        return job_status(self.job, self.ledger, self.observed, self.now, "local", "outputs")
 
     @property
     def actions(self):

@@ -42,19 +42,20 @@ def check(kube: Kube, request: Request, tell: Tell) -> None:
     claim = kube.get("persistentvolumeclaims", store["claim"]) if store and "claim" in store else None
     if claim and "ReadWriteMany" not in claim["spec"].get("accessModes", ()):
         tell(f"The claim {store['claim']} is not ReadWriteMany, so the job runs only if all its pods share a node.")
-    if request.plan["pod_file"]:
-        for job in jobs[1:]:
-            _try_pod(kube, job, request.plan["pod_file"])
+    plan = request.plan
+    written_in = plan.settings["tfjob"]["place"] if plan.templates else plan["pod_file"]
+    for job in jobs[1:] if written_in else ():
+        _try_pod(kube, job, written_in)
 
 
-def _try_pod(kube: Kube, job: Object, pod_file: str) -> None:
+def _try_pod(kube: Kube, job: Object, written_in: str) -> None:
     template = job["spec"]["template"]
     metadata = {**template["metadata"], "name": f"tfrun-check-{os.urandom(4).hex()}"}
     try:
         kube.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}, dry_run=True)
     except ApiError as error:
         if error.status in (400, 422) or "violates PodSecurity" in error.words:
-            raise BadInput(f"{pod_file}: the cluster refuses the pod: {error.words}. Mend the file.") from error
+            raise BadInput(f"{written_in}: the cluster refuses the pod: {error.words}. Mend the file.") from error
 
 
 @interrupted_by_signals()

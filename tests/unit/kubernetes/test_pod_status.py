@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.kube_unit.pod_samples import EPOCH, deleted, exited, pod, running, stamp
+from tests.unit.kubernetes.pod_samples import EPOCH, deleted, exited, pod, running, stamp
 from tfrun.kube.pod_status import STOPPED_ANNOTATION, pod_times, seconds, task_report
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 3, in <module>\nValueError: no label\n'

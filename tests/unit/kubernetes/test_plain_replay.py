@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.kube_unit.pod_samples import EPOCH, exited, pod, running
+from tests.unit.kubernetes.pod_samples import EPOCH, exited, pod, running
 from tfrun.backends.kubernetes.plain.replay import Story, deleted_story, never_restarting, replay
 from tfrun.core.job import COMMAND, JobSpec, Program, RoleSpec
 from tfrun.core.policy import default_policy
