@@ -2,7 +2,7 @@
 
 import signal
 
-from tests.conformance.jobs import attempts_run, ends, wait_for_line, wait_until
+from tests.conformance.jobs import attempts_run, ends, wait_for_line, wait_for_task, wait_until
 
 
 def forbid_new_pods(k8s):
@@ -50,3 +50,16 @@ def test_a_job_with_no_supervisor_can_still_be_cancelled(k8s, jobs):
     status = job.cancel()
     assert (status.state, [task.state for task in status.tasks]) == ("Cancelled", ["Stopped"])
     jobs.assert_nothing_left(job)
+
+
+def test_outputs_are_whole_when_tasks_finish_before_and_while_the_supervisor_is_away(k8s, jobs):
+    job = jobs.start("hold(); (OUTPUTS / TASK).write_text('done')")
+    jobs.go(job, "worker-0")
+    wait_for_task(job, "worker-0", "Succeeded")
+    wait_for_line(job, "holding", "worker-1")
+    pod, pid = k8s.pod(job, "worker-1"), job.status().tasks[1].pid
+    k8s.kill_supervisor(job)
+    k8s.kubectl("exec", pod, "--", "sh", "-c", f"kill -USR1 {pid}")
+
+    ends(job, "Succeeded")
+    assert sorted(file.name for file in job.fetch("out").iterdir()) == ["worker-0", "worker-1"]

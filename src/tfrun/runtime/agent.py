@@ -108,6 +108,8 @@ class Agent:
         if record_id != self._record_id:
             self._record_id = record_id
             self._backlog.send_again()
+            if self._site.saves and self._process.facts["attempt"]:
+                self._saves_owed = _SAVE_TRIES
         # With no id, the record outlives its supervisor, and nothing need be kept for another.
         self._outbox.connect(self._backlog.send if record_id else self._uplink.send)
         if first and self._site.enforce_memory and self._assignment["memory_bytes"]:
@@ -209,6 +211,10 @@ class Agent:
             self._in_background(partial(self._site.save, running=self._process.running), lambda error: None)
 
     def _saved(self, error: Exception | None) -> None:
+        if error and not self._welcomed and self._exit_code is None:
+            # The supervisor may be the store. Nothing is decided while it is away, so there is no hurry.
+            self._pause(HEARTBEAT_S)
+            return
         self._saves_owed = self._saves_owed - 1 if error else 0
         if error and self._saves_owed:
             self._pause(2.0 ** (_SAVE_TRIES - self._saves_owed - 1))

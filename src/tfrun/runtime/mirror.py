@@ -13,6 +13,7 @@ from tfrun.runtime.stores import Store
 
 # TensorFlow's file that names the checkpoint to restore. The store must never hold it without that checkpoint.
 _POINTER = "checkpoint"
+_PULLED = "pulled"
 _SETTLED_S = 2.0
 # A file that is always growing, such as TensorBoard's, is copied this often.
 _UNSETTLED_COPY_S = 60.0
@@ -29,22 +30,33 @@ class Mirror:
         with contextlib.suppress(OSError, ValueError), open(state_path) as file:
             self._store_id, self._known = json.load(file)
 
-    def use_store(self, store_id: str) -> None:
-        """A store with a new id has lost what it held, so every file is sent again."""
-        if store_id != self._store_id:
-            self._store_id, self._known = store_id, {}
+    def use_store(self, store_id: str, leads: bool) -> None:
+        """A store with a new id has lost what it held, so the files that this task wrote are sent again.
+
+        Its copies of other tasks' files may be stale. Only the task that `leads` sends those, where they are missing.
+        """
+        if store_id == self._store_id:
+            return
+        pulled = {name: known for name, known in self._known.items() if _PULLED in known}
+        if leads and pulled:
+            here = list_files(self._folder)
+            for name in sorted(set(pulled) - set(self._store.versions()), key=_is_pointer):
+                if name in here and not self._differs(name, here[name]) and self._send(name):
+                    self._known[name].append(_PULLED)
+                    pulled[name] = self._known[name]
+        self._store_id, self._known = store_id, pulled
 
     def pull(self) -> None:
         """Make the folder hold what the store does. The task must not be running."""
         versions, here = self._store.versions(), list_files(self._folder)
         try:
             for name, version in versions.items():
-                if name not in here or self._known.get(name) != [stamp(here[name]), version]:
+                if name not in here or self._known.get(name, [])[:2] != [stamp(here[name]), version]:
                     path = path_in(self._folder, name)
                     with contextlib.suppress(FileNotFoundError):
                         with replacing(path) as file:
                             self._store.get(name, file)
-                        self._known[name] = [stamp(os.stat(path)), version]
+                        self._known[name] = [stamp(os.stat(path)), version, _PULLED]
             for name in set(self._known) - set(versions):
                 if name in here and self._known[name][0] == stamp(here[name]):
                     os.unlink(os.path.join(self._folder, name))

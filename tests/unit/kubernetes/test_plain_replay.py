@@ -10,7 +10,7 @@ from tfrun.core.job import COMMAND, JobSpec, Program, RoleSpec
 from tfrun.core.policy import default_policy
 from tfrun.kube.pod_status import pod_times, task_report
 
-LOST_PEER = (Path(__file__).parents[1] / "unit/tensorflow_output/lost_peer_raised.txt").read_text()
+LOST_PEER = (Path(__file__).parents[1] / "tensorflow_output/lost_peer_raised.txt").read_text()
 GONE = None
 
 

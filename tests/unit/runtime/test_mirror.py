@@ -107,15 +107,23 @@ def test_a_peer_gets_what_the_store_holds_and_sends_none_of_it_back(store):
     assert store.calls == []
 
 
-def test_everything_is_sent_again_to_a_store_that_was_replaced(store):
-    chief = task("chief", store)
+def test_a_replaced_store_is_filled_again_and_no_stale_copy_overwrites_a_newer_file(store):
+    chief, worker = task("chief", store), task("worker", store)
     save("chief", 1)
+    store.files.update({"resumed": b"from an earlier job", "notes": b"old"})
     chief.push(running=False)
-    store.files.clear()
-    chief.use_store("another")
-    chief.push(running=False)
+    for each in (chief, worker):
+        each.pull()
+    save("chief", 2)
+    Path("worker/notes").write_text("newer")
+    for order in ((chief, worker), (worker, chief)):
+        store.files.clear()
+        for each in order:
+            each.use_store(str(order), leads=each is chief)
+            each.push(running=False)
 
-    assert sorted(store.files) == ["checkpoint", "ckpt-1.data", "ckpt-1.index"]
+        assert sorted(store.files) == ["checkpoint", "ckpt-2.data", "ckpt-2.index", "notes", "resumed"]
+        assert (store.files["checkpoint"].strip(), store.files["notes"]) == (b"ckpt-2", b"newer")
 
 
 @pytest.mark.parametrize("name", ["../outside", "/outside", "link/outside"])

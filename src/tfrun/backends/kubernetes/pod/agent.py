@@ -65,6 +65,7 @@ class PodSite(Site):
         self._env = {**os.environ, **roles[role_of(task)]["env"]}
         self._supplies = Supplies(job, self.supervisor, self._env)
         self._journal = Journal(f"{layout.WORK_DIR}/journal.json")
+        self._leads = task == task_name(next(iter(roles)), 0)
         self._record_id = self._resupplied = ""
         mounted = layout.mounted_folder(job["store"])
         self._outputs = f"{mounted}/outputs" if mounted else layout.OUTPUTS_DIR
@@ -126,7 +127,7 @@ class PodSite(Site):
             self._supplies.give_back()
             self._resupplied = record_id
         if self._mirror:
-            self._mirror.use_store("store" if self._job["store"] else record_id)
+            self._mirror.use_store("store" if self._job["store"] else record_id, self._leads)
             self._mirror.push(running)
 
     def _store(self) -> Store:
