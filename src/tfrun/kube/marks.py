@@ -30,6 +30,7 @@ def selector(run_id: str, part: str = "") -> str:
 
 def owned_by(owner: Object) -> list[Object]:
     # No blockOwnerDeletion: setting it takes a right that `edit` does not give.
+    # No `controller` either: Kueue would take a Job with such an owner for a part of that owner.
     metadata = owner["metadata"]
     return [
         {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": metadata["name"], "uid": metadata["uid"]}
