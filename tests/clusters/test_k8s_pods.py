@@ -166,9 +166,10 @@ def test_exec_passes_stdin_through_the_tasks_pod(k8s, jobs):
     job = jobs.start("hold()", workers=1)
     wait_for_line(job, "holding", "worker-0")
     command = ["tfrun", "exec", job.name, "worker-0", "--", "sh", "-c", "cat /etc/hostname -; exit 7"]
-    result = subprocess.run(command, input=b"\x00\xffdata", capture_output=True, timeout=60)
+    data = os.urandom(5 * 2**20)
+    result = subprocess.run(command, input=data, capture_output=True, timeout=60)
 
-    assert (result.returncode, result.stdout) == (7, f"{job.name}-worker-0\n".encode() + b"\x00\xffdata")
+    assert (result.returncode, result.stdout) == (7, f"{job.name}-worker-0\n".encode() + data)
     assert task_of(job.status(), "worker-0").state == "Running"
 
 

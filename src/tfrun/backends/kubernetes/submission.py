@@ -19,7 +19,7 @@ from tfrun.backends.kubernetes.templates import SUPERVISOR
 from tfrun.core.errors import BackendError, BadInput, TfrunError
 from tfrun.formats.options import KUBERNETES
 from tfrun.kube import marks, pods
-from tfrun.kube.client import ApiError, Kube, Object
+from tfrun.kube.client import ApiError, Kube, Object, Unreachable
 from tfrun.packing.archives import Archive, pack
 from tfrun.packing.progress import progress_bar
 from tfrun.packing.project import files_under
@@ -29,6 +29,7 @@ CODE_COPY = "code.tar.gz"
 # client that is killed halfway remove themselves.
 _CREATING_S = 120
 _UPLOADING_S = 3600
+_UPLOAD_TRIES = 3
 
 
 def check(kube: Kube, request: Request, tell: Tell) -> None:
@@ -111,6 +112,13 @@ def _commit(kube: Kube, objects: Objects) -> None:
 
 
 def _upload(job: SupervisedJob, pod: str, archive: Archive, label: str) -> None:
+    for _ in range(_UPLOAD_TRIES - 1):
+        with contextlib.suppress(Unreachable):
+            return _upload_once(job, pod, archive, label)
+    _upload_once(job, pod, archive, label)
+
+
+def _upload_once(job: SupervisedJob, pod: str, archive: Archive, label: str) -> None:
     with progress_bar(label, archive.size) as advance:
 
         def chunks() -> Iterator[bytes]:
@@ -118,7 +126,7 @@ def _upload(job: SupervisedJob, pod: str, archive: Archive, label: str) -> None:
                 yield chunk
                 advance(len(chunk))
 
-        job.errand(pod, "receive", archive.sha256, str(archive.size), stdin=chunks(), quiet_s=_UPLOADING_S)
+        job.errand(pod, "receive", archive.sha256, str(archive.size), stdin=chunks())
 
 
 def _roll_back(kube: Kube, objects: Objects, tell: Tell) -> None:

@@ -16,7 +16,7 @@ from tfrun.backends.kubernetes.templates import ERRAND, SUPERVISOR, runtime_comm
 from tfrun.core.errors import BackendError
 from tfrun.core.units import format_duration
 from tfrun.kube import marks, pods, waiting
-from tfrun.kube.client import Kube, Object
+from tfrun.kube.client import ApiError, Kube, Object
 from tfrun.kube.remote import run_in_pod
 from tfrun.runtime.record import parse_document
 
@@ -81,7 +81,8 @@ class SupervisedJob:
         while True:
             pod, waited_s = self.newest_pod(part), time.monotonic() - started
             state = container_state(pod) if pod else {}
-            if pod and ("running" in state or state.get("terminated", {}).get("exitCode") == 0):
+            is_up = pod and "running" in state and (part != SUPERVISOR or self._has_spoken(pod))
+            if pod and (is_up or state.get("terminated", {}).get("exitCode") == 0):
                 return str(pod["metadata"]["name"])
             wait = None
             if waited_s > _USUAL_START_S or (state and state.get("waiting", {}).get("reason") != "ContainerCreating"):
@@ -99,6 +100,16 @@ class SupervisedJob:
                 told = wait.advice or str(wait)
                 tell(f"Waiting for the {part}'s pod: {wait}")
             time.sleep(pause_s)
+
+    def _has_spoken(self, pod: Object) -> bool:
+        """A container shows as running for a moment even if it has no Python. A supervisor starts with a header."""
+        try:
+            lines = self.kube.log_lines(pod["metadata"]["name"], pods.CONTAINER, limitBytes=4096)
+            return any(line.startswith(b'{"type":"header"') for line in lines)
+        except ApiError as error:
+            if error.status in (400, 404, 500):
+                return False
+            raise
 
     @contextlib.contextmanager
     def pod_with_store(self) -> Iterator[str]:
