@@ -80,7 +80,8 @@ def test_run_has_the_original_names_shows_in_tfrun_and_goes_by_its_label(monkeyp
         assert set(user.objects()) == set(made)
 
         cause = user.json("wait", "Try_1", code=1)["cause"]
-        assert (cause["task"], cause["message"]) == ("worker-1", "KeyError: 'label'")
+        # A pod's log merges two pipes in no fixed order, so a line of stdout may follow the exception's own.
+        assert (cause["task"], cause["message"].splitlines()[0]) == ("worker-1", "KeyError: 'label'")
         assert [job["name"] for job in user.json("status")] == ["Try_1"]
         assert "KeyError" in user.type("tfrun", "why").stdout
         config = '{"cluster": {"worker": ["worker0:2000", "worker1:2000"]}, "task": {"type": "worker", "index": 1}}'
