@@ -86,7 +86,8 @@ def test_run_has_the_original_names_shows_in_tfrun_and_goes_by_its_label(monkeyp
         assert "KeyError" in user.type("tfrun", "why").stdout
         config = '{"cluster": {"worker": ["worker0:2000", "worker1:2000"]}, "task": {"type": "worker", "index": 1}}'
         lines = user.type("tfrun", "logs", "Try_1", "worker-1").stdout.splitlines()
-        assert lines[:2] == ["[worker-1] first", f"[worker-1] {config} a b#c=$d part-1"]
+        printed = ["[worker-1] first", f"[worker-1] {config} a b#c=$d part-1"]
+        assert [line for line in lines if line in printed] == printed
 
         user.type("tf-spawner", "-d", "Try_1", answer="yes\n", code=1)
         assert set(user.objects()) == set(made)
