@@ -10,7 +10,7 @@ from tfrun.backends.kubernetes.plain.bundle import MAX_DATA_BYTES
 from tfrun.core.errors import BadInput
 from tfrun.core.units import format_bytes
 from tfrun.formats.pod_file import read_pod_file, typed
-from tfrun.formats.text_files import read_text, shown
+from tfrun.formats.text_files import read_bytes, read_text, shown
 from tfrun.formats.values import VARIABLE_NAME
 from tfrun.formats.yaml_text import read_documents
 from tfrun.kube.client import Object
@@ -20,11 +20,7 @@ SCRIPT_KEY = "training-script.py"
 
 def read_script(path: str) -> Object:
     """The fields of the ConfigMap that holds the script. The pod decides what runs it, so it is not compiled here."""
-    try:
-        with open(path, "rb") as file:
-            content = file.read(MAX_DATA_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"{shown(path)}: cannot be read ({error.strerror}). Check the path.") from error
+    content = read_bytes(path, MAX_DATA_BYTES)
     if len(content) > MAX_DATA_BYTES:
         raise BadInput(
             f"{shown(path)} is over the {format_bytes(MAX_DATA_BYTES)} that a ConfigMap holds. "

@@ -21,16 +21,20 @@ def shown(path: str) -> str:
     return path if relative.startswith(os.pardir) else relative
 
 
-def read_text(path: str) -> str:
-    """The file's text, without a byte order mark and with plain newlines."""
+def read_bytes(path: str, limit_bytes: int, from_stdin: bool = False) -> bytes:
+    """Up to one byte past the limit, so that the caller can tell a file that is over it."""
     try:
-        if path == STDIN:
-            data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
-        else:
-            with open(path, "rb") as file:
-                data = file.read(MAX_FILE_BYTES + 1)
+        if from_stdin:
+            return sys.stdin.buffer.read(limit_bytes + 1)
+        with open(path, "rb") as file:
+            return file.read(limit_bytes + 1)
     except OSError as error:
         raise BadInput(f"{shown(path)}: cannot be read ({error.strerror}). Check the path.") from error
+
+
+def read_text(path: str) -> str:
+    """The file's text, without a byte order mark and with plain newlines."""
+    data = read_bytes(path, MAX_FILE_BYTES, from_stdin=path == STDIN)
     if len(data) > MAX_FILE_BYTES:
         raise BadInput(f"{shown(path)}: it is over the limit of {format_bytes(MAX_FILE_BYTES)}. Is it the right file?")
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
