@@ -22,7 +22,7 @@ NO_METADATA = {"NO_GCE_CHECK": "true", "GCE_METADATA_HOST": "127.0.0.1:9", "GCE_
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--backend", choices=("local", "kubernetes"), default="local", help="where jobs run")
+    parser.addoption("--backend", choices=("local", "kubernetes", "yarn"), default="local", help="where jobs run")
 
 
 def pytest_configure() -> None:
@@ -53,6 +53,10 @@ def harness_class(request: pytest.FixtureRequest) -> type[Harness]:
         from tests.clusters.k8s_harness import KubernetesHarness
 
         return KubernetesHarness
+    if request.config.getoption("--backend") == "yarn":
+        from tests.clusters.yarn_harness import YarnHarness
+
+        return YarnHarness
     return LocalHarness
 
 

@@ -83,7 +83,7 @@ class Job:
     ps: int | None = _option(TASKS, values.COUNT, "How many parameter servers.")
     chief: bool | None = _option(TASKS, values.SWITCH, "Add a chief, besides the workers.")
     evaluator: bool | None = _option(TASKS, values.SWITCH, "Add an evaluator.")
-    tensorboard: bool | None = _option(TASKS, values.SWITCH, "Run TensorBoard on the outputs.", only=(LOCAL,))
+    tensorboard: bool | None = _option(TASKS, values.SWITCH, "Run TensorBoard on the outputs.")
     stock_ps: bool | None = _option(TASKS, values.SWITCH, "Run a standard server in the ps tasks.")
     cluster_flags: bool | None = _option(
         TASKS, values.SWITCH, "Append --ps_hosts=, --worker_hosts=, --job_name= and --task_index=."
@@ -111,6 +111,9 @@ class Job:
     python: Path | None = _option(DATA, values.PROGRAM, "The tasks' Python. Default: `python` on the PATH.")
     input: Mapping[str, Path] | None = _option(DATA, values.INPUTS, "Bring data, as NAME in TFRUN_INPUT_DIR.")
     store: Path | None = _option(DATA, values.LOCATION, "Keep outputs and logs under STORE/JOB/.")
+    log_format: str | None = _option(
+        DATA, choice("text", "json"), "How tasks write to a cluster's own logs.", default="text"
+    )
     resume: str | None = _option(DATA, values.JOB_NAME, "Start with that job's outputs, checkpoints included.")
     project: Path | None = _option(DATA, values.PATH, "The project's folder. Default: tfrun.yaml's, or this one.")
     include: Sequence[Path] | Path | None = _option(DATA, list_of(values.PATH), "Count this as part of the project.")
