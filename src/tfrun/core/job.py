@@ -51,6 +51,8 @@ class JobSpec:
     roles: tuple[RoleSpec, ...]
     policy: Policy
     cluster_flags: bool = False
+    # How agents write their tasks' output to the platform's own logs: "text" or "json".
+    log_format: str = "text"
 
     @cached_property
     def counts(self) -> dict[str, int]:
