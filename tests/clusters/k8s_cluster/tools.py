@@ -26,14 +26,14 @@ SYSTEM_PACKAGES = ["iproute2", "iptables", "libseccomp2", "mount", "openssl", "u
 def install() -> None:
     if not shutil.which("apt-get"):
         raise ClusterError("The test cluster is made of Debian's packages. Run it on Debian, or in a VM.")
-    if missing := [name for name in SYSTEM_PACKAGES if not _installed(name)]:
+    if missing := [name for name in SYSTEM_PACKAGES if not installed(name)]:
         print(f"Installing {', '.join(missing)}", flush=True)
-        _apt("install", "--no-install-recommends", *missing)
-    _fill(DEBIAN, UNPACKED_PACKAGES, _unpack_debian)
-    _fill(CONDA, CONDA_PACKAGES, _create_conda)
+        apt("install", "--no-install-recommends", *missing)
+    fill(DEBIAN, UNPACKED_PACKAGES, _unpack_debian)
+    fill(CONDA, CONDA_PACKAGES, _create_conda)
 
 
-def _fill(folder: Path, packages: list[str], fetch: Callable[[], None]) -> None:
+def fill(folder: Path, packages: list[str], fetch: Callable[[], None]) -> None:
     # Written last, so that an interrupted download is done again.
     stamp = folder / "packages.txt"
     if stamp.exists() and stamp.read_text().split() == packages:
@@ -44,14 +44,14 @@ def _fill(folder: Path, packages: list[str], fetch: Callable[[], None]) -> None:
     stamp.write_text("\n".join(packages))
 
 
-def _installed(package: str) -> bool:
+def installed(package: str) -> bool:
     try:
         return "ok installed" in run("dpkg-query", "--show", "--showformat=${Status}", package)
     except ClusterError:
         return False
 
 
-def _apt(*args: str, cwd: str | None = None) -> None:
+def apt(*args: str, cwd: str | None = None) -> None:
     apt = ["apt-get", "--yes", "-o", "DPkg::Lock::Timeout=300"]
     env = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
     try:
@@ -64,7 +64,7 @@ def _apt(*args: str, cwd: str | None = None) -> None:
 
 def _unpack_debian() -> None:
     with tempfile.TemporaryDirectory() as downloads:
-        _apt("download", *UNPACKED_PACKAGES, cwd=downloads)
+        apt("download", *UNPACKED_PACKAGES, cwd=downloads)
         for package in Path(downloads).glob("*.deb"):
             run("dpkg-deb", "--extract", package, DEBIAN)
 
