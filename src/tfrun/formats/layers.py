@@ -23,7 +23,7 @@ Layer = dict[str, Any]
 Pairs = list[tuple[str, Any]]
 
 _COUNTS = {"workers": WORKER, "ps": PS, "chief": CHIEF, "evaluator": EVALUATOR}
-_RESOURCES = ("cpus", "memory", "gpus")
+_PER_ROLE = ("cpus", "memory", "gpus", "node_label", "environment")
 _PROGRAMS = (SCRIPT, MODULE, COMMAND)
 SET_BY_TFRUN = (
     "TF_CONFIG",
@@ -65,9 +65,9 @@ def read_layer(pairs: Pairs, source: Source) -> Layer:
     for name, role in _COUNTS.items():
         if name in layer:
             roles[role] = {"count": int(layer.pop(name))}
-    for resource in _RESOURCES:
-        for role, amount in layer.pop(resource, {}).items():
-            roles.setdefault(role, {})[resource] = amount
+    for name in _PER_ROLE:
+        for role, value in layer.pop(name, {}).items():
+            roles.setdefault(role, {})[name] = value
     for key, value in pairs:
         if _spelled(key) == "roles" and not is_null(value):
             for role, own in _read_roles(key, value, source).items():

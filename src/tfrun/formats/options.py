@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from tfrun.formats import pod_values, values
+from tfrun.formats import pod_values, values, yarn_values
 from tfrun.formats.values import Kind, choice, list_of, per_role
 
 LOCAL, KUBERNETES, YARN = "local", "kubernetes", "yarn"
@@ -39,6 +39,14 @@ def _on_kubernetes(kind: Kind, help: str, **more: Any) -> Any:
     return _option("Kubernetes", kind, help, only=(KUBERNETES,), **more)
 
 
+def _on_yarn(kind: Kind, help: str, **more: Any) -> Any:
+    return _option("YARN", kind, help, only=(YARN,), **more)
+
+
+def _on_clusters(kind: Kind, help: str, **more: Any) -> Any:
+    return _option("Kubernetes and YARN", kind, help, only=(KUBERNETES, YARN), **more)
+
+
 WHAT, TASKS, WHERE = "What to run", "Tasks", "Where"
 DATA, FAULTS = "Variables, packages and data", "Faults and time limits"
 
@@ -57,6 +65,10 @@ class Role:
     args: Sequence[Any] | str | None = _option(WHAT, values.WORDS, "Arguments in place of the job's.")
     env: Mapping[str, Any] | None = _option(DATA, values.VARIABLES, "Variables, over the job's.")
     env_file: Sequence[Path] | Path | None = _option(DATA, list_of(values.FILE), "Files of K=V lines.")
+    node_label: str | None = _on_yarn(yarn_values.NODE_LABEL, "Run on the nodes with this label.")
+    environment: Path | None = _on_yarn(yarn_values.ENVIRONMENT, "A ready environment in place of the job's.")
+    pip: Sequence[str] | str | None = _on_yarn(list_of(values.TEXT, "SPEC"), "Packages in place of the job's.")
+    requirements: Sequence[Path] | Path | None = _on_yarn(list_of(values.FILE), "Requirements in place of the job's.")
 
 
 @dataclass(kw_only=True)
@@ -155,7 +167,6 @@ class Job:
     annotation: Mapping[str, str] | None = _on_kubernetes(pod_values.ANNOTATIONS, "Annotate every pod.")
     pod_file: Path | None = _on_kubernetes(values.FILE, "A Pod to lay over the tasks' pods.")
     no_agent: bool | None = _on_kubernetes(values.SWITCH, "Plain pods, for any image. Nothing is restarted.")
-    max_project_size: str | None = _on_kubernetes(values.SIZE, "The most code to send.", default=100 * 2**20)
     max_output_size: str | None = _on_kubernetes(
         values.SIZE, "The most outputs to hold when there is no --store.", default=5 * 2**30
     )
@@ -165,9 +176,29 @@ class Job:
     ttl: Duration | None = _on_kubernetes(
         values.LIMIT, "How long after that the job's objects and logs are removed.", default=7 * 86400.0
     )
-    lost_timeout: Duration | None = _on_kubernetes(
+
+    max_project_size: str | None = _on_clusters(values.SIZE, "The most code to send.", default=100 * 2**20)
+    lost_timeout: Duration | None = _on_clusters(
         values.DURATION, "How long a task may be out of touch before it is replaced.", default=60.0
     )
+
+    node_label: str | Mapping[str, str] | None = _on_yarn(
+        per_role(yarn_values.NODE_LABEL), "Run the chief and workers, or a role, on the nodes with this label."
+    )
+    environment: Path | Mapping[str, Path] | None = _on_yarn(
+        per_role(yarn_values.ENVIRONMENT, everyone=True),
+        "A ready pex, conda-pack or venv archive, or node:FOLDER for one that the nodes have.",
+    )
+    ship_python: Path | None = _on_yarn(values.PATH, "Ship this relocatable Linux Python, not the local one.")
+    node_python: str | None = _on_yarn(yarn_values.NODE_PATH, "Use this Python of the nodes, and ship only packages.")
+    name_node: Sequence[str] | str | None = _on_yarn(
+        list_of(yarn_values.FILE_SYSTEM), "Get a delegation token for this file system too."
+    )
+    keytab: Path | None = _on_yarn(values.FILE, "Log in with this keytab, and renew tokens; also TFRUN_KEYTAB.")
+    principal: str | None = _on_yarn(values.NAME, "The keytab's principal; also TFRUN_PRINCIPAL.")
+    view_acl: Sequence[str] | str | None = _on_yarn(list_of(yarn_values.GRANTEE), "Let them see the application.")
+    modify_acl: Sequence[str] | str | None = _on_yarn(list_of(yarn_values.GRANTEE), "Let them kill the application.")
+    master_memory: str | None = _on_yarn(values.SIZE, "Memory for the ApplicationMaster.", default=2**30)
 
 
 def _options_of(cls: type[Job] | type[Role]) -> dict[str, Option]:

@@ -13,7 +13,7 @@ from tfrun.core.job import COMMAND, PAYLOAD, SCRIPT, JobSpec, Program, RoleSpec
 from tfrun.core.policy import default_policy
 from tfrun.formats.job_file import JobFile, find_project_file, read_job_file, read_named_file, refuse_parameters
 from tfrun.formats.layers import Layer, Pairs, Source, lay_over, read_layer
-from tfrun.formats.options import BACKEND, JOB_OPTIONS, LOCAL, flag_of
+from tfrun.formats.options import BACKEND, JOB_OPTIONS, LOCAL, ROLE_OPTIONS, flag_of
 from tfrun.formats.scripts import find_python, script_problem
 from tfrun.formats.text_files import STDIN, shown
 from tfrun.formats.values import URL, BadValue
@@ -21,6 +21,7 @@ from tfrun.formats.values import URL, BadValue
 # Linux refuses to start a process with a longer argument or variable.
 MAX_WORD_BYTES = 128 * 1024 - 1
 _DEFAULT_WORKERS = 2
+_RESOURCES = {"cpus", "memory", "gpus", "node_label"}
 # A TFJob says all there is to say of its tasks, so it takes only these from the project's defaults.
 _DEFAULTS_OF_TFJOBS = ("backend", "context", "namespace", "project", "store", "keep", "ttl", "lost_timeout")
 _SUFFIX_LETTERS = "bcdfghjkmnpqrstvwxz23456789"
@@ -42,6 +43,10 @@ class Plan:
 
     def __getitem__(self, option: str) -> Any:
         return _setting(self.settings, option)
+
+    def of_role(self, role: str, option: str) -> Any:
+        """What is set for that role alone, or None."""
+        return self.settings["roles"].get(role, {}).get(option)
 
     @property
     def pip_arguments(self) -> list[str]:
@@ -217,6 +222,7 @@ def _missing_files(settings: Layer, counts: dict[str, int]) -> list[str]:
             if problem:
                 problems.append(f"{program['place']}: {problem}" if program["place"] else problem)
     paths = [(name, path) for name in ("requirements", "include") for path in settings.get(name, ())]
+    paths += [("requirements", path) for own in settings["roles"].values() for path in own.get("requirements", ())]
     paths += [("input", path) for path in settings.get("input", {}).values() if not re.match(URL, path)]
     for name, path in paths:
         if not os.path.exists(path):
@@ -243,8 +249,13 @@ def _warnings(settings: Layer, counts: dict[str, int]) -> list[str]:
         for name, option in JOB_OPTIONS.items()
         if settings.get(name) and option.only and backend not in option.only
     ]
+    unused += [
+        f"a role's {name}"
+        for name, option in ROLE_OPTIONS.items()
+        if option.only and backend not in option.only and any(own.get(name) for own in settings["roles"].values())
+    ]
     warnings = [f"the {backend} backend has no use for {', '.join(unused)}."] if unused else []
     for role, own in settings["roles"].items():
-        if role not in counts and role not in TRAINERS and "count" not in own:
+        if role not in counts and role not in TRAINERS and "count" not in own and _RESOURCES & set(own):
             warnings.append(f"resources are set for {role}, but the job has no {role} task.")
     return warnings

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tfrun.core.cluster import TENSORFLOW_ROLES, TRAINERS
+from tfrun.core.cluster import TENSORBOARD, TENSORFLOW_ROLES, TRAINERS
 
 _NUMBER = r"(\d{1,15}(?:\.\d{1,15})?|\.\d{1,15})"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -188,19 +188,20 @@ def list_of(kind: Kind, metavar: str = "") -> Kind:
     return Kind(read, schema, metavar or kind.metavar, repeatable=True)
 
 
-def per_role(kind: Kind) -> Kind:
-    """`4` for the chief and workers, or `ps=8` for a role. A named role wins, in whichever order they come."""
+def per_role(kind: Kind, everyone: bool = False) -> Kind:
+    """`4` for the chief and workers (or `everyone`), or `ps=8` for a role. A named role wins, in any order."""
+    unnamed = (*TENSORFLOW_ROLES, TENSORBOARD) if everyone else TRAINERS
 
     def read(value: Any, base: str) -> dict[str, Any]:
         general, named = {}, {}
         for item in items_of(value):
             if isinstance(item, Mapping):
                 named.update({role_name(role): kind.read(amount, base) for role, amount in item.items()})
-            elif "=" in text(item):
+            elif re.match(r"[^/=]*=", text(item)):
                 role, _, amount = text(item).partition("=")
                 named[role_name(role)] = kind.read(amount, base)
             else:
-                general = dict.fromkeys(TRAINERS, kind.read(item, base))
+                general = dict.fromkeys(unnamed, kind.read(item, base))
         return {**general, **named}
 
     by_role = {
