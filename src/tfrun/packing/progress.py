@@ -22,3 +22,18 @@ def progress_bar(label: str, total_bytes: int | None) -> Iterator[Callable[[int]
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=total_bytes)
         yield lambda count: bar.advance(task, count)
+
+
+@contextlib.contextmanager
+def activity(label: str) -> Iterator[None]:
+    """A spinner and a clock, for work whose size is not known."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = (TextColumn(label, markup=False), SpinnerColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        bar.add_task(label, total=None)
+        yield

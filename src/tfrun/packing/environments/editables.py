@@ -1,0 +1,59 @@
+"""The code of editable installs, which lies outside the environment."""
+
+from __future__ import annotations
+
+import os
+
+from tfrun.core.errors import BadInput
+from tfrun.core.units import format_bytes
+from tfrun.packing.environments.local import LocalPython
+from tfrun.packing.environments.tree import File, Tree, file_at, under, walk
+
+MAX_BYTES = 2**30
+_MODULE_ENDINGS = (".py", ".so")
+_NOT_CODE = ("__pycache__", "build", "dist", "node_modules")
+_NAMESPACE_DEPTH = 3
+
+
+def editable_tree(local: LocalPython) -> Tree:
+    """What can be imported from them, as one folder. A project's data and other files stay here."""
+    tree: Tree = {}
+    for folder in local.source_folders:
+        tree = _importable(folder, _NAMESPACE_DEPTH) | tree
+    for module, path in local.redirects.items():
+        name, path = module.replace(".", "/"), path.removesuffix("/__init__.py")
+        if os.path.isdir(path):
+            tree |= under(name, _package(path))
+        elif source := next(filter(os.path.isfile, (path, f"{path}.py")), None):
+            tree[os.path.join(os.path.dirname(name), os.path.basename(source))] = file_at(source)
+    files = [entry for entry in tree.values() if isinstance(entry, File)]
+    if (total := sum(file.size for file in files)) > MAX_BYTES:
+        raise BadInput(
+            f"the editable installs hold {format_bytes(total)}, over the limit of {format_bytes(MAX_BYTES)}. The "
+            f"largest file is {max(files, key=lambda file: file.size).path}. Move data out of the package, "
+            "or install it without -e."
+        )
+    return tree
+
+
+def _importable(folder: str, depth: int) -> Tree:
+    tree: Tree = {}
+    for name in os.listdir(folder) if os.access(folder, os.R_OK | os.X_OK) else ():
+        path = os.path.join(folder, name)
+        if name.endswith(_MODULE_ENDINGS) and os.path.isfile(path):
+            tree[name] = file_at(path)
+        elif os.path.isfile(os.path.join(path, "PKG-INFO" if name.endswith(".egg-info") else "__init__.py")):
+            tree |= under(name, _package(path))
+        elif depth and name.isidentifier() and name not in _NOT_CODE and _is_plain_folder(path):
+            tree |= under(name, _importable(path, depth - 1))
+    return tree
+
+
+def _is_plain_folder(path: str) -> bool:
+    marks = (os.path.join(path, mark) for mark in ("pyvenv.cfg", "conda-meta"))
+    return os.path.isdir(path) and not os.path.islink(path) and not any(map(os.path.exists, marks))
+
+
+def _package(folder: str) -> Tree:
+    # Hidden files, such as .git and .env, are no part of a package.
+    return walk(folder, lambda name: os.path.basename(name).startswith("."))
