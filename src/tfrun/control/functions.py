@@ -51,16 +51,17 @@ def plan_call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping
     plan = make_plan(settings, os.getcwd())
     if not plan["name"]:
         plan.spec = replace(plan.spec, name=with_suffix(name_from(getattr(function, "__name__", "function"))))
-    plan.call = _pickled(function, args, kwargs)
+    origin = {"python": tuple(sys.version_info[:2]), "path": [os.path.abspath(folder) for folder in sys.path]}
+    plan.call = pickle.dumps(origin, 4) + pickle_for_tasks((function, tuple(args), dict(kwargs)), function)
     return plan
 
 
-def _pickled(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> bytes:
+def pickle_for_tasks(value: object, function: Callable[..., Any]) -> bytes:
+    """Pickle `value`, which is or holds `function`. Raises BadInput."""
     import cloudpickle
 
-    origin = {"python": tuple(sys.version_info[:2]), "path": [os.path.abspath(folder) for folder in sys.path]}
     try:
-        return pickle.dumps(origin, 4) + bytes(cloudpickle.dumps((function, tuple(args), dict(kwargs))))
+        return bytes(cloudpickle.dumps(value))
     except Exception as error:
         raise BadInput(
             f"{getattr(function, '__name__', function)} cannot be sent to the tasks: {error}. Make models, data sets, "

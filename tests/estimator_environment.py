@@ -1,0 +1,60 @@
+"""An environment with TensorFlow 2.15, the last with tf.estimator, made the first time that a test asks for it."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+_CACHE = Path.home() / ".cache/tfrun-tests"
+_PACKAGES = (
+    "tensorflow-cpu==2.15.1; platform_machine == 'x86_64'",
+    "tensorflow==2.15.1; platform_machine != 'x86_64'",
+    "scikit-learn==1.5.2",
+    "mlflow-skinny==2.16.2",
+    # TensorBoard 2.15 imports pkg_resources.
+    "setuptools==75.8.0",
+)
+
+
+def estimator_python() -> str:
+    """Its Python, which also has this checkout's tfrun and tf_yarn."""
+    projects = (ROOT, ROOT / "tf-yarn")
+    needs = re.findall(r"^(?:dependencies|yarn) = \[.*?\]$", (ROOT / "pyproject.toml").read_text(), re.M | re.S)
+    folder = _CACHE / f"estimator-{hashlib.sha256(repr((_PACKAGES, projects, needs)).encode()).hexdigest()[:8]}"
+    python = folder / "bin/python"
+    _CACHE.mkdir(parents=True, exist_ok=True)
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / ".ready").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            _uv("venv", "--python", _python_311(), str(folder))
+            editable = [word for project in projects for word in ("-e", str(project))]
+            _uv("pip", "install", "--python", str(python), *_PACKAGES, *editable)
+            (folder / ".ready").touch()
+    return str(python)
+
+
+def evaluated_accuracy(log: str) -> float:
+    """The accuracy in the last result that an Estimator's evaluator logged."""
+    return float(re.findall(r"\[evaluator-0\] .*Saving dict for global step \d+: accuracy = ([\d.]+)", log)[-1])
+
+
+def _python_311() -> str:
+    """TensorFlow 2.15 has no wheels for a later one."""
+    if sys.version_info[:2] == (3, 11):
+        return sys.executable
+    own = _CACHE / "python3.11"
+    if not (own / "bin/python").exists():
+        subprocess.run(["micromamba", "create", "-qy", "-p", own, "-c", "conda-forge", "python=3.11"], check=True)
+    return str(own / "bin/python")
+
+
+def _uv(*arguments: str) -> None:
+    # In the checkout, uv would apply the project's override of TensorFlow's version.
+    subprocess.run([Path(sys.executable).with_name("uv"), "--quiet", *arguments], cwd=_CACHE, check=True)

@@ -1,0 +1,5 @@
+"""What a run returns."""
+
+from tfrun.payload.experiments.names import Metrics
+
+__all__ = ["Metrics"]

@@ -1,0 +1,3 @@
+"""Refused by name."""
+
+raise ImportError("tf_yarn.pytorch is not part of tfrun, which runs TensorFlow jobs. Use the original tf-yarn.")
