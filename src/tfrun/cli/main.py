@@ -10,7 +10,7 @@ import sys
 import click
 
 import tfrun
-from tfrun.cli import doctor, files, jobs, run
+from tfrun.cli import dashboard, doctor, files, jobs, operator, prune, run
 from tfrun.cli.common import INTERRUPTED, print_json
 from tfrun.cli.run_flags import RunCommand
 from tfrun.core.errors import BadInput, TfrunError
@@ -83,7 +83,7 @@ for _verb in (
     run.run,
     *(jobs.status, jobs.logs, jobs.why, jobs.wait, jobs.attach, jobs.fetch, jobs.cancel, jobs.delete),
     jobs.exec_command,
-    run.rerun,
+    *(run.rerun, dashboard.dashboard, prune.prune, operator.operator),
     *(files.check, files.convert, files.init, doctor.doctor, files.schema, files.completion),
 ):
     cli.add_command(_verb)

@@ -1,0 +1,1 @@
+"""The dashboard: a view of the same records that the verbs read."""

@@ -1,0 +1,32 @@
+"""A running `tfrun dashboard`, and a real Chromium that can reach only loopback."""
+
+import contextlib
+import json
+import shutil
+import subprocess
+
+from playwright.sync_api import sync_playwright
+
+from tests.clusters.k8s_cluster.tools import apt
+
+_LOOPBACK_ONLY = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-quic"]
+
+
+@contextlib.contextmanager
+def dashboard_url():
+    with subprocess.Popen(["tfrun", "dashboard", "-o", "json"], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield json.loads("".join(server.stdout.readline() for _ in range(3)))["url"]
+        finally:
+            server.terminate()
+
+
+@contextlib.contextmanager
+def chromium():
+    if not shutil.which("chromium"):
+        assert shutil.which("apt-get"), "These tests need Chromium. Install it, and put `chromium` on the PATH."
+        apt("install", "--no-install-recommends", "chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_LOOPBACK_ONLY)
+        with contextlib.closing(browser):
+            yield browser
