@@ -11,12 +11,12 @@ K8S := .venv/bin/python -m tests.clusters.k8s_cluster
 
 setup: .venv/.ready
 
-.venv/.ready: pyproject.toml requirements/dev.txt
+.venv/.ready: pyproject.toml tf-yarn/pyproject.toml requirements/dev.txt
 	@test -x .venv/bin/python || $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"The pinned tools need Python 3.11 or later. Name one: make PYTHON=python3.12")'
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet --disable-pip-version-check uv
-	.venv/bin/uv pip install --quiet --python .venv/bin/python --compile-bytecode -r requirements/dev.txt -e .
+	.venv/bin/uv pip install --quiet --python .venv/bin/python --compile-bytecode -r requirements/dev.txt -e . -e tf-yarn
 	touch $@
 
 demo: setup
