@@ -65,10 +65,10 @@ class Cluster:
     def yarn(self, *args: object, user: str = USERS[0]) -> str:
         return run(HADOOP_HOME / "bin/yarn", *args, env=self.env | self.login(user))
 
-    def rest(self, path: str, method: str = "GET", body: dict | None = None, manager: str | None = None) -> Any:
+    def rest(self, path: str, method: str = "GET", body: dict | None = None, manager: str = "", **query: str) -> Any:
         """Call the active ResourceManager, or the one named, under /ws/v1/cluster/."""
         address = self.site.address(manager or self.active_resource_manager(), "webapp.address")
-        return json.loads(web.call(f"http://{address}/ws/v1/cluster/{path}", method, body) or "null")
+        return json.loads(web.call(f"http://{address}/ws/v1/cluster/{path}", method, body, **query) or "null")
 
     def active_resource_manager(self) -> str:
         return self.site.resource_managers[0]

@@ -6,6 +6,7 @@ classpath=${HADOOP_CONF_DIR:-$home/etc/hadoop}
 for part in common/lib common hdfs yarn; do
     classpath+=":$home/share/hadoop/$part/*"
 done
+classpath+=":$home/share/hadoop/hdfs"
 
 case "${0##*/} ${1:-}" in
     *" classpath")

@@ -92,14 +92,8 @@ def _start(site: Site, owner_pid: int) -> None:
         for user in USERS:
             hdfs.make_folder(f"/user/{user}", owner=user)
     if not site.secure:
-        cluster.rest(
-            "add-node-labels", "POST", {"nodeLabelsInfo": {"nodeLabelInfo": [{"name": LABEL, "exclusivity": True}]}}
-        )
-        web.call(
-            f"http://{site.address('rm1', 'webapp.address')}/ws/v1/cluster/nodes/{site.address(LABELLED_NODE, 'rpc')}/replace-labels",
-            "POST",
-            labels=LABEL,
-        )
+        cluster.rest("add-node-labels", "POST", {"nodeLabelInfo": [{"name": LABEL}]})
+        cluster.rest(f"nodes/{site.address(LABELLED_NODE, 'rpc')}/replace-labels", "POST", labels=LABEL)
     (site.folder / "ready").touch()
 
 

@@ -50,9 +50,12 @@ def write_one(site: Site, name: str, hdfs_changes: Settings | None = None) -> No
 
 def _core(site: Site) -> Settings:
     hdfs = f"hdfs://{site.address('nn1', 'rpc')}"
+    # These users have no accounts on the machine.
+    groups = {"hadoop.user.group.static.mapping.overrides": f"{SUPERUSER}=supergroup;alice=ml;bob=ops;root=root"}
     if not site.secure:
-        return {"fs.defaultFS": hdfs}
+        return {**groups, "fs.defaultFS": hdfs}
     return {
+        **groups,
         "fs.defaultFS": "viewfs://test/",
         "fs.viewfs.mounttable.test.link./user": f"{hdfs}/user",
         "fs.viewfs.mounttable.test.link./tmp": f"{hdfs}/tmp",
@@ -96,7 +99,6 @@ def _yarn(site: Site) -> Settings:
 def _daemon_core(site: Site, name: str) -> Settings:
     return {
         "hadoop.tmp.dir": site.folder / name / "tmp",
-        "hadoop.user.group.static.mapping.overrides": f"{SUPERUSER}=supergroup;alice=ml;bob=ops;root=;dr.who=",
         "hadoop.http.filter.initializers": "org.apache.hadoop.security.AuthenticationFilterInitializer",
         "ipc.client.connect.retry.interval": 200,
         # Lets a data node do without a privileged port.

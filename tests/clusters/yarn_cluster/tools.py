@@ -18,6 +18,7 @@ ARTIFACTS = [
     "hadoop-yarn-client",
     "hadoop-yarn-server-nodemanager",
     "hadoop-yarn-server-resourcemanager",
+    "hadoop-yarn-server-timelineservice",
 ]
 # Unpacked into the cache, not installed: that would start a service and write /etc/krb5.conf.
 KERBEROS_PACKAGES = ["krb5-admin-server", "krb5-kdc", "krb5-user"]
@@ -63,6 +64,9 @@ def _fetch_jars() -> None:
         (HADOOP_HOME / "share/hadoop" / part).mkdir(exist_ok=True)
         for jar in list(libraries.glob(f"hadoop-{part}-*.jar")):
             jar.rename(HADOOP_HOME / "share/hadoop" / part / jar.name)
+    # HDFS's pages come only with the tarball. Its web servers need the folders, but nothing in them.
+    for name in ("datanode", "hdfs", "static"):
+        (HADOOP_HOME / "share/hadoop/hdfs/webapps" / name).mkdir(parents=True)
 
 
 def _install_scripts() -> None:
