@@ -10,6 +10,7 @@ import json
 import os
 import sys
 import tarfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from .commands import listens, run, write
@@ -29,7 +30,7 @@ MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 
 # containerd 1.6 ignores the file unless it has a `host` table.
 _HOSTS_TOML = f'server = "http://127.0.0.1:{REGISTRY_PORT}"\n[host]\n'
-_SHELL = {
+SHELL = {
     "Cmd": ["/bin/bash"],
     "Env": ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8"],
 }
@@ -39,9 +40,9 @@ _TENSORFLOW_NAMES = [
 # Names, layers from the bottom up, and settings.
 _IMAGES = [
     ([PAUSE_IMAGE], ["pause"], {"Entrypoint": ["/pause", "-P"], "User": "65535:65535"}),
-    ([NO_PYTHON_IMAGE], ["shell"], _SHELL),
-    ([PYTHON_IMAGE], ["shell", "python"], _SHELL),
-    (_TENSORFLOW_NAMES, ["shell", "python", "tensorflow"], _SHELL),
+    ([NO_PYTHON_IMAGE], ["shell"], SHELL),
+    ([PYTHON_IMAGE], ["shell", "python"], SHELL),
+    (_TENSORFLOW_NAMES, ["shell", "python", "tensorflow"], SHELL),
 ]
 
 
@@ -53,22 +54,32 @@ def load(layer_folders: dict[str, Path]) -> None:
     argv = [sys.executable, "-m", f"{__package__}.registry"]
     start_daemon("registry", argv, ready=lambda: listens("127.0.0.1", REGISTRY_PORT))
     for names, layers, settings in _IMAGES:
-        manifest = _manifest(layers, settings)
-        for name in names:
-            host, _, repository = name.partition("/")
-            write(REGISTRY_HOSTS / host / "hosts.toml", _HOSTS_TOML)
-            write(REGISTRY_FILES / "tags" / host / repository, manifest)
-        ctr("images", "pull", "--hosts-dir", REGISTRY_HOSTS, names[0])
-        if names[1:]:
-            ctr("images", "tag", *names)
+        add(names, layers, settings)
     for layer, folder in layer_folders.items():
-        [marker] = SNAPSHOT_ROOT.glob(f"*.overlayfs/snapshots/*/fs/layer-{layer}")
-        run_inside("mount", "--bind", "-o", "ro", folder, marker.parent)
+        mount(layer, folder)
 
 
-def _manifest(layers: list[str], settings: dict) -> str:
+def add(names: list[str], layers: Sequence[str | bytes], settings: dict) -> None:
+    """A layer is the name of one to `mount`, or a whole tar archive."""
+    manifest = _manifest(layers, settings)
+    for name in names:
+        host, _, repository = name.partition("/")
+        write(REGISTRY_HOSTS / host / "hosts.toml", _HOSTS_TOML)
+        write(REGISTRY_FILES / "tags" / host / repository, manifest)
+    ctr("images", "pull", "--hosts-dir", REGISTRY_HOSTS, names[0])
+    if names[1:]:
+        ctr("images", "tag", *names)
+
+
+def mount(layer: str, folder: Path) -> None:
+    [marker] = SNAPSHOT_ROOT.glob(f"*.overlayfs/snapshots/*/fs/layer-{layer}")
+    run_inside("mount", "--bind", "-o", "ro", folder, marker.parent)
+
+
+def _manifest(layers: Sequence[str | bytes], settings: dict) -> str:
     """Store an image's blobs, and return its manifest's digest."""
-    blobs = [_store(_marker_archive(layer), "application/vnd.oci.image.layer.v1.tar") for layer in layers]
+    archives = [_marker_archive(layer) if isinstance(layer, str) else layer for layer in layers]
+    blobs = [_store(archive, "application/vnd.oci.image.layer.v1.tar") for archive in archives]
     machine = os.uname().machine
     config = {
         "os": "linux",

@@ -53,6 +53,12 @@ def prune(keep: dict[str, Path]) -> None:
         shutil.rmtree(folder)
 
 
+def link_packages(root: Path, names: list[str]) -> None:
+    """Make a layer of these packages and all that they require."""
+    for package in _with_requirements(names):
+        _add_package(root, package)
+
+
 def _build_pause(root: Path) -> None:
     _add_file(DEBIAN / "usr/bin/catatonit", root / "pause")
 

@@ -10,6 +10,9 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tfru
 CONDA = CACHE / "conda"
 DEBIAN = CACHE / "debian"
 LAYERS = CACHE / "layers"
+# Kubeflow's Python client, and what builds tfrun's wheel. No index can be reached from the cluster's network.
+TRAINING_CLIENT = CACHE / "training-client"
+BUILD_WHEELS = CACHE / "build-wheels"
 # The daemons' whole PATH: nothing of the caller's environment reaches them.
 PATH = f"{CONDA}/bin:{DEBIAN}/usr/bin:{DEBIAN}/usr/sbin:/usr/sbin:/usr/bin:/sbin:/bin"
 

@@ -1,13 +1,14 @@
-"""Getting the cluster's programs from Debian and conda-forge."""
+"""Getting the cluster's programs from Debian, conda-forge and PyPI."""
 
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from .commands import ClusterError, run
-from .layout import CONDA, DEBIAN
+from .layout import BUILD_WHEELS, CONDA, DEBIAN, TRAINING_CLIENT
 
 CONDA_PACKAGES = [
     "coredns",
@@ -21,6 +22,8 @@ CONDA_PACKAGES = [
 # Unpacked into the cache, not installed: that would start a service, and displace Docker's containerd.
 UNPACKED_PACKAGES = ["catatonit", "containerd", "containernetworking-plugins", "runc"]
 SYSTEM_PACKAGES = ["iproute2", "iptables", "libseccomp2", "mount", "openssl", "util-linux"]
+CLIENT_PACKAGES = ["kubeflow-training==1.9.4"]
+BUILD_PACKAGES = ["hatchling"]
 
 
 def install() -> None:
@@ -31,6 +34,8 @@ def install() -> None:
         apt("install", "--no-install-recommends", *missing)
     fill(DEBIAN, UNPACKED_PACKAGES, _unpack_debian)
     fill(CONDA, CONDA_PACKAGES, _create_conda)
+    fill(TRAINING_CLIENT, CLIENT_PACKAGES, _create_client)
+    fill(BUILD_WHEELS, BUILD_PACKAGES, lambda: _python("pip", "download", "--dest", BUILD_WHEELS, *BUILD_PACKAGES))
 
 
 def fill(folder: Path, packages: list[str], fetch: Callable[[], None]) -> None:
@@ -67,6 +72,15 @@ def _unpack_debian() -> None:
         apt("download", *UNPACKED_PACKAGES, cwd=downloads)
         for package in Path(downloads).glob("*.deb"):
             run("dpkg-deb", "--extract", package, DEBIAN)
+
+
+def _python(*args: object) -> None:
+    run(sys.executable, "-m", *args, env=dict(os.environ), cwd="/")
+
+
+def _create_client() -> None:
+    _python("venv", "--without-pip", TRAINING_CLIENT)
+    _python("uv", "pip", "install", "--compile-bytecode", "--python", TRAINING_CLIENT / "bin/python", *CLIENT_PACKAGES)
 
 
 def _create_conda() -> None:
