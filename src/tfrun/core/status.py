@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Mapping
 
 from tfrun.core import ledger as states
@@ -14,7 +14,10 @@ from tfrun.core.ledger import FINAL_STATES, FINISHED, HELD, LAUNCHED, Ledger, Re
 from tfrun.core.lifecycle import waiting_cause
 from tfrun.core.phrases import first_line, happened
 from tfrun.core.plain import each, from_plain, to_plain
+from tfrun.core.stacks import Stacks
+from tfrun.core.timing import Times
 from tfrun.core.units import format_duration, name_some
+from tfrun.core.usage import UsageHistory
 from tfrun.core.world import PRESENT, SILENT, Observed, TaskReport
 
 STOPPED = "Stopped"
@@ -31,6 +34,12 @@ class TaskStatus:
     host: str | None = None
     port: int | None = None
     pid: int | None = None
+    # What it uses now, with all that it started. The peak stays after its end.
+    cpu_cores: float | None = None
+    memory_bytes: int | None = None
+    gpu_percent: float | None = None
+    gpu_memory_bytes: int | None = None
+    peak_memory_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -53,14 +62,44 @@ class JobStatus:
     created_at: float = 0.0
     started_at: float | None = None
     ended_at: float | None = None
+    # These add up to the duration, or are all 0 where nothing counted them.
+    queued_s: float = 0.0
+    starting_s: float = 0.0
+    training_s: float = 0.0
+    # Which of the three is growing. Empty once the job has ended.
+    phase: str = ""
+    # Those of the last hang or long silence.
+    saved_stacks: Stacks | None = None
+    usage: UsageHistory | None = field(default=None, repr=False, compare=False)
 
     @property
     def ended(self) -> bool:
         return self.state in FINAL_STATES
 
     def to_dict(self) -> dict[str, Any]:
+        """As `-o json` prints it, which is without the long history of use."""
+        plain: dict[str, Any] = to_plain(replace(self, usage=None))
+        del plain["usage"]
+        return plain
+
+    def to_record(self) -> dict[str, Any]:
+        """As it is stored."""
         plain: dict[str, Any] = to_plain(self)
         return plain
+
+    def aged(self, now: float) -> JobStatus:
+        """A running job's stored status, with the time since then counted to the phase that it is in."""
+        duration_s = round(now - self.created_at, 3)
+        if not self.phase:
+            return replace(self, duration_s=duration_s)
+        times = Times(self.phase, self.queued_s, self.starting_s, self.training_s).at(duration_s)
+        return replace(
+            self,
+            duration_s=duration_s,
+            queued_s=times.queued_s,
+            starting_s=times.starting_s,
+            training_s=times.training_s,
+        )
 
     @classmethod
     def from_plain(cls, data: Mapping[str, Any]) -> JobStatus:
@@ -71,6 +110,8 @@ class JobStatus:
             cause=Failure.from_plain,
             follow_ons=each(Failure.from_plain),
             history=each(Restart.from_plain),
+            saved_stacks=Stacks.from_plain,
+            usage=UsageHistory.from_plain,
         )
 
 
@@ -83,6 +124,7 @@ def job_status(
         waiting = waiting_cause(job, ledger, observed, now)
         cause = waiting if waiting and observed[waiting.task or ""].reason else None
     duration_s = round((now if ledger.ended_at is None else ledger.ended_at) - ledger.created_at, 3)
+    times = ledger.times.at(duration_s)
     return JobStatus(
         name=job.name,
         backend=backend,
@@ -100,6 +142,10 @@ def job_status(
         created_at=ledger.created_at,
         started_at=ledger.started_at,
         ended_at=ledger.ended_at,
+        queued_s=times.queued_s,
+        starting_s=times.starting_s,
+        training_s=times.training_s,
+        phase=times.phase if ledger.ended_at is None else "",
     )
 
 
@@ -107,15 +153,19 @@ def abandoned(last: JobStatus, cause: Failure) -> JobStatus:
     """The final status of a job whose supervisor has gone for good, from the last one that it gave."""
     settled = (states.SUCCEEDED, states.FAILED)
     return replace(
-        last,
+        last.aged(max(cause.at, last.created_at)),
         state=states.FAILED,
-        duration_s=round(max(cause.at - last.created_at, 0), 3),
-        tasks=tuple(task if task.state in settled else replace(task, state=STOPPED) for task in last.tasks),
+        phase="",
+        tasks=tuple(task if task.state in settled else _stopped(task) for task in last.tasks),
         cause=cause,
         detail=cause.message,
         advice=f"To go on from its checkpoints: tfrun rerun {last.name} --resume {last.name}",
         ended_at=cause.at,
     )
+
+
+def _stopped(task: TaskStatus) -> TaskStatus:
+    return replace(task, state=STOPPED, cpu_cores=None, memory_bytes=None, gpu_percent=None, gpu_memory_bytes=None)
 
 
 def _task_status(task: str, ledger: Ledger, report: TaskReport) -> TaskStatus:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Callable
 
 from tfrun.core.cluster import Cluster
-from tfrun.runtime import launch, ports, processes
+from tfrun.runtime import answers, build, launch, ports, processes
 from tfrun.runtime.backlog import Backlog
 from tfrun.runtime.loop import Loop, Timer
 from tfrun.runtime.output import Outbox
@@ -37,7 +37,9 @@ class Agent:
         self._port = ports.HeldPort(site.bind_host, site.port)
         self._address = f"{site.host}:{self._port.number}"
         self._introduction = site.introduce()
-        self._uplink = Uplink(self._loop, site.supervisor, site.secret, self._hello, self._receive, self._dropped)
+        self._uplink = Uplink(
+            self._loop, lambda: site.supervisor, site.secret, self._hello, self._receive, self._dropped
+        )
         self._backlog = Backlog(self._uplink.send)
         self._record_id = ""
         self._process = TaskProcess(self._loop, 0, self._changed)
@@ -46,6 +48,7 @@ class Agent:
         self._cluster: Cluster = {}
         self._ledger: Message | None = None
         self._prepared, self._reason = "", ""
+        self._build: dict[str, str] | None = None
         self._busy = False
         self._saves_owed = 0
         self._welcomed = False
@@ -83,6 +86,9 @@ class Agent:
             self._welcome(message)
         elif kind == "beat":
             self._heard_at = time.monotonic()
+            return
+        elif kind in answers.QUESTIONS:
+            answers.answer(message, self._loop, self._process, self._port.number, self._uplink.send)
             return
         elif kind == "ack":
             self._outbox.acknowledge(message["line"])
@@ -157,7 +163,7 @@ class Agent:
                 self._start(order["attempt"])
 
     def _state(self) -> Message:
-        state = {**self._process.facts, "prepared": self._prepared, "reason": self._reason}
+        state = {**self._process.facts, "prepared": self._prepared, "reason": self._reason, "build": self._build}
         if self._saves_owed and not self._process.running:
             # The attempt is not over until its outputs are safe, but peers need not wait to learn of a failure.
             state.update(running=True, exit_code=state.get("exit_code") or None)
@@ -165,7 +171,10 @@ class Agent:
 
     def _prepare(self, order: Message) -> None:
         peers = ports.peers_to_probe(self._addresses(), self._address)
-        if not peers and not self._site.prepares:
+        # Tasks that share a machine and their variables cannot differ, and are spared the look.
+        may_differ = self._site.prepares or self._assignment["roles_differ"]
+        describes = self._build is None and may_differ and len(self._addresses()) > 1
+        if not (peers or describes or self._site.prepares):
             self._prepared = order["token"]
             return
 
@@ -173,6 +182,10 @@ class Agent:
             self._site.prepare(
                 self._assignment, order["attempt"], lambda text: self._loop.post(partial(self._tell, text))
             )
+            if describes:
+                self._build = build.describe(
+                    self._assignment["program"], *self._command(order["attempt"]), self._site.python
+                )
             reason = ports.unreachable(peers)
             if reason:
                 raise ConnectionError(reason)
@@ -196,15 +209,20 @@ class Agent:
         self._reason = reason
         self._changed()
 
-    def _start(self, attempt: int) -> None:
+    def _command(self, attempt: int) -> tuple[list[str], dict[str, str]]:
         site = self._site
         argv = launch.command_line(self._assignment, self._cluster, site.python)
         env = launch.environment(os.environ, self._assignment, self._cluster, attempt, site.peer_hosts)
         site.starting(env, self._addresses())
+        return argv, env
+
+    def _start(self, attempt: int) -> None:
+        site, (argv, env) = self._site, self._command(attempt)
         self._port.lend()
         self._process = TaskProcess(self._loop, attempt, self._changed)
         self._saves_owed = _SAVE_TRIES if site.saves else 0
-        self._process.start(argv, env, self._outbox, os.path.join(site.scratch_dir, f"{site.task}.report"), site.echo)
+        report_path = os.path.join(site.scratch_dir, f"{site.task}.report")
+        self._process.start(argv, env, self._outbox, report_path, site.echo, self._assignment)
 
     def _save_meanwhile(self) -> None:
         if self._welcomed and self._process.facts["attempt"] and not self._busy:
@@ -240,13 +258,14 @@ class Agent:
         self._loop.later(seconds, resume)
 
     def _beat(self) -> None:
-        usage = self._process.usage if self._process.running else None
-        if usage:
+        usage, meter = self._process.usage, self._process.meter
+        measured: Message = {"idle_s": 0.0, "use": {}}
+        if self._process.running and usage and meter:
             usage.sample_oom_kills()
-            if self._assignment["watch_progress"]:
-                usage.sample_cpu()
+            meter.look()
+            measured = {"idle_s": meter.idle_s, "use": meter.use}
         self._site.note(self._placement, self._process.facts)
-        self._uplink.send({"type": "beat", "idle_s": usage.idle_s if usage else 0.0})
+        self._uplink.send({"type": "beat", **measured})
         self._uplink.drop_if_quiet_for(min(_QUIET_LINK_S, self._site.cut_off_s / 2))
         alone_s = time.monotonic() - self._heard_at
         if alone_s > self._site.cut_off_s:
@@ -264,6 +283,7 @@ class Agent:
         self._process.signal(number)
 
     def _preempted(self) -> None:
+        self._site.told_to_stop()
         self._process.stop(self._site.preemption_s, preempted="the platform told it to stop (SIGTERM)")
         if self._exit_code is None:
             self._exit_code = LEFT_EARLY

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import deque
 from typing import Callable
 
+from tfrun.runtime.output import BATCH_OVERHEAD_CHARS
 from tfrun.runtime.wire import Message
 
 _MOST_CHARS = 4 * 2**20
-_BATCH_OVERHEAD_CHARS = 400
 
 
 class Backlog:
@@ -21,9 +21,9 @@ class Backlog:
         self._send(message)
         if message["type"] == "lines" and (not self._batches or message["first"] > self._batches[-1]["first"]):
             self._batches.append(message)
-            self._chars += len(message["text"]) + _BATCH_OVERHEAD_CHARS
+            self._chars += len(message["text"]) + BATCH_OVERHEAD_CHARS
             while self._chars > _MOST_CHARS:
-                self._chars -= len(self._batches.popleft()["text"]) + _BATCH_OVERHEAD_CHARS
+                self._chars -= len(self._batches.popleft()["text"]) + BATCH_OVERHEAD_CHARS
 
     def send_again(self) -> None:
         """Readers drop what they have seen, by its numbers."""

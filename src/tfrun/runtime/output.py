@@ -8,16 +8,16 @@ import time
 from collections import deque
 from typing import Callable
 
+from tfrun.core.causes import TRACEBACK_START
 from tfrun.runtime.lines import LineSplitter
 from tfrun.runtime.loop import Loop, Timer
 from tfrun.runtime.wire import Message
 
 MAX_KEPT_CHARS = 8 * 2**20
-_BATCH_OVERHEAD_CHARS = 400
+BATCH_OVERHEAD_CHARS = 400
 _READ_BYTES = 64 * 1024
 _PROGRESS_INTERVAL_S = 1.0
 _TAIL_CHARS = 16 * 1024
-_TRACEBACK_START = "Traceback (most recent call last):"
 
 
 class Outbox:
@@ -47,7 +47,7 @@ class Outbox:
         batch.update(first=self._next_line, count=batch["text"].count("\n"))
         self._next_line += batch["count"]
         self._batches.append(batch)
-        self._chars += len(batch["text"]) + _BATCH_OVERHEAD_CHARS
+        self._chars += len(batch["text"]) + BATCH_OVERHEAD_CHARS
         if self._send:
             self._send(batch)
         # With no supervisor, training matters more than its log. The numbers show the gap.
@@ -72,12 +72,32 @@ class Outbox:
         return False
 
     def _drop_oldest(self) -> None:
-        self._chars -= len(self._batches.popleft()["text"]) + _BATCH_OVERHEAD_CHARS
+        self._chars -= len(self._batches.popleft()["text"]) + BATCH_OVERHEAD_CHARS
 
     def _resume_readers(self) -> None:
         waiting, self._waiting = self._waiting, []
         for resume in waiting:
             resume()
+
+
+class Echo:
+    """Writes a stream through to the agent's own, for the platform's logs: as it came, or line by line in a format."""
+
+    def __init__(self, fd: int, formatted: Callable[[str, float], bytes] | None = None) -> None:
+        self._fd, self._formatted = fd, formatted
+
+    def raw(self, data: bytes) -> None:
+        if self._formatted is None:
+            self._write(data)
+
+    def lines(self, text: str) -> None:
+        if self._formatted:
+            self._write(self._formatted(text, time.time()))
+
+    def _write(self, data: bytes) -> None:
+        with contextlib.suppress(OSError):
+            while data:
+                data = data[os.write(self._fd, data) :]
 
 
 class Stream:
@@ -89,13 +109,13 @@ class Stream:
         outbox: Outbox,
         name: str,
         attempt: int,
-        echo_fd: int | None,
+        echo: Echo | None,
         on_data: Callable[[], None],
     ) -> None:
         self.tail = ""
         # Once set, the next traceback and all after it are marked, so that a live view can fold them.
         self.traceback_is_due = False
-        self._loop, self._outbox, self._echo_fd, self._on_data = loop, outbox, echo_fd, on_data
+        self._loop, self._outbox, self._echo, self._on_data = loop, outbox, echo, on_data
         self._labels = {"attempt": attempt, "stream": name}
         self._splitter = LineSplitter()
         self._in_traceback = False
@@ -135,21 +155,19 @@ class Stream:
             return None
         if data:
             self._on_data()
-            self._echo(data)
+            if self._echo:
+                self._echo.raw(data)
             self._emit(self._splitter.feed(data))
             if self._progress_timer is None and not data.endswith(b"\n"):
                 self._progress_timer = self._loop.later(_PROGRESS_INTERVAL_S, self._emit_progress)
         return data
 
-    def _echo(self, data: bytes) -> None:
-        with contextlib.suppress(OSError):
-            while data and self._echo_fd is not None:
-                data = data[os.write(self._echo_fd, data) :]
-
     def _emit(self, text: str) -> None:
+        if self._echo:
+            self._echo.lines(text)
         self.tail = (self.tail + text)[-_TAIL_CHARS:]
-        if self.traceback_is_due and not self._in_traceback and _TRACEBACK_START in text:
-            start = text.rfind("\n", 0, text.index(_TRACEBACK_START)) + 1
+        if self.traceback_is_due and not self._in_traceback and TRACEBACK_START in text:
+            start = text.rfind("\n", 0, text.index(TRACEBACK_START)) + 1
             self._add(text[:start])
             self._in_traceback, text = True, text[start:]
         self._add(text)

@@ -19,6 +19,7 @@ class Process(NamedTuple):
     group: int
     cpu_s: float
     memory_bytes: int
+    stopped: bool = False
 
 
 def adopt_orphans() -> None:
@@ -53,6 +54,22 @@ def shared_out_memory_bytes(processes: list[Process]) -> int:
         else:
             total += process.memory_bytes
     return total
+
+
+def bytes_moved(pid: int) -> int:
+    """What a process has read and written, to files and pipes. Only Linux tells."""
+    counts = _read(f"/proc/{pid}/io").split()
+    return int(counts[1]) + int(counts[3]) if counts else 0
+
+
+def runnable_s(processes: list[Process]) -> dict[str, float]:
+    """For each thread, the time that it has run or waited for a core. Only Linux tells."""
+    found = {}
+    for process in processes:
+        with contextlib.suppress(OSError):
+            for thread in os.listdir(f"/proc/{process.pid}/task"):
+                found[thread] = sum(map(int, _read(f"/proc/{process.pid}/task/{thread}/schedstat").split()[:2])) / 1e9
+    return found
 
 
 def oom_kills() -> int:
@@ -98,7 +115,8 @@ def _read_proc() -> list[Process]:
         fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
         if fields and fields[0] != b"Z":
             cpu_s = sum(map(int, fields[11:15])) * tick_s
-            processes.append(Process(pid, int(fields[1]), int(fields[2]), cpu_s, int(fields[21]) * page_bytes))
+            memory, stopped = int(fields[21]) * page_bytes, fields[0] in b"Tt"
+            processes.append(Process(pid, int(fields[1]), int(fields[2]), cpu_s, memory, stopped))
     return processes
 
 
@@ -111,7 +129,7 @@ def read_ps() -> list[Process]:
             days, _, clock = clock.rpartition("-")
             cpu_s = sum(float(part) * 60**place for place, part in enumerate(reversed(clock.split(":"))))
             cpu_s += int(days or 0) * 86400
-            processes.append(Process(int(pid), int(parent), int(group), cpu_s, int(rss_kib) * 1024))
+            processes.append(Process(int(pid), int(parent), int(group), cpu_s, int(rss_kib) * 1024, state[0] == "T"))
     return processes
 
 

@@ -1,20 +1,24 @@
-"""A job's record as a folder: documents that are replaced whole, and a log that only grows."""
+"""A job's record as a folder: documents that are replaced whole, and a log that grows and rotates."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import os
+import time
 from typing import Any
 
 from tfrun.core.errors import TfrunError
 from tfrun.core.ledger import Ledger
 from tfrun.core.plain import to_plain
 from tfrun.core.status import JobStatus
+from tfrun.core.units import format_bytes
+from tfrun.runtime import log_files
 
 FORMAT_VERSION = 1
-JOB_FILE, LEDGER_FILE, STATUS_FILE, LOG_FILE = "job.json", "ledger.json", "status.json", "log.jsonl"
+JOB_FILE, LEDGER_FILE, STATUS_FILE, LOG_FILE = "job.json", "ledger.json", "status.json", log_files.LOG_FILE
 OUTPUTS_DIR = "outputs"
+_LABELS = ("source", "task", "attempt", "stream")
 
 
 class UnreadableRecord(TfrunError):
@@ -61,26 +65,52 @@ def encode_entry(entry: dict[str, Any]) -> bytes:
 class FolderRecorder:
     """Writes the record into a folder. A full disk costs the record some of its content, never the job."""
 
-    def __init__(self, folder: str, mode: int = 0o600) -> None:
-        self._folder, self._mode = folder, mode
-        self._log_fd = os.open(os.path.join(folder, LOG_FILE), os.O_WRONLY | os.O_CREAT | os.O_APPEND, mode)
-        # A writer that was killed, or ran out of room, may have left half a line.
-        self._mid_line = os.fstat(self._log_fd).st_size > 0
-        if not self._mid_line:
-            self.append({"type": "header", "format": FORMAT_VERSION})
+    def __init__(self, folder: str, mode: int = 0o600, rotate_bytes: int = log_files.ROTATE_BYTES) -> None:
+        self._folder, self._mode, self._rotate_bytes = folder, mode, rotate_bytes
+        # For each agent, what marks the place after its last line.
+        self._marks: dict[str, dict[str, Any]] = {}
+        self._open_log()
 
     def save_ledger(self, ledger: Ledger) -> None:
         self._save(LEDGER_FILE, to_plain(ledger))
 
     def save_status(self, status: JobStatus) -> None:
-        self._save(STATUS_FILE, status.to_dict())
+        self._save(STATUS_FILE, status.to_record())
 
     def append(self, entry: dict[str, Any]) -> None:
+        if self._log_bytes >= self._rotate_bytes:
+            with contextlib.suppress(OSError):
+                self._rotate()
+        self._write(entry)
+        if entry["type"] == "lines":
+            first = max(entry["first"] + entry["count"], self._marks.get(entry["source"], {}).get("first", 0))
+            self._marks[entry["source"]] = {**{key: entry[key] for key in _LABELS}, "first": first}
+
+    def _open_log(self) -> None:
+        self._log_fd = os.open(os.path.join(self._folder, LOG_FILE), os.O_WRONLY | os.O_CREAT | os.O_APPEND, self._mode)
+        self._log_bytes = os.fstat(self._log_fd).st_size
+        # A writer that was killed, or ran out of room, may have left half a line.
+        self._mid_line = self._log_bytes > 0
+        if not self._mid_line:
+            self._write({"type": "header", "format": FORMAT_VERSION})
+
+    def _rotate(self) -> None:
+        """The new file opens with each task's count of lines, so a reader can say how many went with the older ones."""
+        full_fd = self._log_fd
+        os.replace(os.path.join(self._folder, LOG_FILE), os.path.join(self._folder, log_files.OLDER_LOG_FILE))
+        self._open_log()
+        os.close(full_fd)
+        reason = f"the log rotates at {format_bytes(self._rotate_bytes)}, and keeps one older file"
+        for mark in self._marks.values():
+            self._write({"type": "rotated", "time": time.time(), "text": reason, **mark})
+
+    def _write(self, entry: dict[str, Any]) -> None:
         data = (b"\n" if self._mid_line else b"") + encode_entry(entry)
         try:
-            self._mid_line = os.write(self._log_fd, data) < len(data)
+            written = os.write(self._log_fd, data)
         except OSError:
-            self._mid_line = True
+            written = 0
+        self._mid_line, self._log_bytes = written < len(data), self._log_bytes + written
 
     def _save(self, name: str, content: dict[str, Any]) -> None:
         with contextlib.suppress(OSError):

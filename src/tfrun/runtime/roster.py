@@ -10,6 +10,8 @@ from tfrun.core import causes
 from tfrun.core.causes import Ending, Failure, Raised, classify
 from tfrun.core.job import RoleSpec
 from tfrun.core.ledger import HELD, LAUNCHED, TaskEntry
+from tfrun.core.plain import from_plain
+from tfrun.core.usage import Use
 from tfrun.core.world import ABSENT, PRESENT, SILENT, TaskReport
 from tfrun.runtime.site import HEARTBEAT_S
 from tfrun.runtime.wire import Connection, Message
@@ -32,6 +34,9 @@ class Seat:
         self.sent_order: Message = {}
         self.sent_cluster = ""
         self.clock_offset_s = 0.0
+        # The Python, TensorFlow and script that the agent has found, if it has looked.
+        self.build: Mapping[str, str] | None = None
+        self._use = Use()
         self._heard_at = self._active_at = time.monotonic()
         self._state: Mapping[str, Any] = {}
         self._failure: Failure | None = None
@@ -48,6 +53,16 @@ class Seat:
         return PRESENT if self.connection and self.quiet_s < _SILENT_AFTER_S else SILENT
 
     @property
+    def idle_s(self) -> float:
+        """Activity since the last heartbeat is not known yet, so that time does not count as idle."""
+        return max(self._heard_at - self._active_at, 0.0)
+
+    @property
+    def use(self) -> Use:
+        is_current = self.presence == PRESENT and self._state.get("running")
+        return self._use if is_current else Use(peak_memory_bytes=self._use.peak_memory_bytes)
+
+    @property
     def was_told_to_go(self) -> bool:
         return bool(self._state.get("preempted") and self._state.get("running"))
 
@@ -59,6 +74,13 @@ class Seat:
         offset_s = time.time() - hello["now"]
         self.clock_offset_s = offset_s if abs(offset_s) > _CLOCK_SKEW_FLOOR_S else 0.0
         self.update(hello["state"])
+
+    def runs(self, attempt: int) -> bool:
+        return self.presence == PRESENT and self._state.get("attempt") == attempt
+
+    def measured(self, use: Mapping[str, Any]) -> None:
+        peak = max(use.get("memory_bytes", 0), self._use.peak_memory_bytes or 0)
+        self._use = from_plain(Use, {**use, "peak_memory_bytes": peak or None})
 
     def follows(self, placement: str) -> bool:
         """Whether the agent has seen for itself that the one of that placement is gone."""
@@ -78,6 +100,7 @@ class Seat:
 
     def update(self, state: Mapping[str, Any]) -> None:
         self.heard(0.0 if state["attempt"] != self._state.get("attempt") else None)
+        self.build = state.get("build")
         # What an earlier agent said of its attempt stands until a newer attempt begins.
         if state["attempt"] >= self._state.get("attempt", 0):
             self._failure = self._classify(state)
@@ -101,8 +124,7 @@ class Seat:
             exit_code=state.get("exit_code"),
             stopped_by_us=state.get("stopped_by_us", False),
             failure=self._failure,
-            # Activity since the last heartbeat is not known yet, so that time does not count as idle.
-            idle_s=max(self._heard_at - self._active_at, 0.0),
+            idle_s=self.idle_s,
             reason=self.reason or state.get("reason", ""),
         )
 

@@ -57,7 +57,10 @@ class Site:
         """A supervisor has taken the agent in. A new id means that it has none of the last one's files."""
 
     def starting(self, env: dict[str, str], addresses: list[str]) -> None:
-        """A last chance to change the variables of an attempt."""
+        """A last chance to change the variables of an attempt. It is also called once after the first `prepare`."""
+
+    def told_to_stop(self) -> None:
+        """The platform sent SIGTERM. Called before anything is reported, and may block briefly."""
 
     def released(self, farewell: str) -> None:
         """The job has ended, as `farewell` tells."""

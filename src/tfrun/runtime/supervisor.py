@@ -21,6 +21,8 @@ from tfrun.core.status import JobStatus, job_status
 from tfrun.core.world import PREPARE, PRESENT, SILENT, STOP, Desired, Observed
 from tfrun.runtime.copies import LedgerCopies
 from tfrun.runtime.farewell import farewell
+from tfrun.runtime.inspector import Inspector
+from tfrun.runtime.likeness import Likeness
 from tfrun.runtime.loop import Loop, Timer
 from tfrun.runtime.platform import Platform, Recorder
 from tfrun.runtime.roster import Seat
@@ -73,6 +75,9 @@ class Supervisor:
         self._recovering = False
         self._farewell = ""
         self._concluded = False
+        self.inspector = Inspector(self, recorder.append, self._changed)
+        self._slow_requests = {"stacks": self.inspector.answer_stacks, "board": self.inspector.answer_board}
+        self._likeness = Likeness(self)
 
     def run(self) -> JobStatus:
         """Block until the job has ended and nothing of it is left."""
@@ -80,6 +85,7 @@ class Supervisor:
         self._listen()
         self._platform.attach(self)
         self.loop.every(HEARTBEAT_S, self._look_for_silence)
+        self.loop.every(HEARTBEAT_S, self.inspector.beat)
         self._changed()
         self.loop.run()
         self._concluded = True
@@ -157,6 +163,8 @@ class Supervisor:
                 self._hello(connection, message)
             elif seat is None and kind in self.requests:
                 connection.send(self.requests[kind](message))
+            elif seat is None and kind in self._slow_requests:
+                self._slow_requests[kind](message, connection.send)
             elif seat and seat.connection is connection:
                 self._from_agent(seat, connection, message)
         except (KeyError, TypeError, ValueError) as error:
@@ -191,7 +199,10 @@ class Supervisor:
             "env": seat.role.env,
             "memory_bytes": seat.role.memory_bytes,
             "cluster_flags": self.job.cluster_flags,
-            "watch_progress": self.job.policy.hang_timeout_s is not None,
+            "gpus": seat.role.gpus,
+            "log_format": self.job.log_format,
+            "patience_s": self.inspector.patience_s(seat.task),
+            "roles_differ": any(role.env != seat.role.env for role in self.job.roles),
         }
 
     def _from_agent(self, seat: Seat, connection: Connection, message: Message) -> None:
@@ -200,7 +211,10 @@ class Supervisor:
             self._changed()
         seat.heard(message["idle_s"] if kind == "beat" else None)
         if kind == "beat":
+            seat.measured(message.get("use", {}))
             connection.send({"type": "beat"})
+        elif kind == "answer":
+            self.inspector.questions.settle(seat.task, message["number"], message)
         elif kind == "state":
             seat.update(message["state"])
             self._changed()
@@ -239,7 +253,7 @@ class Supervisor:
                 self.agent_gone(task, "its agent stopped answering")
             else:
                 self._platform.check(task)
-        if silent != self._silent or self._recovering or self.job.policy.hang_timeout_s is not None:
+        if silent != self._silent or self._recovering:
             self._changed()
         self._silent = silent
 
@@ -252,6 +266,7 @@ class Supervisor:
         self._step_is_due = False
         if not self._recover():
             return
+        self._likeness.check()
         observed, before = self._observe(), self.ledger
         self.ledger, desired = decide(self.job, before, observed, time.time())
         if self.ledger is not before:
@@ -300,7 +315,7 @@ class Supervisor:
         if self._cluster_is_stale:
             self._update_cluster()
         reports = {task: seat.report(self._cluster_id) for task, seat in self.seats.items()}
-        return Observed(reports, self._cancelled, self._at_once)
+        return Observed(self.inspector.with_findings(reports), self._cancelled, self._at_once)
 
     def _update_cluster(self) -> None:
         listed = cluster_roles(self.job.counts)
@@ -336,10 +351,12 @@ class Supervisor:
 
     def _show(self, observed: Observed) -> None:
         status = self._status(observed)
-        timeless = replace(status, duration_s=0, cause=status.cause and replace(status.cause, at=0))
-        if timeless != self._shown:
+        cause = status.cause and replace(status.cause, at=0)
+        timeless = replace(status, duration_s=0, queued_s=0, starting_s=0, training_s=0, cause=cause)
+        if self._shown is None or timeless != self._shown or timeless.usage is not self._shown.usage:
             self._shown = timeless
             self._recorder.save_status(status)
 
     def _status(self, observed: Observed) -> JobStatus:
-        return job_status(self.job, self.ledger, observed, time.time(), self._backend, self._outputs)
+        status = job_status(self.job, self.ledger, observed, time.time(), self._backend, self._outputs)
+        return self.inspector.completed(status)

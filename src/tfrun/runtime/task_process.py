@@ -7,12 +7,14 @@ import json
 import os
 import signal
 import time
-from typing import Any, Callable
+from typing import Any, Callable, Mapping
 
 from tfrun.runtime import processes
 from tfrun.runtime.launch import find_program, with_exception_hook
 from tfrun.runtime.loop import Loop
-from tfrun.runtime.output import Outbox, Stream
+from tfrun.runtime.meter import Meter
+from tfrun.runtime.output import Echo, Outbox, Stream
+from tfrun.runtime.stack_reader import StackReader
 from tfrun.runtime.usage import Usage
 
 _KILLED = 128 + signal.SIGKILL
@@ -37,6 +39,8 @@ class TaskProcess:
     def __init__(self, loop: Loop, attempt: int, on_change: Callable[[], None]) -> None:
         self.facts: dict[str, Any] = {"attempt": attempt, "running": False}
         self.usage: Usage | None = None
+        self.meter: Meter | None = None
+        self.stacks: StackReader | None = None
         self._loop, self._on_change = loop, on_change
         self._pid = 0
         self._exit_code: int | None = None
@@ -48,15 +52,32 @@ class TaskProcess:
     def running(self) -> bool:
         return bool(self.facts["running"])
 
-    def start(self, argv: list[str], env: dict[str, str], outbox: Outbox, report_path: str, echo: bool) -> None:
+    def start(
+        self,
+        argv: list[str],
+        env: dict[str, str],
+        outbox: Outbox,
+        report_path: str,
+        echo: bool,
+        assignment: Mapping[str, Any],
+    ) -> None:
+        stacks_dir = _emptied(f"{report_path}.stacks")
         with contextlib.suppress(FileNotFoundError):
             os.unlink(report_path)
         os.mkfifo(report_path, 0o600)
         # Opened for writing too, so that it does not read as ended while no process has it open.
         self._report_fd = os.open(report_path, os.O_RDWR | os.O_NONBLOCK)
         self._loop.watch(self._report_fd, self._read_reports)
+        attempt = self.facts["attempt"]
         self._stdout, self._stderr = (
-            Stream(self._loop, outbox, name, self.facts["attempt"], fd if echo else None, self._on_output)
+            Stream(
+                self._loop,
+                outbox,
+                name,
+                attempt,
+                _echo(fd, name, attempt, assignment) if echo else None,
+                self._on_output,
+            )
             for fd, name in ((1, "stdout"), (2, "stderr"))
         )
         try:
@@ -79,7 +100,8 @@ class TaskProcess:
         finally:
             os.close(self._stdout.write_fd)
             os.close(self._stderr.write_fd)
-        self.usage = Usage(self._pid)
+        self.usage, self.stacks = Usage(self._pid), StackReader(self._loop, stacks_dir, self._pid)
+        self.meter = Meter(self._loop, self._pid, self.stacks, env, assignment)
         self._update(running=True, pid=self._pid)
 
     def fail_to_start(self, reason: str, last_lines: str = "") -> None:
@@ -164,8 +186,8 @@ class TaskProcess:
     def _on_output(self) -> None:
         # The hook reports before Python prints, so this finds the report before its traceback is handled.
         self._read_reports()
-        if self.usage:
-            self.usage.note_activity()
+        if self.meter:
+            self.meter.note_activity()
 
     def _read_reports(self) -> None:
         try:
@@ -188,3 +210,19 @@ class TaskProcess:
     def _update(self, **facts: Any) -> None:
         self.facts.update(facts)
         self._on_change()
+
+
+def _emptied(folder: str) -> str:
+    with contextlib.suppress(OSError):
+        os.makedirs(folder, 0o700, exist_ok=True)
+        for name in os.listdir(folder):
+            os.unlink(os.path.join(folder, name))
+    return folder
+
+
+def _echo(fd: int, stream: str, attempt: int, assignment: Mapping[str, Any]) -> Echo:
+    if assignment["log_format"] != "json":
+        return Echo(fd)
+    from tfrun.runtime.json_log import JsonLines
+
+    return Echo(fd, JsonLines(assignment["job"], assignment["task"], attempt, stream).format)

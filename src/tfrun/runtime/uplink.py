@@ -19,7 +19,7 @@ class Uplink:
     def __init__(
         self,
         loop: Loop,
-        address: tuple[str, int],
+        address: Callable[[], tuple[str, int]],
         secret: str,
         on_open: Callable[[], None],
         on_message: Callable[[Message], None],
@@ -44,9 +44,10 @@ class Uplink:
 
     def _dial(self) -> None:
         dialled: list[socket.socket] = []
+        address = self._address()
 
         def connect() -> None:
-            dialled.append(socket.create_connection(self._address, _DIAL_TIMEOUT_S))
+            dialled.append(socket.create_connection(address, _DIAL_TIMEOUT_S))
             without_delay(dialled[0])
 
         def finish(error: Exception | None) -> None:
@@ -56,7 +57,7 @@ class Uplink:
                 handshake = Handshake(self._secret, serving=False)
                 Connection(self._loop, dialled[0], handshake, self._opened, self._received, self._closed)
 
-        if self._address[0] != LOOPBACK:
+        if address[0] != LOOPBACK:
             self._loop.in_thread(connect, finish)
             return
         try:

@@ -1,0 +1,32 @@
+"""An agent's answers to its supervisor's questions. None holds up the agent's loop."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+from tfrun.core.plain import to_plain
+from tfrun.core.stacks import NOT_RUNNING
+from tfrun.runtime import board
+from tfrun.runtime.loop import Loop
+from tfrun.runtime.stack_reader import Seen
+from tfrun.runtime.task_process import TaskProcess
+from tfrun.runtime.wire import Message
+
+QUESTIONS = ("stacks", "board")
+
+
+def answer(question: Message, loop: Loop, process: TaskProcess, port: int, send: Callable[[Message], None]) -> None:
+    reply = {"type": "answer", "number": question["number"]}
+
+    def show(seen: Seen) -> None:
+        send({**reply, "problem": seen} if isinstance(seen, str) else {**reply, "threads": to_plain(seen)})
+
+    def relayed(error: Exception | None) -> None:
+        send({**reply, "problem": str(error)} if error else reply)
+
+    if not (process.running and process.stacks):
+        show(NOT_RUNNING if question["type"] == "stacks" else "its TensorBoard is not running")
+    elif question["type"] == "stacks":
+        process.stacks.read(show)
+    else:
+        loop.in_thread(lambda: reply.update(board.relay(port, question)), relayed)

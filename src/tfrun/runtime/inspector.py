@@ -1,0 +1,170 @@
+"""The supervisor's view into running tasks: their stacks, their silences, and what they use."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Callable, Mapping, Sequence
+
+from tfrun.core import stacks
+from tfrun.core.cluster import EVALUATOR, TENSORBOARD, role_of, task_name
+from tfrun.core.ledger import FINISHED, LAUNCHED
+from tfrun.core.stacks import Stacks, Thread, group_stacks, traceback_of
+from tfrun.core.status import JobStatus
+from tfrun.core.units import format_duration
+from tfrun.core.usage import UsageHistory
+from tfrun.core.world import PRESENT, SILENT, TaskReport
+from tfrun.runtime import board, stack_reader
+from tfrun.runtime.questions import Questions
+from tfrun.runtime.wire import Message
+
+if TYPE_CHECKING:
+    from tfrun.runtime.supervisor import Supervisor
+
+LONG_SILENCE_S = 300.0
+USE_INTERVAL_S = 5.0
+_MARGIN_S = 3.0
+_FRAMES_IN_A_REPLY = 10_000
+_FRAMES_IN_A_STATUS = 300
+
+Reply = Callable[[Message], None]
+
+
+class Inspector:
+    def __init__(self, supervisor: Supervisor, record: Callable[[Message], None], changed: Callable[[], None]) -> None:
+        self.questions = Questions(supervisor.loop)
+        self._supervisor, self._record, self._changed = supervisor, record, changed
+        self._hang_timeout_s = supervisor.job.policy.hang_timeout_s
+        self._saved: Stacks | None = None
+        self._history: UsageHistory | None = None
+        self._noted_at = 0.0
+        # The attempt in which every task is idle, while they are. `_saved` then has their stacks.
+        self._stuck_in: int | None = None
+        self._is_looking = False
+
+    def carry_on(self, last: JobStatus) -> None:
+        """Keep what an earlier supervisor had gathered."""
+        self._saved, self._history = last.saved_stacks, last.usage
+
+    def patience_s(self, task: str) -> float | None:
+        """How long a task must be idle for that to matter."""
+        return None if role_of(task) in (EVALUATOR, TENSORBOARD) else self._hang_timeout_s or LONG_SILENCE_S
+
+    def beat(self) -> None:
+        self._note_use()
+        if not self._all_idle():
+            if self._stuck_in is not None:
+                self._stuck_in = None
+                self._changed()
+        elif self._stuck_in != self._supervisor.ledger.attempt and not self._is_looking:
+            self._is_looking = True
+            self._gather(partial(self._note_silence, self._supervisor.ledger.attempt))
+
+    def with_findings(self, reports: dict[str, TaskReport]) -> dict[str, TaskReport]:
+        """The lifecycle hears of idleness only once the stacks are saved, as it may then kill what they show."""
+        if self._hang_timeout_s is None:
+            return reports
+        if self._stuck_in != self._supervisor.ledger.attempt or self._saved is None:
+            return {task: replace(report, idle_s=0.0) for task, report in reports.items()}
+        watched = set(self._watched())
+        for group in self._saved.groups:
+            suspects = [task for task in group.tasks if task in watched]
+            if suspects:
+                task = max(suspects, key=lambda name: reports[name].idle_s)
+                stack = traceback_of(group.threads[0]) if group.threads else ""
+                return {**reports, task: replace(reports[task], stuck_summary=self._saved.summary, stuck_stack=stack)}
+        return reports
+
+    def completed(self, status: JobStatus) -> JobStatus:
+        seats = self._supervisor.seats
+        uses = (seats[task.name].use for task in status.tasks)
+        tasks = tuple(
+            replace(task, **vars(use)) if use.peak_memory_bytes else task for task, use in zip(status.tasks, uses)
+        )
+        is_silent = self._stuck_in == self._supervisor.ledger.attempt and not (status.ended or status.cause)
+        detail = self._silence() if is_silent else status.detail
+        return replace(status, tasks=tasks, detail=detail, saved_stacks=self._saved, usage=self._history)
+
+    def answer_stacks(self, _: Message, reply: Reply) -> None:
+        self._gather(lambda found: reply({"type": "done", "stacks": found.within(_FRAMES_IN_A_REPLY).to_dict()}))
+
+    def answer_board(self, request: Message, reply: Reply) -> None:
+        def answered(answer: Message | None) -> None:
+            reply({**(answer or {"problem": "its TensorBoard is out of touch"}), "type": "done"})
+
+        seat = self._supervisor.seats.get(task_name(TENSORBOARD, 0))
+        if seat is None:
+            answered({"problem": "it was not started with --tensorboard"})
+        else:
+            self.questions.ask(seat, request, board.PATIENCE_S + _MARGIN_S, answered)
+
+    def _watched(self) -> list[str]:
+        ledger = self._supervisor.ledger
+        if ledger.hold or ledger.incident or ledger.verdict or ledger.trained_at is not None:
+            return []
+        return [task for task, entry in ledger.tasks.items() if entry.phase == LAUNCHED and self.patience_s(task)]
+
+    def _all_idle(self) -> bool:
+        seats, entries = self._supervisor.seats, self._supervisor.ledger.tasks
+        watched = self._watched()
+        return bool(watched) and all(
+            seats[task].runs(entries[task].attempt) and seats[task].idle_s >= (self.patience_s(task) or 0)
+            for task in watched
+        )
+
+    def _note_silence(self, attempt: int, found: Stacks) -> None:
+        self._is_looking = False
+        if attempt != self._supervisor.ledger.attempt or not self._all_idle():
+            return
+        self._stuck_in, self._saved = attempt, found.within(_FRAMES_IN_A_STATUS)
+        self._record({"type": "stacks", "attempt": attempt, **found.within(_FRAMES_IN_A_REPLY).to_dict()})
+        name = self._supervisor.job.name
+        if self._hang_timeout_s is None:
+            self._supervisor.say(f"There has been {self._silence()}. The job goes on. See: tfrun stacks {name}")
+        else:
+            self._supervisor.say(f"There has been {self._silence()}. See: tfrun stacks {name} --saved")
+        self._changed()
+
+    def _silence(self) -> str:
+        waited = format_duration(self._hang_timeout_s or LONG_SILENCE_S)
+        return f"no progress for over {waited}: {self._saved.summary if self._saved else ''}"
+
+    def _gather(self, done: Callable[[Stacks], None]) -> None:
+        seats = {task: seat for task, seat in self._supervisor.seats.items() if role_of(task) != TENSORBOARD}
+        seen: dict[str, Sequence[Thread] | str] = {}
+
+        def note(task: str, threads: Sequence[Thread] | str) -> None:
+            seen[task] = threads
+            if len(seen) == len(seats):
+                done(group_stacks({task: seen[task] for task in seats}, time.time()))
+
+        def answered(task: str, answer: Message | None) -> None:
+            note(task, _threads_in(answer) if answer else stacks.OUT_OF_TOUCH)
+
+        for task, seat in seats.items():
+            if self._supervisor.ledger.tasks[task].phase == FINISHED:
+                note(task, stacks.FINISHED)
+            elif seat.presence == PRESENT:
+                self.questions.ask(
+                    seat, {"type": "stacks"}, stack_reader.PATIENCE_S + _MARGIN_S, partial(answered, task)
+                )
+            else:
+                note(task, stacks.OUT_OF_TOUCH if seat.presence == SILENT else stacks.NOT_RUNNING)
+
+    def _note_use(self) -> None:
+        now, seats = time.time(), self._supervisor.seats
+        # Each reading rewrites the status, whose size grows with the job.
+        if now - self._noted_at < USE_INTERVAL_S + len(seats) / 100 or self._supervisor.ledger.verdict:
+            return
+        uses = {task: seat.use for task, seat in seats.items()}
+        if self._history or any(use.cpu_cores is not None for use in uses.values()):
+            self._noted_at, self._history = now, (self._history or UsageHistory()).adding(now, uses)
+            self._changed()
+
+
+def _threads_in(answer: Mapping[str, object]) -> Sequence[Thread] | str:
+    threads = answer.get("threads")
+    if isinstance(threads, list) and threads:
+        return [Thread.from_plain(thread) for thread in threads]
+    return str(answer.get("problem", stacks.NO_ANSWER))

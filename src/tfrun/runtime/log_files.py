@@ -1,0 +1,66 @@
+"""The files of a job's log. It rotates, so that a job that prints without end cannot fill a disk."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import IO, Iterator
+
+LOG_FILE, OLDER_LOG_FILE = "log.jsonl", "log.1.jsonl"
+ROTATE_BYTES = 512 * 2**20
+_READ_BYTES = 2**20
+
+
+def log_paths(folder: str) -> list[str]:
+    """Those that exist, the older first."""
+    return list(filter(os.path.exists, (os.path.join(folder, name) for name in (OLDER_LOG_FILE, LOG_FILE))))
+
+
+def log_lines(folder: str) -> Iterator[bytes]:
+    """The whole lines that are there now, without their newlines."""
+    with contextlib.closing(LogFollower(folder)) as follower:
+        yield from follower.new_lines()
+
+
+class LogFollower:
+    """Reads a log that may be growing and rotating, or may not exist yet."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._file: IO[bytes] | None = None
+        self._rest = b""
+
+    def new_lines(self) -> Iterator[bytes]:
+        while True:
+            # Found first: once a newer file exists, nothing more is written to this one.
+            following = self._following()
+            try:
+                while self._file and (data := self._file.read(_READ_BYTES)):
+                    *lines, self._rest = (self._rest + data).split(b"\n")
+                    yield from lines
+            except BaseException:
+                if following:
+                    following.close()
+                raise
+            if following is None:
+                return
+            self.close()
+            self._file, self._rest = following, b""
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def _following(self) -> IO[bytes] | None:
+        """The oldest file that comes after the open one."""
+        found: IO[bytes] | None = None
+        for name in (LOG_FILE, OLDER_LOG_FILE):
+            with contextlib.suppress(FileNotFoundError):
+                file = open(os.path.join(self._folder, name), "rb", buffering=0)  # noqa: SIM115 - it is returned
+                if self._file and os.path.sameopenfile(file.fileno(), self._file.fileno()):
+                    file.close()
+                    break
+                if found:
+                    found.close()
+                found = file
+        return found
