@@ -131,7 +131,7 @@ def test_a_restart_is_announced_and_explained_and_its_logs_are_told_apart():
     result = cli("--name", "twice", "-w", "1", write_script("print('attempt', ATTEMPT); ATTEMPT == 1 and crash()"))
 
     assert "worker-0 was killed by SIGKILL. Restarting every task as attempt 2 (restart 1 of 3)." in result.stderr
-    assert "after worker-0 was killed by SIGKILL" in cli("why", "twice").stdout
+    assert "every task  worker-0 was killed by SIGKILL" in cli("why", "twice").stdout
     assert cli("logs", "twice").stdout == "[worker-0] attempt 1\n[worker-0 attempt 2] attempt 2\n"
     assert cli("logs", "twice", "--attempt", "2").stdout == "[worker-0] attempt 2\n"
 
