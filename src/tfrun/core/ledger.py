@@ -8,12 +8,15 @@ from typing import Any, Mapping
 from tfrun.core.causes import Failure
 from tfrun.core.job import JobSpec
 from tfrun.core.plain import each, from_plain
+from tfrun.core.timing import Times
 
 PENDING, RUNNING, RESTARTING, SUSPENDED = "Pending", "Running", "Restarting", "Suspended"
 SUCCEEDED, FAILED, CANCELLED, UNKNOWN = "Succeeded", "Failed", "Cancelled", "Unknown"
 FINAL_STATES = (SUCCEEDED, FAILED, CANCELLED)
 
 HELD, LAUNCHED, FINISHED, GIVEN_UP = "held", "launched", "finished", "given_up"
+
+RESTART_LIMIT, RUN_LIMIT, START_LIMIT = "restarts", "timeout", "start_timeout"
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class TaskEntry:
     # Where the task was last launched. A different placement means that its machine was replaced.
     placement: str = ""
     address: str = ""
+    # How many of its report's relapses have been counted, at this attempt.
+    relapses: int = 0
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,8 @@ class Verdict:
     cause: Failure | None = None
     follow_ons: tuple[Failure, ...] = ()
     note: str = ""
+    # The limit that ended the job, if one did.
+    limit: str = ""
 
 
 @dataclass(frozen=True)
@@ -87,6 +94,7 @@ class Ledger:
     trained_at: float | None = None
     verdict: Verdict | None = None
     ended_at: float | None = None
+    times: Times = Times()
 
     @property
     def state(self) -> str:
@@ -108,6 +116,7 @@ class Ledger:
             data,
             tasks=lambda tasks: {name: from_plain(TaskEntry, entry) for name, entry in tasks.items()},
             history=each(Restart.from_plain),
+            times=lambda times: from_plain(Times, times),
             hold=lambda hold: from_plain(Hold, hold),
             incident=lambda incident: from_plain(Incident, incident, failures=failures),
             verdict=lambda verdict: from_plain(Verdict, verdict, cause=Failure.from_plain, follow_ons=failures),

@@ -11,7 +11,7 @@ from typing import Iterator
 
 from tfrun.core import causes, evidence
 from tfrun.core.causes import Failure
-from tfrun.core.cluster import EVALUATOR, cluster_roles, role_of
+from tfrun.core.cluster import EVALUATOR, WORKER, cluster_roles, role_of
 from tfrun.core.job import JobSpec
 from tfrun.core.ledger import (
     CANCELLED,
@@ -20,12 +20,14 @@ from tfrun.core.ledger import (
     GIVEN_UP,
     HELD,
     LAUNCHED,
+    RESTART_LIMIT,
+    RUN_LIMIT,
+    START_LIMIT,
     SUCCEEDED,
     Hold,
     Incident,
     Ledger,
     Restart,
-    TaskEntry,
     Verdict,
 )
 from tfrun.core.policy import FAIL, IGNORE, RESTART, Policy
@@ -74,14 +76,40 @@ def waiting_cause(job: JobSpec, ledger: Ledger, observed: Observed, now: float) 
 
 
 def _advance(look: _Look, ledger: Ledger) -> Ledger:
-    for step in (_cancel, _note_finishes, _gather, _note_success, _judge, _wind_down, _launch, _time_out):
+    steps = (_cancel, _count_relapses, _note_finishes, _gather, _note_success, _judge, _wind_down, _launch, _time_out)
+    for step in steps:
         if ledger.verdict is None:
             ledger = step(look, ledger)
-    return _end(look, ledger)
+    return _end(look, _keep_time(look, ledger))
 
 
 def _cancel(look: _Look, ledger: Ledger) -> Ledger:
     return _conclude(ledger, Verdict(CANCELLED, look.policy.grace_s)) if look.observed.cancelled else ledger
+
+
+def _count_relapses(look: _Look, ledger: Ledger) -> Ledger:
+    """The platform has restarted these by itself, or is about to. All that is left to decide is the budget."""
+    for task, entry in ledger.tasks.items():
+        report = look.observed[task]
+        cause, new = report.last_relapse, report.relapses - entry.relapses
+        if cause is None or cause.attempt != entry.attempt or new <= 0 or ledger.trained_at is not None:
+            continue
+        if entry.phase not in (HELD, LAUNCHED):
+            continue
+        if ledger.counted_restarts + new > look.policy.max_restarts:
+            ledger = _out_of_restarts(look, ledger, Incident(look.now, (cause,)))
+            if ledger.verdict:
+                return ledger
+            continue
+        restart = Restart(ledger.attempt + new, look.now, evidence.brief(cause), (task,))
+        ledger = replace(
+            ledger,
+            tasks={**ledger.tasks, task: replace(entry, relapses=report.relapses)},
+            attempt=restart.attempt,
+            counted_restarts=ledger.counted_restarts + new,
+            history=(*ledger.history, restart)[-_RESTARTS_REMEMBERED:],
+        )
+    return ledger
 
 
 def _note_finishes(look: _Look, ledger: Ledger) -> Ledger:
@@ -113,7 +141,11 @@ def _gather(look: _Look, ledger: Ledger) -> Ledger:
 def _note_success(look: _Look, ledger: Ledger) -> Ledger:
     if ledger.trained_at is not None:
         return ledger
-    deciders = look.policy.deciders
+    # A deciding task that the job has gone on without leaves the decision to the rest of its role.
+    deciders = [
+        role_of(name) if name in ledger.tasks and ledger.tasks[name].phase == GIVEN_UP else name
+        for name in look.policy.deciders
+    ]
     phases = [entry.phase for task, entry in ledger.tasks.items() if task in deciders or role_of(task) in deciders]
     if FINISHED not in phases or HELD in phases or LAUNCHED in phases:
         return ledger
@@ -134,18 +166,33 @@ def _judge(look: _Look, ledger: Ledger) -> Ledger:
     if action == FAIL:
         return _fail(look, ledger, incident)
     if action == RESTART and ledger.counted_restarts >= policy.max_restarts:
-        note = f"It had used its {plural(policy.max_restarts, 'restart')} (--max-restarts)."
-        return _fail(look, ledger, incident, note if policy.max_restarts else "")
+        return _out_of_restarts(look, ledger, incident)
     if action != RESTART and ledger.free_restarts >= policy.max_free_restarts:
         note = f"It had already lost a machine {plural(ledger.free_restarts, 'time')}, which is the limit."
         return _fail(look, ledger, incident, note)
     return _restart(look, ledger, incident, counted=action == RESTART)
 
 
-def _fail(look: _Look, ledger: Ledger, incident: Incident, note: str = "") -> Ledger:
+def _out_of_restarts(look: _Look, ledger: Ledger, incident: Incident) -> Ledger:
+    most = look.policy.max_restarts
+    note = f"It had used its {plural(most, 'restart')} (--max-restarts)." if most else ""
+    return _fail(look, ledger, incident, note, RESTART_LIMIT)
+
+
+def _fail(look: _Look, ledger: Ledger, incident: Incident, note: str = "", limit: str = "") -> Ledger:
     cause, *rest = incident.failures
+    if _can_spare(look.policy, ledger, cause.task or ""):
+        # The others of the incident are then judged on their own.
+        return _drop_failures(_set_phase(ledger, [cause.task or ""], GIVEN_UP), [cause.task or ""])
     follow_ons = tuple(map(evidence.brief, rest))
-    return _conclude(ledger, Verdict(FAILED, _grace_after(look.policy, incident), cause, follow_ons, note))
+    return _conclude(ledger, Verdict(FAILED, _grace_after(look.policy, incident), cause, follow_ons, note, limit))
+
+
+def _can_spare(policy: Policy, ledger: Ledger, task: str) -> bool:
+    if not policy.tolerated_failures or role_of(task) != WORKER:
+        return False
+    phases = [entry.phase for name, entry in ledger.tasks.items() if role_of(name) == WORKER]
+    return phases.count(GIVEN_UP) < min(policy.tolerated_failures, len(phases) - 1)
 
 
 def _restart(look: _Look, ledger: Ledger, incident: Incident, counted: bool) -> Ledger:
@@ -189,6 +236,9 @@ def _wind_down(look: _Look, ledger: Ledger) -> Ledger:
         return _conclude(ledger, Verdict(SUCCEEDED, policy.grace_s, note=note))
     if left and look.now < ledger.trained_at + policy.linger_s:
         return ledger
+    watching = any(role_of(task) in policy.bystanders and look.observed[task].running for task in ledger.tasks)
+    if watching and look.now < ledger.trained_at + policy.bystander_linger_s:
+        return ledger
     return _conclude(ledger, Verdict(SUCCEEDED, policy.grace_s))
 
 
@@ -206,20 +256,23 @@ def _launch(look: _Look, ledger: Ledger) -> Ledger:
         and look.observed[task].ready_for == entry.attempt
     ]
     if hold:
-        awaited = set(_awaited(look.policy, ledger))
-        if look.now < hold.not_before or (hold.together and not awaited.issubset(ready)):
+        awaited, members = set(_awaited(look.policy, ledger)), _members(look.policy, ledger)
+        if look.now < hold.not_before or (hold.together and look.policy.barrier and not awaited.issubset(ready)):
             ready = []
         if awaited.issubset(ready):
             started_at = look.now if ledger.started_at is None else ledger.started_at
             ledger = replace(ledger, hold=None, started_at=started_at, launched_at=look.now)
-        elif all(look.observed[task].presence == ABSENT for task in ledger.tasks):
+        elif all(look.observed[task].presence == ABSENT for task in members):
             # A job that has been sent back to its queue holds no machine, and may wait there for hours again.
             ledger = replace(ledger, hold=replace(hold, placed_at=None))
-        elif hold.placed_at is None and any(look.observed[task].presence == PRESENT for task in ledger.tasks):
+        elif hold.placed_at is None and any(look.observed[task].presence == PRESENT for task in members):
             ledger = replace(ledger, hold=replace(hold, placed_at=max(look.now, hold.not_before)))
     launched = {
-        task: TaskEntry(
-            ledger.tasks[task].attempt, LAUNCHED, look.observed[task].placement, look.observed[task].address
+        task: replace(
+            ledger.tasks[task],
+            phase=LAUNCHED,
+            placement=look.observed[task].placement,
+            address=look.observed[task].address,
         )
         for task in ready
     }
@@ -259,13 +312,22 @@ def _time_out(look: _Look, ledger: Ledger) -> Ledger:
     if look.now >= _run_deadline(policy, ledger):
         message = f"it ran for longer than its --timeout of {format_duration(policy.timeout_s or 0)}"
         cause = Failure(None, causes.TIMEOUT, message, look.now, ledger.attempt)
-        return _conclude(ledger, Verdict(FAILED, policy.grace_s, cause))
+        return _conclude(ledger, Verdict(FAILED, policy.grace_s, cause, limit=RUN_LIMIT))
     if look.now >= _start_deadline(policy, ledger):
         missing = waiting_cause(look.job, ledger, look.observed, look.now)
         if missing:
             note = f"It waited {format_duration(policy.start_timeout_s or 0)} (--start-timeout)."
-            return _conclude(ledger, Verdict(FAILED, policy.grace_s, missing, note=note))
+            return _conclude(ledger, Verdict(FAILED, policy.grace_s, missing, note=note, limit=START_LIMIT))
     return ledger
+
+
+def _keep_time(look: _Look, ledger: Ledger) -> Ledger:
+    if ledger.verdict:
+        return ledger
+    placed = all(look.observed[task].presence != ABSENT for task in _awaited(look.policy, ledger))
+    held = ledger.hold is not None and (ledger.hold.together or ledger.started_at is None)
+    times = ledger.times.seeing(look.now - ledger.created_at, held, placed)
+    return ledger if times is ledger.times else replace(ledger, times=times)
 
 
 def _end(look: _Look, ledger: Ledger) -> Ledger:
@@ -283,19 +345,25 @@ def _orders(look: _Look, ledger: Ledger) -> dict[str, Order]:
         grace_s = 0.0 if look.observed.at_once else ledger.verdict.grace_s
         return {task: Order(action, entry.attempt, grace_s) for task, entry in ledger.tasks.items()}
     # What a stopping task writes must reach the store before any task reads from it.
-    clear = not any(look.observed[task].may_be_running for task in _awaited(policy, ledger))
+    clear = not any(_is_still_stopping(look, ledger, task) for task in _awaited(policy, ledger))
+    too_soon = not policy.barrier and hold is not None and look.now < hold.not_before
     lingered = ledger.trained_at is not None and look.now >= ledger.trained_at + policy.linger_s
     orders = {}
     for task, entry in ledger.tasks.items():
         if entry.phase == HELD:
-            own_turn = not (hold and hold.together) and not look.observed[task].may_be_running
-            action = PREPARE if clear or own_turn else STOP
+            own_turn = not (hold and hold.together) and not _is_still_stopping(look, ledger, task)
+            action = PREPARE if (clear or own_turn) and not too_soon else STOP
             orders[task] = Order(action, entry.attempt, hold.grace_s if hold else 0.0, needs_machine=True)
         elif entry.phase == LAUNCHED and not (lingered and role_of(task) not in (EVALUATOR, *policy.bystanders)):
             orders[task] = Order(RUN, entry.attempt, needs_machine=True)
         else:
             orders[task] = Order(STOP, entry.attempt, policy.grace_s)
     return orders
+
+
+def _is_still_stopping(look: _Look, ledger: Ledger, task: str) -> bool:
+    report = look.observed[task]
+    return report.may_be_running and (look.policy.barrier or report.attempt != ledger.tasks[task].attempt)
 
 
 def _deadlines(look: _Look, ledger: Ledger) -> Iterator[float | None]:
@@ -311,13 +379,13 @@ def _deadlines(look: _Look, ledger: Ledger) -> Iterator[float | None]:
         yield evidence.settles_at(policy, ledger, ledger.incident, look.observed)
     if ledger.trained_at is not None:
         yield ledger.trained_at + policy.linger_s
+        yield ledger.trained_at + policy.bystander_linger_s
         yield ledger.trained_at + policy.evaluator_timeout_s
 
 
 def _run_deadline(policy: Policy, ledger: Ledger) -> float:
-    if policy.timeout_s is None or ledger.started_at is None:
-        return math.inf
-    return ledger.started_at + policy.timeout_s
+    since = ledger.created_at if policy.timeout_counts_waiting else ledger.started_at
+    return math.inf if policy.timeout_s is None or since is None else since + policy.timeout_s
 
 
 def _start_deadline(policy: Policy, ledger: Ledger) -> float:
@@ -354,7 +422,7 @@ def _set_phase(ledger: Ledger, tasks: list[str], phase: str) -> Ledger:
 
 
 def _hold_tasks(ledger: Ledger, tasks: list[str], attempt: int) -> Ledger:
-    held = {task: replace(ledger.tasks[task], attempt=attempt, phase=HELD) for task in tasks}
+    held = {task: replace(ledger.tasks[task], attempt=attempt, phase=HELD, relapses=0) for task in tasks}
     return replace(ledger, tasks={**ledger.tasks, **held})
 
 

@@ -51,10 +51,15 @@ class Policy:
     collective: tuple[str, ...] = ()
     # Roles that the job never waits for, and that a restart of the others leaves running.
     bystanders: tuple[str, ...] = ()
+    # How many workers may fail for good without failing the job.
+    tolerated_failures: int = 0
+    # Whether tasks can be made ready and then started together. Without agents, to prepare one is to start it.
+    barrier: bool = True
 
     max_restarts: int = 3
     max_free_restarts: int = 100
     timeout_s: float | None = None
+    timeout_counts_waiting: bool = False
     start_timeout_s: float | None = 1800.0
     hang_timeout_s: float | None = None
     evaluator_timeout_s: float = 300.0
@@ -67,6 +72,8 @@ class Policy:
     exit_wait_s: float = 10.0
     # How long the other tasks get to end by themselves once the job has succeeded.
     linger_s: float = 2.0
+    # How long after training the job stays for a bystander that is still running.
+    bystander_linger_s: float = 0.0
     # The restart delay doubles from 1 s up to this, and an attempt that lasts `healthy_s` resets it.
     max_delay_s: float = 60.0
     healthy_s: float = 600.0

@@ -31,6 +31,12 @@ class TaskReport:
     stopped_by_us: bool = False
     failure: Failure | None = None
     idle_s: float = 0.0
+    # Of the task whose stack stands out in a job with no progress: where all tasks are, and its own stack.
+    stuck_summary: str = ""
+    stuck_stack: str = ""
+    # The ends after which the platform starts it again unasked, as a kubelet does, and the last of them.
+    relapses: int = 0
+    last_relapse: Failure | None = None
     # Why it has no machine, is not ready, or lost its machine.
     reason: str = ""
 

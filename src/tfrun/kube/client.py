@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import json
 import time
 from collections.abc import Iterator, Mapping
@@ -34,6 +35,13 @@ class Unreachable(BackendError):
     """The API server did not answer, or a stream from it broke."""
 
 
+def api_path(api_version: str, resource: str, namespace: str = "", name: str = "") -> str:
+    """With no namespace, the path of a resource in all of them."""
+    parts = ["/apis" if "/" in api_version else "/api", api_version]
+    parts += ["namespaces", quote(namespace, safe="")] if namespace else []
+    return "/".join([*parts, resource, *([quote(name, safe="")] if name else [])])
+
+
 class Kube:
     """Resources are named by their plural, such as "pods". Safe to share between threads."""
 
@@ -58,6 +66,14 @@ class Kube:
     def where(self) -> dict[str, Any]:
         """What `connect` needs to find this namespace again."""
         return {"kubeconfig": self.login.kubeconfig, "context": self.login.context, "namespace": self.namespace}
+
+    def within(self, namespace: str, patience_s: float | None = None) -> Kube:
+        """The same connections, for another namespace and perhaps with a patience that stays as given."""
+        other = copy.copy(self)
+        other.namespace = namespace
+        if patience_s is not None:
+            other.patience_s, other._has_answered = patience_s, True
+        return other
 
     def get(self, resource: str, name: str) -> Object | None:
         try:
@@ -109,10 +125,12 @@ class Kube:
 
     def log_lines(self, pod: str, container: str, **options: Any) -> Iterator[bytes]:
         """A container's log. Options are the API's own, such as `follow`. Raises Unreachable if it breaks off."""
+        return self.lines(self.path("pods", pod) + "/log", {"container": container, **options}, f"the log of {pod}")
+
+    def lines(self, path: str, query: Mapping[str, Any], what: str) -> Iterator[bytes]:
         import urllib3
 
-        path = self.path("pods", pod) + "/log"
-        response = self._request("GET", path, {"container": container, **options}, None, streamed=True)
+        response = self._request("GET", path, query, None, streamed=True)
         rest = b""
         try:
             for chunk in response.stream(2**16):
@@ -121,7 +139,7 @@ class Kube:
             if rest:
                 yield rest
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise Unreachable(f"the log of {pod} broke off: {error}") from error
+            raise Unreachable(f"{what} broke off: {error}") from error
         finally:
             response.close()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -37,6 +38,47 @@ def seconds(timestamp: str) -> float:
 def has_ended(pod: Object) -> bool:
     """Whether all of the pod is over, sidecars too."""
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def given_up_at(pod: Object) -> float:
+    """When a pod that is being deleted, and is still there, is taken to be on a dead node."""
+    deleted_at = pod["metadata"].get("deletionTimestamp")
+    return seconds(deleted_at) + _GONE_MARGIN_S if deleted_at else math.inf
+
+
+def relapses(pod: Object, task: str, attempt: int, memory_bytes: int | None = None) -> tuple[int, Failure | None]:
+    """How often a pod's containers have ended to be started again by the kubelet, and the last such end."""
+    status, policy = pod.get("status", {}), pod["spec"].get("restartPolicy", "Always")
+    is_stopping = STOPPED_ANNOTATION in (pod["metadata"].get("annotations") or {}) or _condition(
+        pod, "DisruptionTarget"
+    )
+    is_over = has_ended(pod) or "deletionTimestamp" in pod["metadata"] or is_stopping
+    count, ends = 0, []
+    for key in ("containerStatuses", "initContainerStatuses") if policy != "Never" else ():
+        for each in status.get(key, ()):
+            state, last = each.get("state", {}), each.get("lastState", {}).get("terminated")
+            ended = state.get("terminated") or (last if "waiting" in state else None)
+            # The kubelet's own count grows only once the next start has come, which may take minutes.
+            comes_back = ended and (ended.get("exitCode") or (policy == "Always" and key == "containerStatuses"))
+            is_due = bool(comes_back) and not is_over
+            count += each.get("restartCount", 0) + is_due
+            if is_due or last:
+                ends.append((each["name"], ended if is_due else last))
+    if not (count and ends):
+        return 0, None
+    name, end = max(ends, key=lambda pair: pair[1].get("finishedAt") or "")
+    at, code = seconds(end.get("finishedAt") or _created(pod)), end.get("exitCode")
+    if name != CONTAINER or not code:
+        message = f"exited with code {code}" + (f" in its container {name}" if name != CONTAINER else "")
+        return count, Failure(task, causes.ERROR, message, at, attempt, code, last_lines=end.get("message", ""))
+    ending = Ending(
+        at,
+        code,
+        last_lines=end.get("message", ""),
+        out_of_memory=end.get("reason") == "OOMKilled",
+        start_error=_start_error(end) if end.get("reason") in _NEVER_RAN else "",
+    )
+    return count, classify(task, attempt, ending, memory_bytes)
 
 
 def pod_times(pod: Object, container: str = CONTAINER) -> PodTimes:
@@ -75,8 +117,7 @@ def task_report(
     if not stopped_by_us:
         ending = _ending(pod, container, times, now, log_tail)
         failure = _past_deadline(pod, task, attempt, ending) or classify(task, attempt, ending, memory_bytes)
-    deleted_at = pod["metadata"].get("deletionTimestamp")
-    given_up = bool(deleted_at) and now > seconds(deleted_at) + _GONE_MARGIN_S
+    given_up = now >= given_up_at(pod)
     return TaskReport(
         presence=ABSENT if times.placed_at is None else PRESENT,
         placement=pod["metadata"].get("uid", ""),

@@ -69,6 +69,12 @@ def explain(words: str, kind: str = causes.START_FAILED) -> Wait:
 
 def pod_wait(kube: Kube, pod: Object) -> Wait | None:
     """None if the pod runs, has ended, or is starting with nothing to tell."""
+    is_starting = pod.get("status", {}).get("phase") == "Pending" and not pod["metadata"].get("deletionTimestamp")
+    return wait_in_status(pod) or (wait_in_events(kube, pod) if is_starting else None)
+
+
+def wait_in_status(pod: Object) -> Wait | None:
+    """What can be told without a call."""
     status = pod.get("status", {})
     if pod["metadata"].get("deletionTimestamp") or status.get("phase") in ("Succeeded", "Failed"):
         return None
@@ -86,7 +92,7 @@ def pod_wait(kube: Kube, pod: Object) -> Wait | None:
             )
         if waiting and waiting.get("reason") not in _BUSY:
             return explain(f"{waiting.get('reason')}: {waiting.get('message', '')}")
-    return _from_events(kube, pod) if status.get("phase") == "Pending" else None
+    return None
 
 
 def job_wait(kube: Kube, job: Object) -> Wait | None:
@@ -108,7 +114,7 @@ def job_wait(kube: Kube, job: Object) -> Wait | None:
     return explain(words, causes.UNSCHEDULABLE)
 
 
-def _from_events(kube: Kube, pod: Object) -> Wait | None:
+def wait_in_events(kube: Kube, pod: Object) -> Wait | None:
     events = _events(kube, pod)
     if events and events[-1].get("reason") == "Pulling":
         return Wait(events[-1].get("message", ""), progress=True)
