@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
 from collections import deque
 
@@ -13,12 +12,11 @@ from tfrun.compat.tf_yarn.planning import plan_run
 from tfrun.compat.tf_yarn.timings import Timings
 from tfrun.control import starting
 from tfrun.control.handle import Handle
-from tfrun.core.errors import BackendError, BadInput, NoSuchJob, TfrunError
+from tfrun.core.errors import BackendError, NoSuchJob, TfrunError
 from tfrun.core.ledger import FAILED, SUCCEEDED
 from tfrun.core.log import Entry
 from tfrun.core.status import JobStatus
 from tfrun.payload.experiments import tracking
-from tfrun.payload.experiments.call import LOADING
 from tfrun.payload.experiments.names import Metrics, RunFailed
 from tfrun.views import report
 from tfrun.views.console import Console
@@ -39,10 +37,6 @@ class _View(LiveView):
 
 def run(arguments: Arguments) -> Metrics:
     """Block until a submission has succeeded. Raises RunFailed, BadInput, or BackendError."""
-    if os.environ.get(LOADING):
-        raise BadInput(
-            "a task called run_on_yarn while importing its module. Put that call under `if __name__ == '__main__':`."
-        )
     console, n_try = Console(), 0
     while True:
         is_last = n_try == arguments.nb_retries

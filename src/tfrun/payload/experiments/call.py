@@ -11,8 +11,8 @@ from typing import Any, Callable
 from tfrun.core.plain import from_plain
 
 FORMAT = 1
-# Set while a task imports the program's modules, which must not submit another job.
-LOADING = "TFRUN_LOADING_CALL"
+# Set in the tasks, which import the program's modules and must not submit another job.
+IN_TASK = "TFRUN_IN_EXPERIMENT"
 # The log reaches the client on every backend, with times, and even from a task that is killed later.
 PREFIX = "tf_yarn: "
 TASK_STARTED, WORK_STARTED, WORK_ENDED, TASK_ENDED = "task started", "work started", "work ended", "task ended"
@@ -49,10 +49,14 @@ class Call:
                 f"experiment_fn comes from Python {self.python}, and this task has {python_version()}. "
                 "Use one version, or name the function with get_safe_experiment_fn."
             )
-        os.environ[LOADING] = "1"
+        os.environ[IN_TASK] = "1"
         function: Callable[[], Any] = pickle.loads(self.function)
-        del os.environ[LOADING]
         return function
+
+
+def refuse_in_a_task() -> None:
+    if os.environ.get(IN_TASK):
+        raise RuntimeError("a task called run_on_yarn. Put that call under `if __name__ == '__main__':`.")
 
 
 def python_version() -> str:

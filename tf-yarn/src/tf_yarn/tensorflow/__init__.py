@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tfrun.payload.experiments.call import refuse_in_a_task
 from tfrun.payload.experiments.names import Experiment, KerasExperiment, Metrics, RunFailed, get_safe_experiment_fn
 from tfrun.payload.experiments.specs import NodeLabel, TaskSpec, ps_strategy_topology, single_server_topology
 
@@ -26,6 +27,7 @@ def run_on_yarn(
     experiment_fn: Callable[[], Any], task_specs: Mapping[str, TaskSpec] | None = None, **options: Any
 ) -> Metrics:
     """Run an experiment and block until it has ended. Takes the options of tf-yarn 0.7.0, and raises RunFailed."""
+    refuse_in_a_task()
     from tfrun.compat.tf_yarn import shapes
 
     return shapes.run_last(experiment_fn, task_specs, **options)
