@@ -6,8 +6,9 @@ export PATH := $(VENV)/bin:$(PATH)
 export NO_GCE_CHECK := true
 
 K8S := .venv/bin/python -m tests.clusters.k8s_cluster
+YARN := .venv/bin/python -m tests.clusters.yarn_cluster
 
-.PHONY: setup demo lint test test-clusters bench bench-k8s k8s-up k8s-down pins
+.PHONY: setup demo lint test test-clusters bench bench-k8s k8s-up k8s-down yarn-up yarn-down pins
 
 setup: .venv/.ready
 
@@ -48,6 +49,13 @@ k8s-up: setup
 
 k8s-down: setup
 	$(K8S) down
+
+yarn-up: setup
+	$(YARN) up
+
+yarn-down: setup
+	$(YARN) down
+	$(YARN) --secure down
 
 # Run after a change to the dependencies in pyproject.toml.
 pins:
