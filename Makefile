@@ -8,7 +8,7 @@ export NO_GCE_CHECK := true
 K8S := .venv/bin/python -m tests.clusters.k8s_cluster
 YARN := .venv/bin/python -m tests.clusters.yarn_cluster
 
-.PHONY: setup demo lint test test-clusters bench bench-k8s k8s-up k8s-down yarn-up yarn-down pins
+.PHONY: setup demo lint test test-clusters fuzz bench bench-k8s k8s-up k8s-down yarn-up yarn-down pins
 
 setup: .venv/.ready
 
@@ -37,6 +37,12 @@ test: lint
 # A cluster that was already up is used and left up.
 test-clusters: setup
 	$(K8S) with -- .venv/bin/pytest tests/clusters tests/conformance --backend kubernetes
+
+FUZZ_SECONDS ?= 60
+# atheris is not among the pins, because it has wheels for few platforms.
+fuzz: setup
+	.venv/bin/uv pip install --quiet --python .venv/bin/python atheris
+	for target in wire text manifest; do .venv/bin/python -m tests.fuzz $$target $(FUZZ_SECONDS) || exit; done
 
 bench-k8s: setup
 	$(K8S) with -- .venv/bin/python -m benchmarks.kubernetes_start
