@@ -14,6 +14,8 @@ from tfrun.core.units import format_bytes
 ERROR, CRASH, OUT_OF_MEMORY, PREEMPTED, LOST = "error", "crash", "out_of_memory", "preempted", "lost"
 HANG, UNSCHEDULABLE, START_FAILED, TIMEOUT = "hang", "unschedulable", "start_failed", "timeout"
 _BY_PLATFORM = (OUT_OF_MEMORY, PREEMPTED, LOST)
+# How the message begins of a task that ended well, and so broke a collective.
+LEFT_EARLY = "exited with code 0 while"
 
 # What TensorFlow says in a task whose only fault is that a peer went away.
 _PEER_LOST = re.compile(
@@ -27,10 +29,12 @@ _PEER_LOST = re.compile(
 _PEER_LOST_TYPES = re.compile(
     r"(?:Unavailable|Aborted|Cancelled|DeadlineExceeded|Internal|Unknown|FailedPrecondition)Error$"
 )
-_TRACEBACK_START = "Traceback (most recent call last):"
+TRACEBACK_START = "Traceback (most recent call last):"
 _EXCEPTION_LINE = re.compile(r"(?:\w+\.)*(\w+)(?:: (.*))?$")
 _EXCEPTION_AFTER_FRAME = re.compile(r"^  .*\n(?=(?:\w+\.)*\w+(?:Error|Exception)(?:: |$))", re.MULTILINE)
 _NATIVE_LOG_LINE = re.compile(r"^(?:[IWEF]\d{4} \d\d:|\d{4}-\d\d-\d\d [\d:.]+ [IWEF] )", re.MULTILINE)
+_NATIVE_ERROR = re.compile(r"^(?:[EF]\d{4} \d\d:|\d{4}-\d\d-\d\d [\d:.]+ [EF] ).{0,300}", re.MULTILINE)
+_NATIVE_ERRORS_KEPT = 3
 # What TensorFlow puts before the words that say what went wrong.
 _PREAMBLE = re.compile(
     r"(?:\s*(?:Graph execution error:|\{\{function_node \S+\}\}|From /job:\S+:|Node: '.*'"
@@ -53,6 +57,10 @@ class Failure:
     traceback: str = ""
     last_lines: str = ""
     peer_lost: bool = False
+
+    @property
+    def left_early(self) -> bool:
+        return self.kind == ERROR and self.exit_code == 0
 
     @classmethod
     def from_plain(cls, data: Mapping[str, Any]) -> Failure:
@@ -100,6 +108,8 @@ def classify(task: str, attempt: int, ending: Ending, memory_bytes: int | None =
     if raised is not None:
         peer_lost = _only_lost_a_peer(raised)
         facts.update(at=raised.at, exception=raised.type, traceback=raised.traceback, peer_lost=peer_lost)
+        # The reason for a bare "Deadline Exceeded" is often only in what TensorFlow logged.
+        facts["last_lines"] = "\n".join(_NATIVE_ERROR.findall(ending.last_lines)[-_NATIVE_ERRORS_KEPT:])
         gist = _PREAMBLE.sub("", raised.text, count=1) or raised.text
         message = f"{raised.type}: {gist}" if gist else raised.type
         return Failure(task, CRASH if peer_lost else ERROR, message, **facts)
@@ -149,7 +159,7 @@ def _memory_message(task: str, memory_bytes: int | None) -> str:
 
 def _last_traceback(ending: Ending) -> Raised | None:
     """Read the exception from stderr, for a process that did not report one itself."""
-    _, found, rest = ending.last_lines.rpartition(_TRACEBACK_START)
+    _, found, rest = ending.last_lines.rpartition(TRACEBACK_START)
     if not found:
         # A long traceback pushes its own header out of the last lines.
         frame = _EXCEPTION_AFTER_FRAME.search(rest)

@@ -8,9 +8,9 @@ from dataclasses import replace
 from tfrun.core import causes
 from tfrun.core.causes import Failure
 from tfrun.core.cluster import EVALUATOR, role_of
-from tfrun.core.ledger import LAUNCHED, Incident, Ledger, TaskEntry
+from tfrun.core.ledger import FINISHED, LAUNCHED, Incident, Ledger, TaskEntry
 from tfrun.core.policy import Policy
-from tfrun.core.units import format_duration
+from tfrun.core.units import format_duration, name_some
 from tfrun.core.world import ABSENT, PRESENT, SILENT, Observed, TaskReport
 
 # Beyond this many, an incident's failures lose their long texts, which keeps the ledger small.
@@ -35,10 +35,15 @@ def hang(policy: Policy, ledger: Ledger, observed: Observed, now: float) -> Fail
         return None
     if any(report.idle_s < policy.hang_timeout_s for report in reports.values()):
         return None
-    task = max(reports, key=lambda name: (reports[name].paused, reports[name].idle_s))
-    detail = "its process is stopped" if reports[task].paused else "it has been quiet longest"
-    message = f"no task made progress for {format_duration(policy.hang_timeout_s)}, and {detail}"
-    return Failure(task, causes.HANG, message, now, ledger.tasks[task].attempt)
+    task = max(
+        reports, key=lambda name: (reports[name].paused, bool(reports[name].stuck_summary), reports[name].idle_s)
+    )
+    report = reports[task]
+    detail = ", and its process is stopped" if report.paused else ", and it has been quiet longest"
+    if report.stuck_summary:
+        detail = f": {report.stuck_summary}"
+    message = f"no task made progress for {format_duration(policy.hang_timeout_s)}{detail}"
+    return Failure(task, causes.HANG, message, now, ledger.tasks[task].attempt, traceback=report.stuck_stack)
 
 
 def hang_due_at(policy: Policy, ledger: Ledger, observed: Observed, now: float) -> float | None:
@@ -66,18 +71,20 @@ def add_failures(
     policy: Policy, ledger: Ledger, found: list[Failure], observed: Observed, now: float
 ) -> Incident | None:
     """The incident with what has been found since the last look."""
-    known = {failure.task: failure for failure in (ledger.incident.failures if ledger.incident else ())}
+    so_far = ledger.incident.failures if ledger.incident else ()
+    # An early exit is blamed only for want of a better cause, so that is worked out anew.
+    known = {failure.task: failure for failure in so_far if not failure.left_early}
     for failure in found:
         if _adds_to(known.get(failure.task), failure):
             known[failure.task] = failure
     if known and ledger.trained_at is None and all(failure.peer_lost for failure in known.values()):
-        known.update(_paused_tasks(policy, ledger, observed, now))
+        known.update(_paused_tasks(policy, ledger, observed, now) or _left_early(policy, ledger, list(known.values())))
     if not known:
         return None
     ranked = causes.rank(known.values())
     failures = (*ranked[:_KEPT_IN_FULL], *map(brief, ranked[_KEPT_IN_FULL:]))
     incident = replace(ledger.incident, failures=failures) if ledger.incident else Incident(now, failures)
-    if incident.first_exit_at is None and not observed[failures[0].task or ""].may_be_running:
+    if incident.first_exit_at is None and not observed[_first_to_fail(incident).task or ""].may_be_running:
         return replace(incident, first_exit_at=now)
     return incident
 
@@ -99,9 +106,32 @@ def _paused_tasks(policy: Policy, ledger: Ledger, observed: Observed, now: float
     }
 
 
+def _left_early(policy: Policy, ledger: Ledger, victims: list[Failure]) -> dict[str | None, Failure]:
+    """A worker with fewer batches than its peers exits 0, and only they fail."""
+    finished = [
+        task for task, entry in ledger.tasks.items() if entry.phase == FINISHED and role_of(task) in policy.collective
+    ]
+    stranded = [
+        task
+        for task in (failure.task or "" for failure in victims)
+        if role_of(task) in policy.collective and (task in policy.deciders or role_of(task) in policy.deciders)
+    ]
+    if not finished or not stranded:
+        return {}
+    task, *others = finished
+    message = f"{causes.LEFT_EARLY} its peers still needed it" + (f", as did {name_some(others)}" if others else "")
+    at = min(failure.at for failure in victims)
+    return {task: Failure(task, causes.ERROR, message, at, ledger.tasks[task].attempt, exit_code=0)}
+
+
+def _first_to_fail(incident: Incident) -> Failure:
+    """The best failure that a task has shown itself. An early exit is only inferred, and shortens no wait."""
+    return next((failure for failure in incident.failures if not failure.left_early), incident.failures[0])
+
+
 def settles_at(policy: Policy, ledger: Ledger, incident: Incident, observed: Observed) -> float:
     """When the incident can be judged. Infinity means that a report must come first."""
-    cause = incident.failures[0]
+    cause = _first_to_fail(incident)
     for failure in incident.failures:
         # The platform bounds this wait: a preempted task has all the time that it gives.
         if failure.kind == causes.PREEMPTED and observed[failure.task or ""].may_be_running:

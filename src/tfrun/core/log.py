@@ -10,6 +10,8 @@ from tfrun.core.cluster import index_of, role_of
 from tfrun.core.units import plural
 
 LINES, PROGRESS, NOTICE, GAP = "lines", "progress", "notice", "gap"
+# A log that has lost its start begins with one of these for each source.
+ROTATED = "rotated"
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,10 @@ class LogReader:
         kind = data.get("type")
         if kind == NOTICE:
             yield Entry(NOTICE, data["time"], data["text"])
+        elif kind == ROTATED and data["source"] not in self._next_line:
+            self._next_line[data["source"]] = data["first"]
+            text = f"[tfrun: {plural(data['first'] - 1, 'earlier line')} dropped: {data['text']}]"
+            yield Entry(GAP, data["time"], text, data["task"], data["attempt"], data["stream"])
         elif kind in (LINES, PROGRESS):
             labels = (data["task"], data["attempt"], data["stream"])
             if kind == LINES:

@@ -18,6 +18,8 @@ _VERBS = {
     causes.UNSCHEDULABLE: "could not be placed",
 }
 
+_TOLD_BY_MESSAGE = (causes.OUT_OF_MEMORY, causes.PREEMPTED, causes.LOST, causes.HANG, causes.START_FAILED)
+
 
 def first_line(text: str, most: int = 160) -> str:
     line = text.strip().partition("\n")[0]
@@ -35,6 +37,20 @@ def happened(failure: Failure) -> str:
     if failure.kind in _VERBS:
         return f"{failure.task} {_VERBS[failure.kind]}"
     return f"{failure.task} {'was ' if failure.kind == causes.CRASH else ''}{failure.message}"
+
+
+def in_full(failure: Failure) -> str:
+    """What happened, with its particulars."""
+    if failure.exception:
+        return f"{failure.task} raised {first_line(failure.message)}"
+    # A hang's message sums up the stacks of all tasks, and so does not single this one out.
+    if failure.task and failure.task in failure.message and failure.kind != causes.HANG:
+        return failure.message
+    if failure.kind == causes.OUT_OF_MEMORY:
+        return f"{failure.task} {failure.message}"
+    if failure.task and failure.kind in _TOLD_BY_MESSAGE:
+        return f"{happened(failure)}: {failure.message}"
+    return happened(failure)
 
 
 def notices(policy: Policy, before: Ledger, after: Ledger) -> list[str]:

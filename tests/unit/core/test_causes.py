@@ -47,25 +47,6 @@ def test_own_error_inside_a_graph_is_an_error_and_says_what_went_wrong():
     assert (failure.kind, failure.message) == ("error", "InvalidArgumentError: Incompatible shapes: [2] vs. [3]")
 
 
-@pytest.mark.parametrize(
-    ("name", "exception", "advice"),
-    [
-        ("keras3_fit_collective", "ValueError", "Keras 3's fit() does not work under MultiWorkerMirroredStrategy."),
-        ("keras3_fit_parameter_server", "ValueError", "Keras 3's fit() does not work under ParameterServerStrategy."),
-        ("legacy_keras_missing", "ImportError", "TF_USE_LEGACY_KERAS=1 needs the tf-keras package"),
-    ],
-)
-def test_known_error_comes_with_the_way_out(name, exception, advice):
-    failure = from_stderr(capture(name))
-    assert (failure.kind, failure.exception) == ("error", exception)
-    assert advice_for(failure).startswith(advice)
-
-
-def test_missing_module_is_named_in_the_advice():
-    failure = from_exception("ModuleNotFoundError", "No module named 'pandas.core'")
-    assert advice_for(failure).startswith("The task's Python cannot import pandas.")
-
-
 def test_scripts_own_connection_error_is_not_a_lost_peer():
     assert from_exception("ConnectionError", "Socket closed").kind == "error"
 

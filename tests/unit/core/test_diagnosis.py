@@ -1,0 +1,122 @@
+"""Each rule against what TensorFlow 2.22 printed when its fault was caused."""
+
+import pytest
+
+from tests.unit.core.captures import capture
+from tests.unit.core.story import PEER_LOST, SIGKILL, running
+from tfrun.core.causes import Ending, Raised, classify
+from tfrun.core.diagnosis import RULES, advice_for, diagnose
+from tfrun.core.world import SILENT
+
+# A capture, its rule, and words of the advice.
+CAPTURED = [
+    ("keras3_fit_collective", "keras3_collective", "under MultiWorkerMirroredStrategy"),
+    ("keras3_fit_parameter_server", "keras3_parameter_server", "under ParameterServerStrategy"),
+    ("legacy_keras_missing", "legacy_keras_missing", "--pip tf-keras"),
+    ("missing_module", "missing_module", "cannot import augmentations."),
+    ("host_memory", "host_memory", "main memory"),
+    ("host_memory_numpy", "host_memory", "main memory"),
+    ("full_disk", "full_disk", "is full"),
+    ("full_disk_python", "full_disk", "is full"),
+    ("port_taken", "port_taken", "could not listen"),
+    ("proxy", "proxy", "no_grpc_proxy"),
+    ("late_strategy", "late_strategy", "Make it first"),
+    ("late_setting", "late_setting", "tf.config"),
+    ("master", "master", "make it a chief"),
+    ("out_of_batches", "out_of_batches", "same number of steps"),
+    ("out_of_batches_eager", "out_of_batches", "same number of steps"),
+    ("checkpoint_not_shared", "checkpoint_not_shared", "one folder"),
+    ("checkpoint_not_found", "checkpoint_not_found", "does not share"),
+    ("file_system", "file_system", "--store hdfs://"),
+]
+
+
+def from_stderr(text, code=1):
+    return classify("worker-0", 1, Ending(5.0, code, last_lines=text))
+
+
+def rule_of(failure):
+    found = diagnose(failure)
+    return found and found[0].name
+
+
+def stranded(job, task):
+    job.ends(task, 1, last_lines=capture("lost_peer_left_early"))
+
+
+@pytest.mark.parametrize(("name", "rule", "words"), CAPTURED)
+def test_real_error_finds_its_rule(name, rule, words):
+    failure = from_stderr(capture(name))
+    assert rule_of(failure) == rule
+    assert words in advice_for(failure)
+
+
+def test_no_rule_goes_untested():
+    tested_below = {"gpu_memory", "left_early", "native_crash"}
+    assert {rule for _, rule, _ in CAPTURED} | tested_below == {rule.name for rule in RULES}
+
+
+@pytest.mark.parametrize(("allocator", "rule"), [("GPU_0_bfc", "gpu_memory"), ("gpu_host_bfc", "host_memory")])
+def test_gpu_memory_in_the_words_of_tensorflows_source(allocator, rule):
+    """Not caused on a GPU. op_kernel.cc words this alike for all devices; gpu_process_state.cc names the allocators."""
+    text = capture("host_memory").replace("CPU:0 by allocator cpu", f"GPU:0 by allocator {allocator}")
+    assert rule_of(from_stderr(text)) == rule
+
+
+def test_segmentation_fault_has_a_next_step():
+    assert rule_of(from_stderr("", 139)) == "native_crash"
+
+
+def test_unknown_error_gets_no_advice():
+    assert advice_for(from_stderr(capture("nan_in_graph"))) is None
+
+
+def test_missing_submodule_names_its_package():
+    raised = Raised("ModuleNotFoundError", "No module named 'pandas.core'", "", 4.0)
+    assert "cannot import pandas." in advice_for(classify("worker-0", 1, Ending(5.0, 1, raised)))
+
+
+def test_deadline_is_not_put_down_to_a_proxy_that_was_never_mentioned():
+    assert advice_for(from_stderr(capture("proxy").partition("\n")[2])) is None
+
+
+def test_proxy_in_the_log_is_not_blamed_for_another_error():
+    assert advice_for(from_stderr(capture("proxy").partition("\n")[0] + "\n" + capture("nan_in_graph"))) is None
+
+
+def test_error_that_the_task_outlived_is_not_its_cause():
+    assert rule_of(from_stderr("No space left on device\n", 2)) == "full_disk"
+    assert rule_of(from_stderr("No space left on device\n" + "step\n" * 20, 2)) is None
+
+
+@pytest.mark.parametrize("exit_seen_first", [True, False])
+def test_worker_that_ran_out_of_batches_is_the_cause_of_its_peers_errors(exit_seen_first):
+    job = running({"worker": 3})
+    steps = [lambda: job.ends("worker-1", 0), lambda: stranded(job, "worker-2")]
+    for step in steps if exit_seen_first else reversed(steps):
+        step()
+    stranded(job, "worker-0")
+    assert (job.cause, job.status.restarts) == (("worker-1", "error"), 0)
+    assert rule_of(job.status.cause) == "left_early"
+    assert [other.task for other in job.status.follow_ons] == ["worker-0", "worker-2"]
+
+
+def test_early_exit_gives_way_to_a_crash_that_is_reported_late():
+    job = running({"worker": 3}, max_restarts=0)
+    job.report("worker-0", presence=SILENT)
+    job.ends("worker-1", 0)
+    stranded(job, "worker-2")
+    job.at(30)
+    assert job.ledger.verdict is None
+    job.report("worker-0", look=False, presence="present")
+    job.ends("worker-0", SIGKILL)
+    assert job.cause == ("worker-0", "crash")
+    assert [other.task for other in job.status.follow_ons] == ["worker-2"]
+
+
+def test_worker_may_finish_before_the_others_under_parameter_servers():
+    job = running({"worker": 2, "ps": 1}, max_restarts=0)
+    job.ends("worker-1", 0)
+    job.raises("worker-0", *PEER_LOST)
+    job.at(3)
+    assert job.cause == ("worker-0", "crash")
