@@ -25,7 +25,9 @@ _MOST_LIVE_ROWS = 8
 
 
 def plain(text: str) -> str:
-    return _CONTROL.sub("", text)
+    """Without escapes or controls, and fit to be encoded: a file name in an exception can hold lone surrogates."""
+    text = _CONTROL.sub("", text)
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def wants_colour(stream: TextIO) -> bool:
