@@ -17,7 +17,7 @@ def harness_class():
 
 @pytest.fixture
 def cluster(monkeypatch):
-    """The plain cluster, which the `tfrun` command uses unasked. Nodes that the test killed are started again."""
+    """The plain cluster, which `tfrun` uses unasked. Afterwards no application runs, and both nodes do."""
     cluster = Cluster.current()
     with _in_use(cluster, monkeypatch):
         yield cluster
@@ -57,5 +57,7 @@ def _in_use(cluster, monkeypatch):
     for app in cluster.applications():
         if app["id"] not in earlier:
             print(app["id"], app["state"], app.get("diagnostics"), cluster.container_logs(app["id"]), sep="\n")
+            if app["finalStatus"] == "UNDEFINED":
+                cluster.kill_application(app["id"])
     for node in cluster.site.nodes:
         cluster.start_node(node)

@@ -17,7 +17,7 @@ from ..k8s_cluster.commands import ClusterError, wait_for, write
 from ..k8s_cluster.sandbox import start_time
 from . import tools
 from .layout import HADOOP_HOME, SUPERUSER, Site
-from .settings import DATA_NODE
+from .settings import DATA_NODE, node_path
 
 START_TIMEOUT_S = 240
 _NOT_ON_NODES = re.compile(r"(python|pypy|pip|uvx?$|.*zstd|conda|micromamba).*")
@@ -55,7 +55,7 @@ def start_hadoop(site: Site, name: str) -> None:
         "HADOOP_CONF_DIR": str(site.conf(name)),
         "HADOOP_OPTS": f"-Djava.io.tmpdir={scratch}",
         "JAVA_HOME": str(site.java_home),
-        "PATH": f"{HADOOP_HOME}/bin:{site.java_home}/bin:{site.folder}/bin",
+        "PATH": node_path(site),
         "LANG": "C.UTF-8",
         "NO_GCE_CHECK": "true",
         "AWS_EC2_METADATA_DISABLED": "true",

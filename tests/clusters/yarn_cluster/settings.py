@@ -3,7 +3,7 @@
 from xml.etree import ElementTree
 
 from ..k8s_cluster.commands import write
-from .layout import HOST, LABEL, LABELLED_NODE, SUPERUSER, Site, principal
+from .layout import HADOOP_HOME, HOST, LABEL, LABELLED_NODE, SUPERUSER, Site, principal
 
 Settings = dict[str, object]
 
@@ -46,6 +46,10 @@ def write_one(site: Site, name: str, hdfs_changes: Settings | None = None) -> No
     for file, settings in files.items():
         write(site.conf(name) / f"{file}.xml", _xml(settings))
     write(site.conf(name) / "log4j.properties", _LOGGING.format(level="WARN" if name == CLIENT else "INFO"))
+
+
+def node_path(site: Site) -> str:
+    return f"{HADOOP_HOME}/bin:{site.java_home}/bin:{site.folder}/bin"
 
 
 def _core(site: Site) -> Settings:
@@ -174,7 +178,9 @@ def _node_manager(site: Site, name: str) -> Settings:
         "keytab": site.keytab(SUPERUSER),
         "local-dirs": site.folder / name / "local",
         "log-dirs": site.folder / name / "logs",
-        "env-whitelist": ",".join([*inherited, "JAVA_HOME", "PATH", "NO_GCE_CHECK", "AWS_EC2_METADATA_DISABLED"]),
+        "env-whitelist": ",".join([*inherited, "JAVA_HOME", "NO_GCE_CHECK", "AWS_EC2_METADATA_DISABLED"]),
+        # A PATH on that list would lose to the default of the shell that launches the container.
+        "admin-env": f"PATH={node_path(site)}",
         "resource.memory-mb": 32768,
         "resource.cpu-vcores": 32,
         "vmem-check-enabled": False,
