@@ -15,7 +15,7 @@ from collections.abc import Sequence
 
 from tfrun.core.errors import BadInput
 from tfrun.packing.environments import editables, installed, interpreters, unpack
-from tfrun.packing.environments.cache import Draft, cached
+from tfrun.packing.environments.cache import cached
 from tfrun.packing.environments.drafts import Workshop
 from tfrun.packing.environments.local import LocalPython, describe
 from tfrun.packing.environments.model import PY4J_JAR, PYTHON, Environment, Packed, Target
@@ -61,13 +61,11 @@ def task_environment(
     if pip or requirements:
         sources += ["built", *requirement_sources(pip, requirements)]
         return cached(cache, sources, _LABEL, lambda work: workshop(work).built(pip, requirements))
-    code, site = editables.editable_tree(local), installed.merge(local.sites)
+    editable, site = editables.pack(cache, local), installed.merge(local.sites)
     conda = interpreters.prefix_tree(local.prefix) if local.is_conda else {}
     whole = cached(cache, [*sources, site, conda], _LABEL, lambda work: workshop(work).current(site, conda))
-    if not code:
+    if editable is None:
         return whole
-    draft = Draft(code, local.version, local.executable)
-    editable = cached(cache, ["editable", local.version, code], "Packing editable installs", lambda work: draft)
     return dataclasses.replace(whole, editable=editable.archive, reused=whole.reused and editable.reused)
 
 

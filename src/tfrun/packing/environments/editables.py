@@ -2,20 +2,41 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 
 from tfrun.core.errors import BadInput
 from tfrun.core.units import format_bytes
+from tfrun.packing.environments.cache import Draft, cached
 from tfrun.packing.environments.local import LocalPython
+from tfrun.packing.environments.model import Environment
+from tfrun.packing.environments.tarball import FileChanged
 from tfrun.packing.environments.tree import File, Tree, file_at, under, walk
 
 MAX_BYTES = 2**30
 _MODULE_ENDINGS = (".py", ".so")
 _NOT_CODE = ("__pycache__", "build", "dist", "node_modules")
 _NAMESPACE_DEPTH = 3
+_RETRIES = 3
 
 
-def editable_tree(local: LocalPython) -> Tree:
+def pack(cache: str, local: LocalPython) -> Environment | None:
+    """None if there are none. This code is being worked on, so a file saved meanwhile is no error."""
+    for _ in range(_RETRIES):
+        with contextlib.suppress(FileChanged):
+            return _pack_once(cache, local)
+    return _pack_once(cache, local)
+
+
+def _pack_once(cache: str, local: LocalPython) -> Environment | None:
+    tree = _editable_tree(local)
+    if not tree:
+        return None
+    draft = Draft(tree, local.version, local.executable)
+    return cached(cache, ["editable", local.version, tree], "Packing editable installs", lambda work: draft)
+
+
+def _editable_tree(local: LocalPython) -> Tree:
     """What can be imported from them, as one folder. A project's data and other files stay here."""
     tree: Tree = {}
     for folder in local.source_folders:

@@ -17,6 +17,10 @@ _MOST_THREADS = 8
 _MTIME = 1_577_836_800
 
 
+class FileChanged(BadInput):
+    """A file was written to between the listing and the packing."""
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -68,4 +72,4 @@ def _chunks(entry: File) -> Iterator[bytes]:
     except OSError as error:
         raise unreadable(error) from error
     if changed:
-        raise BadInput(f"{entry.path} changed while it was being packed. Let any install finish, then try again.")
+        raise FileChanged(f"{entry.path} changed while it was being packed. Let any install finish, then try again.")
