@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -14,6 +14,8 @@ from tfrun.formats.plan import Plan
 MASK = "***"
 # The pickled call of `tfrun.run(fn)` travels as an input of this name.
 CALL_INPUT = ".tfrun-call.pickle"
+# Longer than a supervisor waits for its agents' answers.
+ASK_TIMEOUT_S = 45.0
 
 Tell = Callable[[str], None]
 
@@ -91,3 +93,19 @@ class HoldsOutputs(Protocol):
 
     def release(self, name: str, only: str | None = None) -> None:
         """The user now has the outputs, or `only` one file of them."""
+
+
+@runtime_checkable
+class ReachesSupervisor(Protocol):
+    def ask(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
+        """Send one message to a running job's supervisor, and return its reply. Several threads may call it."""
+
+
+@runtime_checkable
+class ReadsOutputs(Protocol):
+    """A backend that can look at outputs without fetching them all. Names are paths inside the outputs."""
+
+    def output_sizes(self, name: str) -> dict[str, int]: ...
+
+    def read_outputs(self, name: str, offsets: Mapping[str, int], destination: str) -> None:
+        """Write what each file holds from its offset on, under its name in `destination`. Skip one that is gone."""

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from tfrun.backends.base import Backend, HoldsOutputs
+from tfrun.backends.base import Backend, HoldsOutputs, ReachesSupervisor, ReadsOutputs
 from tfrun.core.errors import BadInput
-from tfrun.core.ledger import RUNNING
+from tfrun.core.ledger import PENDING, RUNNING, SUSPENDED
 from tfrun.core.log import GAP, LINES, Entry, LogLine
+from tfrun.core.stacks import Stacks
 from tfrun.core.status import JobStatus
 from tfrun.core.units import name_some
 from tfrun.formats.values import did_you_mean
@@ -68,6 +70,34 @@ class Handle:
         if isinstance(self.backend, HoldsOutputs):
             self.backend.release(self.name)
         return Path(destination)
+
+    def outputs(self) -> dict[str, int]:
+        """The path of each output, in order, with its size in bytes."""
+        if not isinstance(self.backend, ReadsOutputs):
+            raise BadInput(f"the outputs of {self.name} cannot be listed. `tfrun fetch {self.name}` copies them.")
+        return dict(sorted(self.backend.output_sizes(self.name).items()))
+
+    def stacks(self, *, saved: bool = False) -> Stacks:
+        """Where every task is now, which takes up to 10 s. After the end, or if asked, those saved at the last hang."""
+        status = self.status()
+        if saved or status.ended:
+            if status.saved_stacks:
+                return status.saved_stacks
+            if status.ended:
+                raise BadInput(
+                    f"{self.name} has ended ({status.state}), and saved no stacks since it never hung. "
+                    f"`tfrun why {self.name}` says how it ended."
+                )
+            raise BadInput(f"--saved: {self.name} has not hung. Leave the flag out to see where it is now.")
+        if status.state in (PENDING, SUSPENDED):
+            raise BadInput(f"no task of {self.name} has started yet. `tfrun why {self.name}` says what it waits for.")
+        return Stacks.from_plain(self.ask({"type": "stacks"})["stacks"])
+
+    def ask(self, request: dict[str, Any]) -> dict[str, Any]:
+        """For tfrun's own use: send a message to the job's supervisor, and return the reply."""
+        if not isinstance(self.backend, ReachesSupervisor):
+            raise BadInput(f"{self.name} has no supervisor to ask. `tfrun exec` runs a command beside a task.")
+        return self.backend.ask(self.name, request)
 
     def exec(self, task: str, command: Sequence[str], stdout: Callable[[bytes], object]) -> int:
         """Run a command beside a live task, with this process's stdin and stderr, and return its exit code."""

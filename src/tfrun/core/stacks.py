@@ -74,6 +74,8 @@ class Stacks:
     at: float
     groups: tuple[StackGroup, ...]
     summary: str
+    # Whether they are from a hang or a long silence, and not from just now.
+    saved: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         plain: dict[str, Any] = to_plain(self)

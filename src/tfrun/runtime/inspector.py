@@ -117,7 +117,7 @@ class Inspector:
         self._is_looking = False
         if attempt != self._supervisor.ledger.attempt or not self._all_idle():
             return
-        self._stuck_in, self._saved = attempt, found.within(_FRAMES_IN_A_STATUS)
+        self._stuck_in, self._saved = attempt, replace(found.within(_FRAMES_IN_A_STATUS), saved=True)
         self._record({"type": "stacks", "attempt": attempt, **found.within(_FRAMES_IN_A_REPLY).to_dict()})
         name = self._supervisor.job.name
         if self._hang_timeout_s is None:

@@ -49,6 +49,12 @@ class S3Store:
         self._tls: ssl.SSLContext | None = None
 
     def versions(self) -> dict[str, str]:
+        return {name: etag.strip('"') for name, etag in self._listed("ETag").items()}
+
+    def sizes(self) -> dict[str, int]:
+        return {name: int(size or 0) for name, size in self._listed("Size").items()}
+
+    def _listed(self, field: str) -> dict[str, str]:
         prefix = self._key("")
         query = {"list-type": "2", "prefix": prefix, "encoding-type": "url"}
         found = {}
@@ -60,7 +66,7 @@ class S3Store:
                 name = (unquote_plus(key) if is_encoded else key)[len(prefix) :]
                 # Consoles make an empty object to stand for a folder.
                 if name and not name.endswith("/"):
-                    found[name] = item.findtext("{*}ETag", "").strip('"')
+                    found[name] = item.findtext("{*}" + field, "")
             token = page.findtext("{*}NextContinuationToken")
             if page.findtext("{*}IsTruncated") != "true" or not token:
                 return found
@@ -86,9 +92,11 @@ class S3Store:
             raise
         return result.findtext("{*}ETag", "").strip('"')
 
-    def get(self, name: str, into: IO[bytes]) -> None:
+    def get(self, name: str, into: IO[bytes], offset: int = 0) -> None:
         with self._send("GET", self._key(name), {}) as response:
             try:
+                while offset > 0 and (skipped := response.read(min(offset, PART_BYTES))):
+                    offset -= len(skipped)
                 shutil.copyfileobj(response, into)
             except (http.client.HTTPException, ConnectionError, ssl.SSLError) as error:
                 raise StoreError(f"{self.url}/{name} broke off ({error})") from error

@@ -40,6 +40,8 @@ def entries(job: SupervisedJob, follow: bool) -> Iterator[Entry]:
                 yield Entry(NOTICE, time.time(), f"Waiting: {wait}")
         elif record.get("type") == "status":
             state = record["status"]["state"]
+        elif record.get("type") == "rotated":
+            yield from reader.entries(record)
         elif record.get("n", 0) > shown.get(record.get("by", ""), 0):
             shown[record["by"]] = record["n"]
             yield from reader.entries(record)

@@ -18,6 +18,7 @@ from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.pod.keeping import S3_LOGS
 from tfrun.backends.kubernetes.supervised import SupervisedJob
 from tfrun.core.errors import BackendError, TfrunError
+from tfrun.core.status import JobStatus
 from tfrun.core.units import format_duration
 from tfrun.formats.options import KUBERNETES
 from tfrun.packing.folders import copy_folder
@@ -33,7 +34,7 @@ def fetch(job: SupervisedJob, destination: str, only: str | None) -> None:
     store, status = job.about["store"], watching.current_status(job)
     os.makedirs(destination, exist_ok=True)
     if store and "claim" not in store:
-        with _s3(job, "outputs") as s3:
+        with s3_folder(job, "outputs") as s3:
             for name in s3.versions():
                 if only in (None, name):
                     with (
@@ -43,16 +44,21 @@ def fetch(job: SupervisedJob, destination: str, only: str | None) -> None:
                         s3.get(name, file)
         return
     if store:
-        with _pod_on_volume(job) as pod:
+        with pod_on_volume(job) as pod:
             _copy_out(job, pod, destination, only)
         return
+    if only is None and os.path.isdir(kept_copy(job)):
+        copy_folder(kept_copy(job), destination)
+    elif pod_name := holding_pod(job, status):
+        _copy_out(job, pod_name, destination, only, keep_copy=status.ended and only is None)
+
+
+def holding_pod(job: SupervisedJob, status: JobStatus) -> str | None:
+    """The supervisor's pod, for a job with no store. None if the job has ended with no outputs."""
     if watching.OUTPUTS_LOST in status.note:
         raise BackendError(f"the outputs of {job.name} went with its supervisor's pod. A --store keeps them next time.")
     if status.ended and _HELD not in status.note and job.about["keep_s"]:
-        return
-    if only is None and os.path.isdir(_kept_copy(job)):
-        copy_folder(_kept_copy(job), destination)
-        return
+        return None
     pod_name = job.running_supervisor()
     if pod_name is None and not status.ended:
         raise BackendError(f"the supervisor of {job.name}, which holds its outputs, is not running. Try again soon.")
@@ -61,12 +67,12 @@ def fetch(job: SupervisedJob, destination: str, only: str | None) -> None:
             f"the outputs of {job.name} are no longer held. With no --store they stay until someone fetches them, "
             f"for at most {format_duration(job.about['keep_s'])} (--keep)."
         )
-    _copy_out(job, pod_name, destination, only, keep_copy=status.ended and only is None)
+    return pod_name
 
 
 def release(job: SupervisedJob, only: str | None) -> None:
     pod = job.running_supervisor() if job.about["store"] is None and watching.closed_status(job) else None
-    if pod and (only or os.path.isdir(_kept_copy(job))):
+    if pod and (only or os.path.isdir(kept_copy(job))):
         # The supervisor may exit before it has answered.
         with contextlib.suppress(BackendError):
             job.errand(pod, "fetched", only or "")
@@ -76,14 +82,14 @@ def stored_log(job: SupervisedJob) -> Iterator[bytes]:
     """The lines of the fullest copy of the log. Raises BackendError if there is none."""
     store = job.about["store"]
     if store and "claim" not in store:
-        with _s3(job, S3_LOGS) as s3:
+        with s3_folder(job, S3_LOGS) as s3:
             for name in sorted(s3.versions()):
                 part = io.BytesIO()
                 s3.get(name, part)
                 yield from part.getvalue().splitlines()
         return
     with contextlib.ExitStack() as stack:
-        pod = stack.enter_context(_pod_on_volume(job)) if store else job.running_supervisor()
+        pod = stack.enter_context(pod_on_volume(job)) if store else job.running_supervisor()
         if pod is None:
             raise BackendError(f"{job.name} has no store, and its supervisor has exited.")
         file = stack.enter_context(tempfile.TemporaryFile())
@@ -100,7 +106,7 @@ def remove_store(job: SupervisedJob) -> None:
             with job.pod_with_store() as pod:
                 job.errand(pod, "remove_store")
     elif store:
-        with _s3(job, "") as s3, contextlib.suppress(FileNotFoundError):
+        with s3_folder(job, "") as s3, contextlib.suppress(FileNotFoundError):
             owner = io.BytesIO()
             s3.get(layout.OWNER_FILE, owner)
             if owner.getvalue() == job.run_id.encode():
@@ -110,7 +116,7 @@ def remove_store(job: SupervisedJob) -> None:
 
 
 @contextlib.contextmanager
-def _pod_on_volume(job: SupervisedJob) -> Iterator[str]:
+def pod_on_volume(job: SupervisedJob) -> Iterator[str]:
     running = None if watching.closed_status(job) else job.running_supervisor()
     with contextlib.nullcontext(running) if running else job.pod_with_store() as pod:
         yield pod
@@ -126,18 +132,18 @@ def _copy_out(job: SupervisedJob, pod: str, destination: str, only: str | None, 
             _keep_copy(job, archive)
 
 
-def _kept_copy(job: SupervisedJob) -> str:
+def kept_copy(job: SupervisedJob) -> str:
     return os.path.join(home.job_dir(job.name), f"outputs-{job.run_id}")
 
 
 def _keep_copy(job: SupervisedJob, archive: IO[bytes]) -> None:
     """The supervisor is about to let the outputs go. This copy serves a second `fetch`, and `--resume`."""
-    partial = f"{_kept_copy(job)}.{os.getpid()}"
+    partial = f"{kept_copy(job)}.{os.getpid()}"
     with contextlib.suppress(OSError, TfrunError):
         if home.job_document(job.name) is None:
             home.remember(job.name, KUBERNETES, job.kube.where, os.getcwd())
         unpack(archive, partial)
-        os.rename(partial, _kept_copy(job))
+        os.rename(partial, kept_copy(job))
     shutil.rmtree(partial, ignore_errors=True)
 
 
@@ -149,7 +155,7 @@ def unpack(archive: IO[bytes], destination: str) -> None:
 
 
 @contextlib.contextmanager
-def _s3(job: SupervisedJob, folder: str) -> Iterator[S3Store]:
+def s3_folder(job: SupervisedJob, folder: str) -> Iterator[S3Store]:
     """With the keys that the job itself was given."""
     document = job.document()
     env: dict[str, str] = {}

@@ -17,7 +17,7 @@ from tfrun.backends.kubernetes.shipping import Shipment
 from tfrun.backends.kubernetes.storage import job_store
 from tfrun.backends.kubernetes.templates import SUPERVISOR, TASKS, Templates
 from tfrun.backends.summary import describe_tasks
-from tfrun.core.cluster import EVALUATOR, PS, size_problems
+from tfrun.core.cluster import EVALUATOR, PS, TENSORBOARD, size_problems
 from tfrun.core.errors import BadInput
 from tfrun.core.job import RoleSpec
 from tfrun.core.plain import to_plain
@@ -60,11 +60,18 @@ class _Group:
     roles: list[RoleSpec]
     name: str = ""
 
+    @property
+    def trains(self) -> bool:
+        return any(role.name != TENSORBOARD for role in self.roles)
+
 
 def render(plan: Plan) -> Request:
     name, run_id, store = plan.spec.name, os.urandom(6).hex(), job_store(plan)
     if plan.templates and plan["tensorboard"]:
-        raise BadInput("--tensorboard: it runs only on this machine. Leave the flag out.")
+        raise BadInput(
+            "--tensorboard: a TFJob writes its events to volumes of its own, which tfrun does not know. Leave the flag "
+            "out, and run `tfrun tensorboard` on their folder or URL."
+        )
     if plan["lost_timeout"] < _SHORTEST_LOST_TIMEOUT_S:
         raise BadInput(
             f"--lost-timeout: a busy node would pass for a lost one. Use {_SHORTEST_LOST_TIMEOUT_S}s or more."
@@ -150,8 +157,9 @@ def _check_shape(plan: Plan, groups: list[_Group]) -> None:
     longest = max((group.name for group in groups), key=len)
     host = f"{longest}-{len(plan.spec.tasks)}.{plan.spec.name}" if PS in plan.spec.counts else "255.255.255.255"
     problems = size_problems(plan.spec.counts, f"{host}:{layout.TASK_PORT}")
-    if plan["queue"] and len(groups) > 1:
-        shapes = " and ".join("+".join(role.name for role in group.roles) for group in groups)
+    queued = [group for group in groups if group.trains]
+    if plan["queue"] and len(queued) > 1:
+        shapes = " and ".join("+".join(role.name for role in group.roles) for group in queued)
         problems.append(
             f"--queue: Kueue would admit {shapes} apart, since their pods differ, and one could hold machines while "
             "the other waits. Give every role the same --cpus, --memory and --gpus, and in a TFJob the same pod."
@@ -225,7 +233,8 @@ def _task_job(plan: Plan, run_id: str, group: _Group, pod_templates: Templates) 
     pod["spec"].pop("hostname", None)
     job = _job(plan, run_id, group.name, TASKS, pod, sum(role.count for role in group.roles))
     job["spec"]["completionMode"] = "Indexed"
-    if plan["queue"]:
+    # TensorBoard, like the supervisor, takes no place in the queue.
+    if plan["queue"] and group.trains:
         job["metadata"]["labels"][QUEUE_LABEL] = plan["queue"]
         job["spec"]["suspend"] = True
     return job

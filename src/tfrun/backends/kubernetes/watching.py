@@ -43,7 +43,7 @@ def current_status(job: SupervisedJob) -> JobStatus:
         status = _left_with_agents(job, pod) or status or _unsupervised(job, pod)
     if status.ended:
         return closed_status(job) or close(job, status)
-    status = replace(status, duration_s=round(time.time() - status.created_at, 3))
+    status = status.aged(time.time())
     return with_reason(job, status) if status.state in (PENDING, RESTARTING) else status
 
 
@@ -156,9 +156,9 @@ def _reported(job: SupervisedJob, pod: Object) -> JobStatus | None:
             text = run_in_pod(job.kube, name, pods.CONTAINER, ["cat", f"{layout.RECORD_DIR}/{STATUS_FILE}"], quiet_s=15)
             return JobStatus.from_plain(parse_document(text, f"the status of {job.name}"))
     final = marks.read_final(state.get("terminated", {}).get("message"))
-    if final and final.tasks:
+    if final and final.tasks and (final.usage or not final.training_s):
         return final
-    # The container has just ended, or its message had no room for the tasks, or `exec` is forbidden.
+    # The container has just ended, or its message had no room for all, or `exec` is forbidden.
     logged = None
     with contextlib.suppress(BackendError):
         for line in job.kube.log_lines(name, pods.CONTAINER, tailLines=100):

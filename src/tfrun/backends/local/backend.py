@@ -1,4 +1,4 @@
-"""The local backend's verbs. All but `cancel` need only the record, so they work after the job's end."""
+"""The local backend's verbs. Most need only the record, so they work after the job's end."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ import shutil
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tfrun.backends import home
-from tfrun.backends.base import CALL_INPUT, Request, SavedJob, Tell
+from tfrun.backends.base import ASK_TIMEOUT_S, CALL_INPUT, Request, SavedJob, Tell
 from tfrun.backends.local import beside, rendering, saved_code, submission
 from tfrun.backends.local.spawning import SUPERVISOR_LOCK, is_locked
 from tfrun.core import causes
@@ -24,6 +23,8 @@ from tfrun.core.status import JobStatus, abandoned
 from tfrun.formats.options import LOCAL
 from tfrun.formats.plan import Plan
 from tfrun.packing.folders import copy_folder, is_inside
+from tfrun.runtime import files
+from tfrun.runtime.log_files import LogFollower
 from tfrun.runtime.ports import LOOPBACK
 from tfrun.runtime.record import LOG_FILE, STATUS_FILE, UnreadableRecord, read_document, write_document
 
@@ -60,7 +61,7 @@ class LocalBackend:
         if status.ended:
             return status
         if is_locked(self._path(name, SUPERVISOR_LOCK)):
-            return replace(status, duration_s=round(time.time() - status.created_at, 3))
+            return status.aged(time.time())
         # Read again: the supervisor may have finished between the two looks.
         status = self._recorded_status(name)
         return status if status.ended else self._bury(status)
@@ -79,14 +80,11 @@ class LocalBackend:
     def entries(self, name: str, follow: bool) -> Iterator[Entry]:
         self._document(name)
         ended = self._watch_for_end(name) if follow else None
-        reader, rest = LogReader(), b""
-        # The supervisor may not have made the file yet.
-        with open(os.open(self._path(name, LOG_FILE), os.O_RDONLY | os.O_CREAT, 0o600), "rb", buffering=0) as file:
+        reader = LogReader()
+        with contextlib.closing(LogFollower(home.job_dir(name))) as log:
             while True:
                 last_pass = ended is None or ended.is_set()
-                while data := file.read(2**20):
-                    *lines, rest = (rest + data).split(b"\n")
-                    yield from reader.read(lines)
+                yield from reader.read(log.new_lines())
                 if last_pass or ended is None:
                     return
                 ended.wait(_FOLLOW_INTERVAL_S)
@@ -134,15 +132,31 @@ class LocalBackend:
         shutil.rmtree(bin_dir, ignore_errors=True)
 
     def fetch(self, name: str, destination: str, only: str | None = None) -> None:
-        outputs = self._document(name)["local"]["outputs"]
-        if not os.path.isdir(outputs):
-            raise BackendError(f"the outputs of {name} are no longer in {outputs}. Was that folder moved?")
+        outputs = self._outputs(name)
         if is_inside(os.path.realpath(destination), os.path.realpath(outputs)):
             raise BadInput(f"{destination} is inside the job's own outputs. Choose another folder.")
         if only is None:
             copy_folder(outputs, destination)
         elif os.path.exists(os.path.join(outputs, only)):
             shutil.copy(os.path.join(outputs, only), destination)
+
+    def output_sizes(self, name: str) -> dict[str, int]:
+        return files.sizes(self._outputs(name))
+
+    def read_outputs(self, name: str, offsets: Mapping[str, int], destination: str) -> None:
+        files.copy_from(self._outputs(name), offsets, destination)
+
+    def ask(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
+        from tfrun.runtime.wire import Call, WireError
+
+        local = self._document(name)["local"]
+        try:
+            with Call((LOOPBACK, local["port"]), local["secret"], ASK_TIMEOUT_S) as call:
+                return call.ask(request)
+        except (OSError, WireError) as error:
+            raise BackendError(
+                f"the supervisor of {name} does not answer ({error}). `tfrun status {name}` tells if it has ended."
+            ) from error
 
     def saved(self, name: str, restore_code: bool) -> SavedJob:
         saved = saved_code.load(self._document(name), restore_code)
@@ -155,6 +169,12 @@ class LocalBackend:
 
     def exec(self, name: str, task: str, command: list[str], stdout: Callable[[bytes], object]) -> int:
         return beside.run(self._document(name), self.status(name), task, command, stdout)
+
+    def _outputs(self, name: str) -> str:
+        outputs: str = self._document(name)["local"]["outputs"]
+        if not os.path.isdir(outputs):
+            raise BackendError(f"the outputs of {name} are no longer in {outputs}. Was that folder moved?")
+        return outputs
 
     def _path(self, name: str, *parts: str) -> str:
         return os.path.join(home.job_dir(name), *parts)

@@ -16,9 +16,10 @@ from typing import Any
 from tfrun.backends.local.agents import LocalAgents, sweep
 from tfrun.core.job import JobSpec
 from tfrun.core.ledger import Ledger
+from tfrun.core.status import JobStatus
 from tfrun.runtime.loop import Loop
 from tfrun.runtime.platform import Recorder
-from tfrun.runtime.record import JOB_FILE, LEDGER_FILE, FolderRecorder, Recorders, read_document
+from tfrun.runtime.record import JOB_FILE, LEDGER_FILE, STATUS_FILE, FolderRecorder, Recorders, read_document
 from tfrun.runtime.supervisor import Supervisor
 
 _MOST_SUPERVISORS = 20
@@ -69,5 +70,7 @@ def _supervise(folder: str, document: dict[str, Any], listener: socket.socket) -
         backend=document["backend"],
         outputs=local["outputs"],
     )
+    if saved and (last := read_document(os.path.join(folder, STATUS_FILE))):
+        supervisor.inspector.carry_on(JobStatus.from_plain(last))
     supervisor.loop.on_signal(signal.SIGTERM, supervisor.cancel)
     supervisor.run()

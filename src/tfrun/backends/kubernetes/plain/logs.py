@@ -21,7 +21,7 @@ from tfrun.kube.pod_status import has_ended, pod_times, seconds
 
 _STAMPED = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d:\d\d) ?(.*)", re.DOTALL)
 # Each stream holds a socket. A larger run takes turns.
-_MOST_STREAMS = 100
+MOST_STREAMS = 100
 # stdout and stderr are stamped apart, so lines are not quite in order of time.
 _OVERLAP_S = 2
 _LAST_TRIES, _PAUSE_S, _DRAIN_S = 5, 0.5, 10.0
@@ -30,7 +30,8 @@ _LAST_TRIES, _PAUSE_S, _DRAIN_S = 5, 0.5, 10.0
 class PodLog:
     """One container's log, read in as many goes as it takes. No go repeats a line of an earlier one."""
 
-    def __init__(self, kube: Kube, task: str, pod: str, container: str) -> None:
+    def __init__(self, kube: Kube, task: str, pod: str, container: str, previous: bool = False) -> None:
+        self._previous = previous
         self._kube, self._task, self._pod, self._container = kube, task, pod, container
         # The API resumes only at a whole second, so the lines of the last seconds are kept to tell repeats by.
         self._recent: dict[float, Counter[bytes]] = {}
@@ -40,7 +41,7 @@ class PodLog:
         since_time = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(since)) if since else None
         repeats = sum(self._recent.values(), Counter[bytes]())
         for raw in self._kube.log_lines(
-            self._pod, self._container, timestamps=True, follow=follow, sinceTime=since_time
+            self._pod, self._container, timestamps=True, follow=follow, sinceTime=since_time, previous=self._previous
         ):
             match = _STAMPED.match(raw)
             if not match:
@@ -81,21 +82,21 @@ class PodLog:
 
 def read_logs(kube: Kube, look: Look) -> Iterator[Entry]:
     logs = list(_started_logs(kube, look).values())
-    for first in range(0, len(logs), _MOST_STREAMS):
-        yield from heapq.merge(*(log.read_rest() for log in logs[first:][:_MOST_STREAMS]), key=lambda entry: entry.time)
+    for first in range(0, len(logs), MOST_STREAMS):
+        yield from heapq.merge(*(log.read_rest() for log in logs[first:][:MOST_STREAMS]), key=lambda entry: entry.time)
     yield from _lost_logs(look, set())
 
 
 def follow_logs(kube: Kube, looks: Iterator[Look], pause_s: Callable[[], float]) -> Iterator[Entry]:
     """Lines as they come and reasons for waiting as they change, until `looks` has run out."""
-    followers, said = _Followers(), ""
+    followers, said = Followers(), ""
     try:
         for look in looks:
             if look.waiting and look.waiting != said:
                 said = look.waiting
                 yield Entry(NOTICE, time.time(), said)
             for task, log in _started_logs(kube, look).items():
-                followers.add(task, log, streamed=len(look.about.job.tasks) <= _MOST_STREAMS)
+                followers.add(task, log, streamed=len(look.about.job.tasks) <= MOST_STREAMS)
             for task, over in followers.over.items():
                 pod = look.pods.get(task)
                 if pod is None or has_ended(pod) or pod_times(pod, look.about.container).ended_at is not None:
@@ -108,7 +109,7 @@ def follow_logs(kube: Kube, looks: Iterator[Look], pause_s: Callable[[], float])
         followers.close()
 
 
-class _Followers:
+class Followers:
     """A thread for each pod, and one queue of what they have read."""
 
     def __init__(self) -> None:
@@ -116,7 +117,7 @@ class _Followers:
         self.over: dict[str, threading.Event] = {}
         # None says that a thread is done.
         self._queue: queue.Queue[Entry | BackendError | None] = queue.Queue(10_000)
-        self._turns = threading.Semaphore(_MOST_STREAMS)
+        self._turns = threading.Semaphore(MOST_STREAMS)
         self._closed = False
         self._done = 0
 

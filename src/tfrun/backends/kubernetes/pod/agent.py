@@ -11,8 +11,9 @@ from typing import Any
 
 from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.pod.supplies import Supplies
-from tfrun.core.cluster import PS, index_of, role_of, task_name
+from tfrun.core.cluster import PS, TENSORBOARD, index_of, role_of, task_name
 from tfrun.runtime.agent import Agent
+from tfrun.runtime.events import EventCopy
 from tfrun.runtime.journal import Journal
 from tfrun.runtime.mirror import Mirror
 from tfrun.runtime.site import Site, StartError
@@ -63,13 +64,20 @@ class PodSite(Site):
         )
         self._job, self._uses_names = job, PS in roles
         self._env = {**os.environ, **roles[role_of(task)]["env"]}
-        self._supplies = Supplies(job, self.supervisor, self._env)
+        self._supplies = Supplies(
+            {**job, "inputs": {}} if role_of(task) == TENSORBOARD else job, self.supervisor, self._env
+        )
         self._journal = Journal(f"{layout.WORK_DIR}/journal.json")
         self._leads = task == task_name(next(iter(roles)), 0)
         self._record_id = self._resupplied = ""
         mounted = layout.mounted_folder(job["store"])
         self._outputs = f"{mounted}/outputs" if mounted else layout.OUTPUTS_DIR
-        self._mirror = None if mounted else Mirror(self._outputs, self._store(), f"{layout.WORK_DIR}/mirror.json")
+        self._mirror: Mirror | None = None
+        self._events: EventCopy | None = None
+        if not mounted and role_of(task) == TENSORBOARD:
+            self._events = EventCopy(self._store(), self._outputs)
+        elif not mounted:
+            self._mirror = Mirror(self._outputs, self._store(), f"{layout.WORK_DIR}/mirror.json")
         self.saves = self._mirror is not None
 
     def introduce(self) -> dict[str, Any]:
@@ -129,6 +137,8 @@ class PodSite(Site):
         if self._mirror:
             self._mirror.use_store("store" if self._job["store"] else record_id, self._leads)
             self._mirror.push(running)
+        if self._events:
+            self._events.refresh()
 
     def _store(self) -> Store:
         if self._job["store"] is None:

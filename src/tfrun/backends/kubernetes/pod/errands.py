@@ -13,6 +13,7 @@ from typing import Any
 
 from tfrun.backends.kubernetes.pod import layout
 from tfrun.runtime import files
+from tfrun.runtime.log_files import LOG_FILE, log_lines
 from tfrun.runtime.ports import LOOPBACK
 from tfrun.runtime.stores import StoreError
 from tfrun.runtime.wire import Call, WireError
@@ -21,13 +22,12 @@ _CALL_PATIENCE_S = 45.0
 _IDLE_S = 6 * 3600
 
 
-def _ask(request: dict[str, Any]) -> None:
+def _ask(request: dict[str, Any]) -> dict[str, Any]:
     deadline = time.monotonic() + _CALL_PATIENCE_S
     while True:
         try:
             with Call((LOOPBACK, layout.SUPERVISOR_PORT), layout.read_job()["secret"], _CALL_PATIENCE_S) as call:
-                call.ask(request)
-            return
+                return call.ask(request)
         except ConnectionRefusedError:
             if time.monotonic() > deadline:
                 raise
@@ -41,6 +41,10 @@ def _outputs() -> str:
 
 def cancel(manner: str) -> None:
     _ask({"type": "cancel", "at_once": manner == "now"})
+
+
+def ask(size: str) -> None:
+    json.dump(_ask(json.loads(sys.stdin.buffer.read(int(size)))), sys.stdout)
 
 
 def receive(name: str, size: str) -> None:
@@ -79,6 +83,16 @@ def send_outputs(only: str = "") -> None:
     files.write_tar(folder, [name for name in files.list_files(folder) if only in ("", name)], sys.stdout.buffer)
 
 
+def list_outputs() -> None:
+    json.dump(files.sizes(_outputs()), sys.stdout)
+
+
+def send_parts(size: str) -> None:
+    """Send files from the offsets that stdin gives."""
+    offsets, folder = json.loads(sys.stdin.buffer.read(int(size))), _outputs()
+    files.write_tar(folder, [name for name in files.list_files(folder) if name in offsets], sys.stdout.buffer, offsets)
+
+
 def fetched(only: str = "") -> None:
     if not only or list(files.list_files(layout.OUTPUTS_DIR)) == [only]:
         _ask({"type": layout.FETCHED_REQUEST})
@@ -86,8 +100,8 @@ def fetched(only: str = "") -> None:
 
 def send_log() -> None:
     folder = layout.mounted_folder(layout.read_job()["store"]) or layout.RECORD_DIR
-    with open(f"{folder}/log.jsonl", "rb") as file:
-        shutil.copyfileobj(file, sys.stdout.buffer)
+    os.stat(f"{folder}/{LOG_FILE}")  # No log is an error, and not an empty one.
+    sys.stdout.buffer.writelines(line + b"\n" for line in log_lines(folder))
 
 
 def remove_store() -> None:
@@ -125,7 +139,8 @@ def beside_task(*command: str) -> None:
 
 
 _ALL: tuple[Callable[..., None], ...] = (
-    cancel, receive, resume, send_outputs, fetched, send_log, remove_store, idle, beside_task,
+    cancel, ask, receive, resume, send_outputs, list_outputs, send_parts, fetched, send_log, remove_store, idle,
+    beside_task,
 )  # fmt: skip
 
 

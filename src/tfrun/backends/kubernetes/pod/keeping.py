@@ -15,6 +15,7 @@ from tfrun.backends.kubernetes.pod import layout
 from tfrun.core.ledger import Ledger
 from tfrun.core.status import JobStatus
 from tfrun.runtime import files, record
+from tfrun.runtime.log_files import LogFollower
 from tfrun.runtime.stores import StoreError
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class PodRecorder:
         self._folders.save_status(status)
         if status.state != self._state:
             self._state = status.state
-            self._print({"type": "status", "status": status.to_dict()})
+            self._print({"type": "status", "status": status.to_record()})
 
     def append(self, entry: dict[str, Any]) -> None:
         # The number lets a client that reconnects pass over what it has already shown.
@@ -64,7 +65,8 @@ class JobStore:
         self._shown, self._run_id = job["store"]["url"], job["run_id"]
         self._s3: S3Store | None = None
         self._uploaded: dict[str, str] = {}
-        self._log_offset = 0
+        self._log, self._log_part = LogFollower(layout.RECORD_DIR), bytearray()
+        self._log_lines = self._log.new_lines()
         if self.folder is None:
             from tfrun.runtime.s3 import S3Store
 
@@ -105,15 +107,19 @@ class JobStore:
                 with open(f"{layout.RECORD_DIR}/{name}", "rb") as file:
                     self._s3.put(name, file)
                 self._uploaded[name] = files.stamp(stat)
-        with open(f"{layout.RECORD_DIR}/{record.LOG_FILE}", "rb") as log:
-            log.seek(self._log_offset)
-            while True:
-                data = b"".join(line for line in log.readlines(_LOG_PART_BYTES) if line.endswith(b"\n"))
-                if not data:
-                    return
-                self._s3.put(f"{S3_LOGS}/{time.time_ns()}.jsonl", io.BytesIO(data))
-                self._log_offset += len(data)
-                log.seek(self._log_offset)
+        while True:
+            # What could not be sent stays, for the next call.
+            if len(self._log_part) < _LOG_PART_BYTES:
+                for line in self._log_lines:
+                    self._log_part += line + b"\n"
+                    if len(self._log_part) >= _LOG_PART_BYTES:
+                        break
+                else:
+                    self._log_lines = self._log.new_lines()
+            if not self._log_part:
+                return
+            self._s3.put(f"{S3_LOGS}/{time.time_ns()}.jsonl", io.BytesIO(self._log_part))
+            self._log_part.clear()
 
     def _read(self, name: str) -> bytes | None:
         try:

@@ -96,6 +96,9 @@ class PodSupervisor:
             cut_off_s=job["cut_off_s"],
             record_id=record_id,
         )
+        for folder in filter(None, (self._store and self._store.folder, layout.RECORD_DIR)):
+            if last := record.read_document(f"{folder}/{record.STATUS_FILE}"):
+                self._supervisor.inspector.carry_on(JobStatus.from_plain(last))
         self._uploading = threading.Lock()
         self._fetched = False
         self._final: JobStatus | None = None
