@@ -4,7 +4,7 @@ description: A distributed TensorFlow job.
 required: [spec]
 x-kubernetes-validations:
   # Judged at creation only, so that a job which another operator accepted can still be given a status.
-  - rule: oldSelf.hasValue() || self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')
+  - rule: oldSelf.hasValue() || size(self.metadata.name) <= 63 && self.metadata.name.matches('^[a-z][^.]*$')
     optionalOldSelf: true
     message: >-
       metadata.name begins the names of services, so it needs up to 63 lower-case letters, digits and dashes,
@@ -27,19 +27,13 @@ x-kubernetes-validations:
     optionalOldSelf: true
     message: spec.tfReplicaSpecs has both Chief and Master, which are two names for one role. Keep one
 properties:
-  metadata:
-    type: object
-    properties:
-      name: {type: string, maxLength: 253}
+  metadata: {type: object}
   spec:
     type: object
     x-kubernetes-preserve-unknown-fields: true
     x-kubernetes-validations:
-      - rule: self.?runPolicy.?managedBy.orValue('') == oldSelf.?runPolicy.?managedBy.orValue('')
-        message: runPolicy.managedBy cannot be changed
-      - rule: >-
-          self.?runPolicy.?schedulingPolicy.?queue.orValue('') == oldSelf.?runPolicy.?schedulingPolicy.?queue.orValue('')
-        message: runPolicy.schedulingPolicy.queue cannot be changed
+      - rule: has(self.runPolicy.managedBy) == has(oldSelf.runPolicy.managedBy)
+        message: runPolicy.managedBy cannot be added or removed
     properties:
       tfReplicaSpecs:
         description: The replicas of each role. The roles are Chief or Master, Worker, PS and Evaluator.
@@ -103,13 +97,17 @@ properties:
           managedBy:
             type: string
             enum: [kubeflow.org/training-operator, kueue.x-k8s.io/multikueue]
+            x-kubernetes-validations: [{rule: self == oldSelf, message: managedBy cannot be changed}]
           schedulingPolicy:
             description: What goes into the job's PodGroup.
             type: object
             x-kubernetes-preserve-unknown-fields: true
             properties:
               minAvailable: *count
-              queue: {type: string, maxLength: 253}
+              queue:
+                type: string
+                maxLength: 253
+                x-kubernetes-validations: [{rule: self == oldSelf, message: queue cannot be changed}]
               priorityClass: {type: string}
               scheduleTimeoutSeconds: *count
       # Where these stood before runPolicy.

@@ -18,6 +18,7 @@ def main() -> None:
     verbs.add_parser("down", help="remove its processes, cgroups and files")
     enter = verbs.add_parser("enter", help="run a command, or a shell, in its network as its admin")
     around = verbs.add_parser("with", help="the same, but start it first and remove it after if it is not up")
+    around.add_argument("--no-node", action="store_true", help="start the control plane alone: no pod will run")
     for verb in (enter, around):
         verb.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
     args = parser.parse_args()
@@ -36,7 +37,7 @@ def main() -> None:
     # Any user in a pod must be able to read the images.
     os.umask(0o022)
     if args.verb == "with":
-        sys.exit(lifecycle.run_with(args.command))
+        sys.exit(lifecycle.run_with(args.command, args.no_node))
     {"install": lifecycle.install, "up": lifecycle.up, "down": lifecycle.down}[args.verb]()
 
 

@@ -64,10 +64,13 @@ def down() -> None:
     print("The test cluster is down.")
 
 
-def run_with(arguments: list[str]) -> int:
+def run_with(arguments: list[str], no_node: bool = False) -> int:
     was_up = _READY.exists() and sandbox.is_up()
-    up()
+    if was_up or not no_node:
+        up()
     try:
+        if no_node and not was_up:
+            _start_control_plane_alone()
         return subprocess.call([sys.executable, "-m", __package__, "enter", *arguments])
     finally:
         if not was_up:
@@ -106,6 +109,14 @@ def _start(layer_folders: dict[str, Path]) -> None:
     kubectl("delete", "pod", "ready", "--wait=false")
     wait_for("the S3 gateway", s3.is_ready)
     _READY.touch()
+
+
+def _start_control_plane_alone() -> None:
+    with _lock():
+        _remove()
+        tools.install()
+        _prepare()
+        control_plane.start()
 
 
 def _prepare() -> None:
