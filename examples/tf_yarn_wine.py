@@ -9,10 +9,11 @@ It needs TensorFlow 2.15 or older, scikit-learn, and a folder that every task ca
 import functools
 import os
 import sys
+import time
 
 from tf_yarn.tensorflow import Experiment, TaskSpec, run_on_yarn
 
-STEPS = 1500
+STEPS = 3000
 
 
 def make_experiment(model_dir):
@@ -27,6 +28,13 @@ def make_experiment(model_dir):
     def dataset(x, y):
         return tf.data.Dataset.from_tensor_slices(({"wine": ((x - mean) / deviation).astype("float32")}, y))
 
+    class WaitForChief(tf.estimator.SessionRunHook):
+        """A worker that comes before the chief is ready sleeps for 30 s, and would miss a run as short as this."""
+
+        def begin(self):
+            while not estimator.config.is_chief and not estimator.latest_checkpoint():
+                time.sleep(0.1)
+
     estimator = tf.estimator.DNNClassifier(
         hidden_units=[32, 16],
         feature_columns=[tf.feature_column.numeric_column("wine", shape=features.shape[1:])],
@@ -37,7 +45,9 @@ def make_experiment(model_dir):
     )
     return Experiment(
         estimator,
-        tf.estimator.TrainSpec(lambda: dataset(train_x, train_y).shuffle(200).repeat().batch(32), max_steps=STEPS),
+        tf.estimator.TrainSpec(
+            lambda: dataset(train_x, train_y).shuffle(200).repeat().batch(32), STEPS, [WaitForChief()]
+        ),
         tf.estimator.EvalSpec(lambda: dataset(test_x, test_y).batch(64), start_delay_secs=0, throttle_secs=2),
     )
 

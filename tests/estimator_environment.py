@@ -40,9 +40,20 @@ def estimator_python() -> str:
     return str(python)
 
 
-def evaluated_accuracy(log: str) -> float:
-    """The accuracy in the last result that an Estimator's evaluator logged."""
-    return float(re.findall(r"\[evaluator-0\] .*Saving dict for global step \d+: accuracy = ([\d.]+)", log)[-1])
+def run_wine_example(model_dir: Path, timeout_s: float) -> None:
+    """Run the tf-yarn example where TFRUN_BACKEND says, and check that every task did its part."""
+    command = [estimator_python(), ROOT / "examples/tf_yarn_wine.py", model_dir]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=timeout_s)
+    log = result.stderr
+    assert result.returncode == 0, log[-6000:]
+    step, accuracy = re.findall(r"\[evaluator-0\] .*Saving dict for global step (\d+): accuracy = ([\d.]+)", log)[-1]
+
+    assert set(re.findall(r"\[(\S+)\] \S*loss = ", log)) == {"chief-0", "worker-0"}, log[-6000:]
+    assert re.search(r"\[ps-0\] .*Start Tensorflow server", log)
+    assert int(step) >= 3000
+    assert float(accuracy) >= 0.9
+    assert f"last_training_step {step}," in log
+    assert re.search(r"^Trained in 0:\d\d:", result.stdout, re.M)
 
 
 def _python_311() -> str:

@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import re
-import subprocess
 import sys
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +11,8 @@ import pytest
 from tf_yarn.tensorflow import KerasExperiment, TaskSpec, run_on_yarn
 
 import tfrun
-from tests.conformance.jobs import DEADLINE_S, EXAMPLES, texts, wait_until
-from tests.estimator_environment import estimator_python, evaluated_accuracy
+from tests.conformance.jobs import DEADLINE_S, texts, wait_until
+from tests.estimator_environment import run_wine_example
 
 pytestmark = pytest.mark.tensorflow
 
@@ -109,14 +107,7 @@ def test_tensorboard_still_serves_after_training(tmp_path):
 @pytest.mark.timeout(900)
 def test_the_wine_example_trains_an_estimator_and_reports_to_mlflow(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "runs").as_uri())
-    command = [estimator_python(), EXAMPLES / "tf_yarn_wine.py", tmp_path / "model"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=2 * DEADLINE_S)
-    assert result.returncode == 0, result.stderr[-6000:]
-    (status,) = tfrun.jobs()
+    run_wine_example(tmp_path / "model", 2 * DEADLINE_S)
     tracked = {path.name for path in tmp_path.glob("runs/*/*/*/*")}
 
-    assert [task.role for task in status.tasks] == ["chief", "worker", "ps", "evaluator"]
-    assert evaluated_accuracy(result.stderr) >= 0.9
-    assert int(re.findall(r"evaluation: .* last_training_step (\d+)", result.stderr)[-1]) >= 1500
-    assert re.match(r"Trained in 0:\d\d:", result.stdout.splitlines()[-1])
     assert {"steps_per_sec_0", "total_training_duration_0", "evaluator_0_nb_eval_steps_0", "logs_0.txt"} <= tracked
