@@ -13,11 +13,12 @@ from tfrun.backends.base import Backend, Tell
 from tfrun.core.errors import BackendError, BadInput, NoSuchJob
 from tfrun.core.status import JobStatus
 from tfrun.formats.job_file import find_project_file
-from tfrun.formats.options import KUBERNETES, LOCAL
+from tfrun.formats.options import KUBERNETES, LOCAL, YARN
 from tfrun.runtime.record import UnreadableRecord
 
 # Where to look for jobs: any of `backend`, `namespace` and `context`.
 Where = Mapping[str, Any]
+_TITLES = {KUBERNETES: "Kubernetes", YARN: "YARN"}
 
 
 def open_backend(name: str, where: Where) -> Backend:
@@ -29,7 +30,11 @@ def open_backend(name: str, where: Where) -> Backend:
         from tfrun.backends.kubernetes.backend import KubernetesBackend
 
         return KubernetesBackend(where)
-    raise BadInput(f"this tfrun has no {name} backend. Use --backend local or --backend kubernetes.")
+    if name == YARN:
+        from tfrun.backends.yarn.backend import YarnBackend
+
+        return YarnBackend(where)
+    raise BadInput(f"this tfrun has no {name} backend. Use --backend local, kubernetes or yarn.")
 
 
 def backend_of(job: str, named: Where | None = None) -> Backend:
@@ -77,17 +82,19 @@ def latest_job() -> str:
 
 def _cluster_jobs(warn: Tell) -> list[JobStatus]:
     # Each place, and whether the user would miss its jobs. A kubeconfig that is merely there may be long dead.
-    places = {repr(job["where"]): (job["where"], True) for job in home.cluster_documents()}
+    places = {repr(job["where"]): (job["backend"], job["where"], True) for job in home.cluster_documents()}
     usual = _usual_place()
     if usual.get("backend") == KUBERNETES or _has_kubernetes_login():
-        places[""] = (usual, usual.get("backend") == KUBERNETES)
+        places[KUBERNETES] = (KUBERNETES, usual, usual.get("backend") == KUBERNETES)
+    if usual.get("backend") == YARN:
+        places[YARN] = (YARN, usual, True)
     found: dict[tuple[str, float], JobStatus] = {}
-    for where, is_expected in places.values():
+    for backend, where, is_expected in places.values():
         try:
-            found.update({(job.name, job.created_at): job for job in open_backend(KUBERNETES, where).jobs()})
+            found.update({(job.name, job.created_at): job for job in open_backend(backend, where).jobs()})
         except BackendError as error:
             if is_expected:
-                warn(f"jobs on Kubernetes may be missing from this list: {error}")
+                warn(f"jobs on {_TITLES[backend]} may be missing from this list: {error}")
     return list(found.values())
 
 

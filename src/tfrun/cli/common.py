@@ -42,7 +42,7 @@ def where_options(command: F) -> F:
     for *spellings, text in (
         ("--context", "Look in this kubeconfig context."),
         ("-n", "--namespace", "Look in this Kubernetes namespace."),
-        ("-b", "--backend", "Look only on this backend: local or kubernetes."),
+        ("-b", "--backend", "Look only on this backend: local, kubernetes or yarn."),
     ):
         command = click.option(*spellings, metavar="NAME", expose_value=False, callback=note, help=text)(command)
     return command

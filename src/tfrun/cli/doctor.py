@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option("-b", "--backend", metavar="NAME", help="local or kubernetes (k8s). Default: as for `run`.")
+@click.option("-b", "--backend", metavar="NAME", help="local, kubernetes (k8s) or yarn. Default: as for `run`.")
 @click.option("-n", "--namespace", metavar="NAME", help="The namespace.")
 @click.option("--context", metavar="NAME", help="The kubeconfig context.")
+@click.option("--queue", metavar="NAME", help="The YARN queue.")
 @click.option("--profile", metavar="NAME", help="Use a profile of the project's tfrun.yaml.")
 @output_option
 def doctor(as_json: bool, **options: str | None) -> int:
@@ -27,6 +28,7 @@ def doctor(as_json: bool, **options: str | None) -> int:
     Examples:
       tfrun doctor                  this machine's Python, TensorFlow and GPUs
       tfrun doctor -b k8s -n team   the login, rights and quota in a namespace
+      tfrun doctor -b yarn          Java, Hadoop, the ticket, HDFS and the queue
     """
     from tfrun.core.errors import BackendError
     from tfrun.formats.options import KUBERNETES, LOCAL
@@ -52,7 +54,6 @@ def doctor(as_json: bool, **options: str | None) -> int:
 
 
 def _checks(backend: str, settings: Layer) -> Iterator[Check]:
-    from tfrun.core.errors import BadInput
     from tfrun.formats.options import KUBERNETES, LOCAL
 
     if backend == LOCAL:
@@ -63,4 +64,6 @@ def _checks(backend: str, settings: Layer) -> Iterator[Check]:
         from tfrun.backends.kubernetes import doctor as kubernetes
 
         return kubernetes.checks(settings)
-    raise BadInput(f"this tfrun has no {backend} backend. Use -b local or -b k8s.")
+    from tfrun.backends.yarn import doctor as yarn
+
+    return yarn.checks(settings)

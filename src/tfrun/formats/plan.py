@@ -11,6 +11,7 @@ from tfrun.core.cluster import PS, TENSORBOARD, TENSORFLOW_ROLES, TRAINERS, WORK
 from tfrun.core.errors import BadInput
 from tfrun.core.job import COMMAND, PAYLOAD, SCRIPT, JobSpec, Program, RoleSpec
 from tfrun.core.policy import default_policy
+from tfrun.formats.distribution import distribution_warning
 from tfrun.formats.job_file import JobFile, find_project_file, read_job_file, read_named_file, refuse_parameters
 from tfrun.formats.layers import Layer, Pairs, Source, lay_over, read_layer
 from tfrun.formats.options import BACKEND, JOB_OPTIONS, LOCAL, ROLE_OPTIONS, flag_of
@@ -152,8 +153,9 @@ def _plan_job(settings: Layer, cwd: str) -> Plan:
         **{f"{name}_s": _setting(settings, name) for name in limits},
     )
     name = settings.get("name") or with_suffix(name_stem(roles[0].program))
-    spec = JobSpec(name, roles, policy, bool(settings.get("cluster_flags")))
-    return Plan(spec, settings, cwd, _warnings(settings, counts))
+    spec = JobSpec(name, roles, policy, bool(settings.get("cluster_flags")), _setting(settings, "log_format"))
+    alone = distribution_warning(spec, settings["project"])
+    return Plan(spec, settings, cwd, [*_warnings(settings, counts), *filter(None, [alone])])
 
 
 def role_counts(settings: Layer) -> dict[str, int]:

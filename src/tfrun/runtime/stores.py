@@ -11,8 +11,8 @@ from tfrun.core.units import format_bytes
 from tfrun.runtime.files import PARTIAL_SUFFIX, list_files, path_in, stamp
 from tfrun.runtime.wire import Call, Message, WireError
 
-_CHUNK_BYTES = 2**20
-_NAMES_A_PAGE = 5000
+CHUNK_BYTES = 2**20
+NAMES_A_PAGE = 5000
 _CALL_TIMEOUT_S = 60.0
 
 
@@ -60,13 +60,13 @@ class ServedFolder:
 
     def _list(self, request: Message) -> Message:
         files = list_files(self._folder)
-        names = sorted(name for name in files if name > request["after"])[:_NAMES_A_PAGE]
-        return {"versions": {name: stamp(files[name]) for name in names}, "more": len(names) == _NAMES_A_PAGE}
+        names = sorted(name for name in files if name > request["after"])[:NAMES_A_PAGE]
+        return {"versions": {name: stamp(files[name]) for name in names}, "more": len(names) == NAMES_A_PAGE}
 
     def _get(self, request: Message) -> Message:
         with open(path_in(self._folder, request["name"]), "rb") as file:
             file.seek(request["offset"])
-            data = file.read(_CHUNK_BYTES)
+            data = file.read(CHUNK_BYTES)
             return {"data": base64.b64encode(data).decode(), "version": stamp(os.fstat(file.fileno()))}
 
     def _put(self, request: Message) -> Message:
@@ -114,7 +114,7 @@ class SupervisorStore:
     """A ServedFolder, over the wire. `request` is the name under which the supervisor serves it."""
 
     def __init__(self, address: tuple[str, int], secret: str, request: str) -> None:
-        self._address, self._secret, self._request = address, secret, request
+        self.address, self._secret, self._request = address, secret, request
         self._call: Call | None = None
 
     def versions(self) -> dict[str, str]:
@@ -129,7 +129,7 @@ class SupervisorStore:
         size, offset = content.seek(0, os.SEEK_END), content.seek(0)
         upload = os.urandom(8).hex()
         while True:
-            data = content.read(min(_CHUNK_BYTES, size - offset))
+            data = content.read(min(CHUNK_BYTES, size - offset))
             last = not data or offset + len(data) == size
             encoded = base64.b64encode(data).decode()
             try:
@@ -151,7 +151,7 @@ class SupervisorStore:
                 raise StoreError(f"{name} changed while it was copied")
             count = into.write(base64.b64decode(reply["data"]))
             offset += count
-            if count < _CHUNK_BYTES:
+            if count < CHUNK_BYTES:
                 return
 
     def remove(self, name: str) -> None:
@@ -161,7 +161,7 @@ class SupervisorStore:
     def _ask(self, **request: object) -> Message:
         is_fresh = self._call is None
         try:
-            self._call = self._call or Call(self._address, self._secret, _CALL_TIMEOUT_S)
+            self._call = self._call or Call(self.address, self._secret, _CALL_TIMEOUT_S)
             reply = self._call.ask({"type": self._request, **request})
         except (OSError, WireError) as error:
             if self._call:
@@ -173,5 +173,5 @@ class SupervisorStore:
         if reply["type"] == "missing":
             raise FileNotFoundError(request.get("name"))
         if reply["type"] == "refused":
-            raise StoreError(reply["reason"], lasting=True)
+            raise StoreError(reply["reason"], lasting=reply.get("lasting", True))
         return reply

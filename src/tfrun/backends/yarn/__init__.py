@@ -1,0 +1,1 @@
+"""Jobs on Hadoop YARN, through Hadoop's own client libraries."""

@@ -1,0 +1,188 @@
+"""The YARN backend's verbs. Only `exec` and `ask` need to reach the cluster's nodes."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tfrun.backends import home, shipping
+from tfrun.backends.base import ASK_TIMEOUT_S, CALL_INPUT, Request, SavedJob, Tell
+from tfrun.backends.yarn import beside
+from tfrun.backends.yarn.container import layout
+from tfrun.core.errors import BackendError, BadInput, NoSuchJob
+from tfrun.core.ledger import UNKNOWN
+from tfrun.core.log import Entry
+from tfrun.core.status import JobStatus
+from tfrun.formats.options import YARN
+from tfrun.formats.plan import Plan
+from tfrun.packing.folders import is_inside
+from tfrun.packing.progress import progress_bar
+from tfrun.runtime import files
+from tfrun.runtime.record import STATUS_FILE, UnreadableRecord
+from tfrun.runtime.wire import Call, WireError
+
+# These import Py4J and the packers, which a missing extra must be named for first.
+if TYPE_CHECKING:
+    from tfrun.backends.yarn.session import Session
+    from tfrun.backends.yarn.staged import StagedJob
+
+_PARALLEL_CALLS = 8
+
+
+class YarnBackend:
+    stops_with_caller = False
+
+    def __init__(self, where: Mapping[str, Any]) -> None:
+        from tfrun.backends.yarn.installation import require_extra
+
+        require_extra()
+        self._where = where
+
+    @cached_property
+    def session(self) -> Session:
+        from tfrun.backends.yarn.session import open_session
+
+        return open_session(self._where)
+
+    def render(self, plan: Plan) -> Request:
+        from tfrun.backends.yarn import rendering
+
+        return rendering.render(plan)
+
+    def stage(self, request: Request, tell: Tell) -> None:
+        from tfrun.backends.yarn import submission
+
+        submission.stage(self.session, request, tell)
+
+    def submit(self, request: Request, tell: Tell) -> None:
+        from tfrun.backends.yarn import submission
+
+        submission.submit(self.session, request)
+
+    def status(self, name: str) -> JobStatus:
+        return self._job(name).status()
+
+    def application_id(self, name: str) -> str:
+        return str(self._job(name).document(STATUS_FILE)["application_id"])
+
+    def jobs(self) -> list[JobStatus]:
+        def look(name: str) -> JobStatus | None:
+            try:
+                return self.status(name)
+            except NoSuchJob:
+                return None  # It is being submitted, or deleted.
+            except UnreadableRecord as error:
+                return JobStatus(name, YARN, UNKNOWN, detail=str(error))
+
+        names = self.session.files.names(f"{self.session.root}/jobs")
+        with ThreadPoolExecutor(_PARALLEL_CALLS) as pool:
+            return list(filter(None, pool.map(look, names)))
+
+    def entries(self, name: str, follow: bool) -> Iterator[Entry]:
+        return self._job(name).entries(follow)
+
+    def wait(self, name: str, timeout_s: float | None) -> JobStatus:
+        return self._job(name).wait(timeout_s)
+
+    def cancel(self, name: str, at_once: bool) -> None:
+        self._job(name).cancel(at_once)
+
+    def delete(self, name: str) -> None:
+        job = self._job(name)
+        try:
+            job.stop()
+            store = job.document()["store"]
+        except NoSuchJob:
+            self._forget(name)
+            raise
+        except UnreadableRecord:
+            store = None
+        for folder in filter(None, [store, job.folder]):
+            self.session.files.remove(folder)
+        self._forget(name)
+
+    def fetch(self, name: str, destination: str, only: str | None = None) -> None:
+        document = self._job(name).document()
+        mounted = document["mounted_outputs"]
+        if mounted and is_inside(os.path.realpath(destination), os.path.realpath(mounted)):
+            raise BadInput(f"{destination} is inside the job's own outputs. Choose another folder.")
+        os.makedirs(destination, exist_ok=True)
+        wanted = {only: 0} if only else dict.fromkeys(self.session.files.walk(document["outputs"]), 0)
+        self._copy(document["outputs"], wanted, destination)
+
+    def output_sizes(self, name: str) -> dict[str, int]:
+        return {
+            path: info.size for path, info in self.session.files.walk(self._job(name).document()["outputs"]).items()
+        }
+
+    def read_outputs(self, name: str, offsets: Mapping[str, int], destination: str) -> None:
+        self._copy(self._job(name).document()["outputs"], offsets, destination)
+
+    def saved(self, name: str, restore_code: bool) -> SavedJob:
+        job = self._job(name)
+        document = job.document()
+        submitted = document["submitted"]
+        saved = SavedJob(submitted["settings"], submitted["cwd"])
+        if restore_code or CALL_INPUT in document["inputs"]:
+            saved.moved = (submitted["root"], home.new_dir("restored"))
+            files.unpack(io.BytesIO(self.session.files.read(f"{job.folder}/{layout.CODE_FILE}")), saved.moved[1])
+            if CALL_INPUT in document["inputs"]:
+                with open(os.path.join(saved.moved[1], shipping.INPUTS, CALL_INPUT), "rb") as file:
+                    saved.call = file.read()
+        return saved
+
+    def exec(self, name: str, task: str, command: list[str], stdout: Callable[[bytes], object]) -> int:
+        container = self._master(name)["containers"].get(task)
+        if container is None:
+            raise BadInput(f"{task} of {name} has no container. `tfrun why {name}` says why.")
+        with self._calling(name, container["node"].rpartition(":")[0], container["door"]) as call:
+            return beside.run(call, command, stdout)
+
+    def ask(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
+        master = self._master(name)
+        with self._calling(name, master["host"], master["port"]) as call:
+            return call.ask(request)
+
+    def _job(self, name: str) -> StagedJob:
+        from tfrun.backends.yarn.staged import StagedJob
+
+        return StagedJob(self.session, name)
+
+    def _forget(self, name: str) -> None:
+        home.forget(name, {"hadoop_conf_dir": self.session.installation.conf_dir})
+
+    def _master(self, name: str) -> dict[str, Any]:
+        job = self._job(name)
+        try:
+            return job.document(layout.MASTER_FILE)
+        except NoSuchJob as error:
+            raise BackendError(f"{name} has no ApplicationMaster: it is {job.status().state}.") from error
+
+    @contextlib.contextmanager
+    def _calling(self, name: str, host: str, port: int) -> Iterator[Call]:
+        try:
+            with Call((host, port), self._job(name).document()["secret"], ASK_TIMEOUT_S) as call:
+                yield call
+        except BrokenPipeError:
+            raise
+        except (OSError, WireError) as error:
+            raise BackendError(
+                f"{name} does not answer at {host}:{port} ({error}). If a firewall lies between, run this on a "
+                "machine that can reach the cluster's nodes."
+            ) from error
+
+    def _copy(self, folder: str, offsets: Mapping[str, int], destination: str) -> None:
+        hadoop = self.session.files
+        with progress_bar("Fetching", None) as advance:
+            for name, offset in offsets.items():
+                # A job that still runs removes old checkpoints as it goes.
+                with contextlib.suppress(FileNotFoundError):
+                    size = hadoop.info(f"{folder}/{name}").size
+                    with files.replacing(files.path_in(destination, name)) as file:
+                        for chunk in hadoop.chunks(f"{folder}/{name}", min(offset, size), size):
+                            advance(file.write(chunk))

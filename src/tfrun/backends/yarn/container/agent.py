@@ -1,0 +1,170 @@
+"""An agent in a container. YARN has brought its code, environment and inputs; it keeps the task's outputs."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import sys
+import time
+from typing import Any, Callable, Mapping
+
+from tfrun.backends.yarn.container import layout, libhdfs
+from tfrun.backends.yarn.container.door import open_door
+from tfrun.core.cluster import TENSORBOARD, role_of
+from tfrun.runtime import files
+from tfrun.runtime.agent import Agent
+from tfrun.runtime.events import EventCopy
+from tfrun.runtime.mirror import Mirror
+from tfrun.runtime.site import Site, StartError
+from tfrun.runtime.stores import StoreError, SupervisorStore
+from tfrun.runtime.wire import Call, Message, WireError
+
+# YARN follows its SIGTERM with a SIGKILL. This bounds one that came from elsewhere.
+_PREEMPTION_S = 120.0
+# YARN takes ten minutes to notice that the ApplicationMaster's node has gone.
+_ORPHANED_S = 1800.0
+_ARRIVAL_PATIENCE_S = 30.0
+_CALL_TIMEOUT_S = 5.0
+_TOKENS_VARIABLE = "HADOOP_TOKEN_FILE_LOCATION"
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "grpc_proxy")
+
+
+class ContainerSite(Site):
+    prepares = True
+
+    def __init__(self, job: Mapping[str, Any], task: str, master_host: str, port: str, desk_port: str) -> None:
+        role, host = job["roles"][role_of(task)], os.environ["NM_HOST"]
+        self._job, self._environment = job, os.path.abspath(role["environment_folder"] or layout.ENVIRONMENT)
+        super().__init__(
+            {
+                "task": task,
+                "secret": job["secret"],
+                "supervisor_host": master_host,
+                "supervisor_port": int(port),
+                "scratch_dir": os.path.abspath(layout.WORK_DIR),
+                "python": f"{self._environment}/bin/python",
+                "host": host,
+                "bind_host": host,
+                "peer_hosts": [host],
+                "echo": True,
+                "preemption_s": _PREEMPTION_S,
+                "cut_off_s": job["cut_off_s"],
+                "orphaned_s": max(_ORPHANED_S, 2 * job["cut_off_s"]),
+            }
+        )
+        self._home = os.getcwd()
+        self._code, self._unpacked = self._path(layout.CODE_DIR), False
+        self._outputs = job["mounted_outputs"] or self._path(layout.OUTPUTS_DIR)
+        self._store = SupervisorStore((master_host, int(desk_port)), self.secret, layout.OUTPUTS_REQUEST)
+        self._mirror = self._events = None
+        if not job["mounted_outputs"] and role_of(task) == TENSORBOARD:
+            self._events = EventCopy(self._store, self._outputs)
+        elif not job["mounted_outputs"]:
+            self._mirror = Mirror(self._outputs, self._store, f"{self.scratch_dir}/mirror.json")
+        self.saves = self._mirror is not None
+
+    def arrive(self, door: int) -> None:
+        """Tell the ApplicationMaster where the door is. Raises OSError or WireError."""
+        deadline = time.monotonic() + _ARRIVAL_PATIENCE_S
+        while True:
+            try:
+                self._ask(type=layout.ARRIVED_REQUEST, door=door)
+                return
+            except (OSError, WireError):
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(1)
+
+    def note(self, placement: str, facts: Mapping[str, Any]) -> None:
+        with contextlib.suppress(FileNotFoundError), open(self._path(layout.SUPERVISOR_FILE)) as file:
+            news = json.load(file)
+            self.supervisor, self._store.address = (news["host"], news["port"]), (news["host"], news["desk"])
+
+    def told_to_stop(self) -> None:
+        with contextlib.suppress(OSError, WireError):
+            if self._ask(type=layout.STOPPING_REQUEST, node=f"{self.host}:{os.environ['NM_PORT']}")["for_memory"]:
+                # The container's exit status will tell the supervisor, and the door ends the task.
+                os._exit(128 + signal.SIGKILL)
+
+    def prepare(self, assignment: Mapping[str, Any], attempt: int, tell: Callable[[str], None]) -> None:
+        if not os.access(self.python, os.X_OK):
+            raise StartError(f"{self.host} has no {self.python}. Check --environment.")
+        try:
+            if not self._unpacked:
+                self._unpack()
+            os.makedirs(self._outputs, exist_ok=True)
+            self.save(running=False)
+            if self._mirror:
+                self._mirror.pull()
+        except StoreError as error:
+            if error.lasting:
+                raise StartError(str(error)) from error
+            raise
+        except (PermissionError, ValueError) as error:
+            raise StartError(f"its files could not be put in place: {error}") from error
+
+    def starting(self, env: dict[str, str], addresses: list[str]) -> None:
+        folder = os.path.normpath(os.path.join(self._code, self._job["workdir"]))
+        os.makedirs(folder, exist_ok=True)
+        os.chdir(folder)
+        env.update(TFRUN_OUTPUT_DIR=self._outputs, TFRUN_INPUT_DIR=self._path(layout.INPUTS_DIR), PWD=folder)
+        env["PATH"] = os.pathsep.join([f"{self._environment}/bin", *os.get_exec_path(env)])
+        imports = [*(os.path.join(self._code, path) for path in self._job["import_paths"]), env.get("PYTHONPATH")]
+        imports += filter(os.path.isdir, [self._path(layout.EDITABLE)])
+        if any(imports):
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, imports))
+        if any(env.get(name) for name in _PROXY_VARIABLES):
+            env["no_grpc_proxy"] += "".join(f",{address.rpartition(':')[0]}" for address in addresses)
+        with files.replacing(self._path(layout.TASK_FILE)) as file:
+            file.write(json.dumps({"folder": folder, "env": env}).encode())
+
+    def save(self, running: bool) -> None:
+        if self._mirror:
+            self._mirror.push(running)
+        elif self._events:
+            self._events.refresh()
+
+    def _unpack(self) -> None:
+        with open(self._path(layout.CODE_FILE), "rb") as archive:
+            files.unpack(archive, self._code)
+        inputs = self._path(layout.INPUTS_DIR)
+        os.makedirs(inputs, exist_ok=True)
+        for name, source in self._job["inputs"].items():
+            if not os.path.exists(self._path(source["path"])):
+                raise StartError(f"--input {name}: {source['shown']} does not exist. Check the path.")
+            with contextlib.suppress(FileExistsError):
+                os.symlink(self._path(source["path"]), os.path.join(inputs, name))
+        self._unpacked = True
+
+    def _ask(self, **request: object) -> Message:
+        with Call(self._store.address, self.secret, _CALL_TIMEOUT_S) as call:
+            return call.ask({**request, "container": os.environ["CONTAINER_ID"]})
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self._home, name)
+
+
+def _furnish(job: Mapping[str, Any]) -> None:
+    """Set the variables that every task inherits, under the job's own."""
+    # YARN's HOME is a folder that does not exist.
+    home = os.path.abspath(f"{layout.WORK_DIR}/home")
+    os.makedirs(home, exist_ok=True)
+    os.environ.update(libhdfs.variables(os.environ), HOME=home)
+    if job["secure"]:
+        os.environ[_TOKENS_VARIABLE] = os.path.abspath(shutil.copy(os.environ[_TOKENS_VARIABLE], layout.TOKENS_FILE))
+
+
+def main(arguments: list[str]) -> int:
+    job = layout.read_job()
+    os.makedirs(layout.WORK_DIR, 0o700, exist_ok=True)
+    _furnish(job)
+    site = ContainerSite(job, *arguments)
+    try:
+        site.arrive(open_door(site.host, site.secret))
+    except (OSError, WireError) as error:
+        print(f"tfrun: {site.host} cannot reach the ApplicationMaster on {arguments[1]}: {error}", file=sys.stderr)
+        return 1
+    return Agent(site).run()

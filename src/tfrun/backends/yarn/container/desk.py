@@ -1,0 +1,73 @@
+"""A server of the wire protocol with a thread for each caller, for answers that block."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import threading
+import time
+from typing import Callable
+
+from tfrun.runtime import wire
+from tfrun.runtime.wire import Message, WireError
+
+_MOST_STRANGERS = 256
+
+
+class Caller:
+    """One who has proved that they know the job's secret. Methods raise OSError or WireError."""
+
+    def __init__(self, sock: socket.socket, secret: str) -> None:
+        self._socket, self._reader = sock, wire.Reader()
+        self._sending = threading.Lock()
+        sock.settimeout(wire.HANDSHAKE_TIMEOUT_S)
+        wire.without_delay(sock)
+        handshake = wire.Handshake(secret, serving=True)
+        self.send(handshake.opening())
+        while not handshake.done:
+            reply = handshake.reply_to(self.receive())
+            if reply:
+                self.send(reply)
+        self._reader.limit = wire.MAX_MESSAGE_BYTES
+        sock.settimeout(None)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+
+    def send(self, message: Message) -> None:
+        with self._sending:
+            self._socket.sendall(wire.encode(message))
+
+    def receive(self) -> Message:
+        while (message := self._reader.next()) is None:
+            data = self._socket.recv(2**18)
+            if not data:
+                raise ConnectionError("the caller has gone")
+            self._reader.feed(data)
+        return message
+
+
+def listen(host: str) -> socket.socket:
+    """On a free port of the node's own address."""
+    return socket.create_server((host, 0), backlog=socket.SOMAXCONN)
+
+
+def serve(listener: socket.socket, secret: str, attend: Callable[[Caller], None]) -> None:
+    """Return at once. The connection is closed when `attend` returns."""
+    strangers = threading.Semaphore(_MOST_STRANGERS)
+
+    def admit(sock: socket.socket) -> None:
+        with sock, contextlib.suppress(OSError, WireError):
+            try:
+                caller = Caller(sock, secret)
+            finally:
+                strangers.release()
+            attend(caller)
+
+    def accept() -> None:
+        while strangers.acquire():
+            try:
+                threading.Thread(target=admit, args=[listener.accept()[0]], daemon=True).start()
+            except OSError:
+                strangers.release()
+                time.sleep(0.1)  # Out of descriptors, for now.
+
+    threading.Thread(target=accept, daemon=True).start()

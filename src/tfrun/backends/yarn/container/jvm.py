@@ -1,0 +1,171 @@
+"""A JVM with Hadoop's client libraries, called through Py4J. It ends with this process."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import select
+import shutil
+import subprocess
+import tempfile
+import threading
+import time
+from typing import IO, Any, Iterable, Iterator, Mapping, Sequence
+
+from py4j.java_gateway import GatewayParameters, JavaClass, JavaGateway
+from py4j.protocol import Py4JError, Py4JJavaError
+
+from tfrun.core.errors import BackendError
+
+_OPENED = ("io", "lang", "lang.reflect", "math", "net", "nio", "text", "util", "util.concurrent", "util.zip")
+_FLAGS = (
+    # Java 8 knows no --add-opens.
+    "-XX:+IgnoreUnrecognizedVMOptions",
+    *(f"--add-opens=java.base/java.{package}=ALL-UNNAMED" for package in _OPENED),
+    *(f"--add-opens=java.base/sun.security.{package}=ALL-UNNAMED" for package in ("util", "x509")),
+    "--add-exports=java.security.jgss/sun.security.krb5=ALL-UNNAMED",
+    # It mostly waits, so a quick start matters more than quick code.
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UseSerialGC",
+    "-XX:-UsePerfData",
+    # The JVM reserves a gigabyte for classes, which YARN's check of virtual memory counts.
+    "-XX:CompressedClassSpaceSize=96m",
+    "-XX:ReservedCodeCacheSize=48m",
+    "-Xms32m",
+    "-Dhadoop.root.logger=WARN,console",
+)
+_SETTINGS = {
+    # Closing a file waits this long for the name node to hear of its last block. The default is 400.
+    "dfs.client.block.write.locateFollowingBlock.initial.delay.ms": "10",
+    "dfs.client.block.write.locateFollowingBlock.retries": "12",
+    "yarn.timeline-service.enabled": "false",
+}
+_START_TIMEOUT_S = 120.0
+_CAUSES_READ = 8
+
+# Py4J logs a traceback for each object that is collected after the JVM has gone.
+logging.getLogger("py4j").addHandler(logging.NullHandler())
+logging.getLogger("py4j").propagate = False
+
+
+class HadoopError(BackendError):
+    """`kinds` has the simple names of the Java exception and of its causes. It is empty if the JVM has gone."""
+
+    def __init__(self, message: str, kinds: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.kinds = frozenset(kinds)
+
+
+@contextlib.contextmanager
+def explained(doing: str) -> Iterator[None]:
+    """Turn what Java throws into a HadoopError. `doing` is like "read hdfs://…"."""
+    try:
+        yield
+    except Py4JJavaError as error:
+        kinds, thrown = [], error.java_exception
+        text = str(thrown.getMessage() or thrown.toString())
+        while thrown is not None and len(kinds) < _CAUSES_READ:
+            kinds.append(thrown.getClass().getSimpleName())
+            if kinds[-1] == "RemoteException":
+                kinds.append(thrown.getClassName().rpartition(".")[2].rpartition("$")[2])
+            thrown = thrown.getCause()
+        raise HadoopError(f"cannot {doing}: {without_stack(text)}", kinds) from error
+    except Py4JError as error:
+        raise HadoopError(f"cannot {doing}: the call to Java failed ({without_stack(str(error))})") from error
+
+
+def without_stack(text: str) -> str:
+    """Hadoop's messages often have a remote stack trace in them."""
+    lines = (line.strip() for line in text.splitlines() if not line.lstrip().startswith(("at ", "... ")))
+    return " ".join(dict.fromkeys(filter(None, lines)))
+
+
+def find_java(env: Mapping[str, str]) -> str | None:
+    if env.get("JAVA_HOME"):
+        return shutil.which(os.path.join(env["JAVA_HOME"], "bin", "java"))
+    return shutil.which("java", path=env.get("PATH"))
+
+
+class Jvm:
+    """Any thread may call it."""
+
+    def __init__(self, java: str, classpath: Sequence[str], options: Sequence[str], log: IO[bytes] | None = None):
+        """`classpath` includes Py4J's jar. Hadoop's own messages go to `log`."""
+        self._log = log or tempfile.TemporaryFile()  # noqa: SIM115 - the JVM writes to it for as long as it lives
+        realm = [f"-Djava.security.krb5.conf={os.environ['KRB5_CONFIG']}"] if os.environ.get("KRB5_CONFIG") else []
+        self._process = subprocess.Popen(
+            [java, *_FLAGS, *realm, *options, "py4j.GatewayServer", "--die-on-broken-pipe", "--enable-auth", "0"],
+            # As a variable, since the jars of a large installation do not fit a command line.
+            env={**os.environ, "CLASSPATH": os.pathsep.join(classpath), "MALLOC_ARENA_MAX": "2"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            bufsize=0,
+            cwd=os.sep if log is None else None,
+            # Ctrl-C must leave it alive, to roll a submission back.
+            start_new_session=log is None,
+        )
+        try:
+            port, token = self._read_greeting(java)
+        except BaseException:
+            self.close()
+            raise
+        parameters = GatewayParameters(port=port, auth_token=token, auto_convert=True)
+        self._gateway = JavaGateway(gateway_parameters=parameters)
+        self._classes: dict[str, Any] = {}
+        self.conf = self._configuration()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def java(self, name: str) -> Any:
+        """The class of that full name."""
+        if name not in self._classes:
+            self._classes[name] = JavaClass(name, self._gateway._gateway_client)
+        return self._classes[name]
+
+    def array(self, class_name: str, items: Sequence[Any]) -> Any:
+        array = self._gateway.new_array(self.java(class_name), len(items))
+        for index, item in enumerate(items):
+            array[index] = item
+        return array
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+
+    def _configuration(self) -> Any:
+        try:
+            with explained("load Hadoop's libraries and configuration"):
+                self.java("java.lang.Class").forName("org.apache.hadoop.yarn.client.api.YarnClient")
+                conf = self.java("org.apache.hadoop.yarn.conf.YarnConfiguration")()
+                for name, value in _SETTINGS.items():
+                    conf.set(name, value)
+                return conf
+        except HadoopError as error:
+            self.close()
+            raise HadoopError(f"{error}. Check that `yarn application -list` works here.", error.kinds) from error
+
+    def _read_greeting(self, java: str) -> tuple[int, str]:
+        """Py4J prints its port and then its token. A JVM may print warnings before them."""
+        assert self._process.stdout is not None, "it was given a pipe"
+        pipe, said, deadline = self._process.stdout, b"", time.monotonic() + _START_TIMEOUT_S
+        while select.select([pipe], [], [], max(deadline - time.monotonic(), 0))[0] and (data := pipe.read(4096)):
+            said += data
+            lines = said.decode(errors="replace").split("\n")[:-1]
+            for index, line in enumerate(lines[:-1]):
+                if line.isdigit():
+                    threading.Thread(target=self._pass_on, args=[os.dup(pipe.fileno())], daemon=True).start()
+                    return int(line), lines[index + 1]
+        with contextlib.suppress(OSError):
+            said += os.pread(self._log.fileno(), 2000, 0)
+        reason = without_stack(said.decode(errors="replace")) or "it said nothing"
+        raise HadoopError(f"{java} did not start: {reason}. Check JAVA_HOME and HADOOP_CLIENT_OPTS.")
+
+    def _pass_on(self, descriptor: int) -> None:
+        # Some sites log to stdout, and a full pipe would stop the JVM.
+        with contextlib.suppress(OSError, ValueError), open(descriptor, "rb", buffering=0) as pipe:
+            while data := pipe.read(2**16):
+                os.write(self._log.fileno(), data)

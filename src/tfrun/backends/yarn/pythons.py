@@ -1,0 +1,153 @@
+"""Each role's Python environment: which one the options mean, and getting it into the cluster's cache."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import sys
+import tempfile
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tfrun.backends import home
+from tfrun.backends.base import Tell
+from tfrun.backends.yarn.container import layout
+from tfrun.core.errors import BadInput
+from tfrun.core.job import SCRIPT
+from tfrun.core.units import format_bytes
+from tfrun.formats.plan import Plan
+from tfrun.formats.scripts import find_python
+from tfrun.formats.values import URL
+from tfrun.formats.yarn_values import ON_NODES
+from tfrun.packing import environments
+from tfrun.packing.archives import runtime_zip
+from tfrun.packing.progress import progress_bar
+from tfrun.runtime.files import replacing
+
+if TYPE_CHECKING:
+    from tfrun.backends.yarn.session import Session
+
+_MAIN = "backends/yarn/container/boot.py"
+_CONTAINER_SIDE = ("backends/__init__.py", "backends/yarn/__init__.py", "backends/yarn/container")
+_HADOOP_URL = re.compile(rb"(?:hdfs|viewfs)://")
+
+Links = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """With nothing set, the current environment."""
+
+    archive: str | None = None
+    pip: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()
+    # A folder that the nodes have.
+    folder: str | None = None
+
+    def describe(self, target: environments.Target) -> str:
+        """Packs nothing. Raises BadInput."""
+        if self.folder:
+            return f"{self.folder}, on the nodes"
+        if self.archive and re.match(URL, self.archive):
+            return self.archive
+        return environments.check(target, pip=self.pip, requirements=self.requirements, archive=self.archive)
+
+
+def target_of(plan: Plan) -> environments.Target:
+    # A pickled function loads only in the Python that made it.
+    python = find_python(plan["python"] or (sys.executable if plan.call else None))
+    if python is None:
+        raise BadInput(f"--python: {plan['python']} was not found. On YARN it names the local Python that is shipped.")
+    return environments.Target(python=python, ship_python=plan["ship_python"], node_python=plan["node_python"])
+
+
+def choice_of(plan: Plan, role: str) -> Choice:
+    ready, pip, requirements = (plan.of_role(role, name) for name in ("environment", "pip", "requirements"))
+    if pip is None and requirements is None:
+        pip, requirements = plan["pip"], plan["requirements"]
+        # The job's packages are for the roles that have no ready environment.
+        if ready and not all(plan.of_role(other, "environment") for other in plan.spec.counts):
+            pip = requirements = None
+    if ready and (pip or requirements):
+        raise BadInput("--environment is used as it is, so --pip and -r cannot add to it. Use one or the other.")
+    if ready:
+        return Choice(folder=ready.removeprefix(ON_NODES)) if ready.startswith(ON_NODES) else Choice(archive=ready)
+    index = (f"--index-url={plan['pip_index']}",) if plan["pip_index"] and (pip or requirements) else ()
+    return Choice(pip=(*(pip or ()), *index), requirements=tuple(requirements or ()))
+
+
+def mentions_hdfs(plan: Plan) -> bool:
+    """Whether the tasks themselves seem to read or write Hadoop's files."""
+    texts = [plan.call or b""]
+    for role in plan.spec.roles:
+        texts += [os.fsencode(word) for word in (*role.program.args, *role.env.values())]
+        if role.program.kind == SCRIPT and os.path.isfile(role.program.target):
+            with open(role.program.target, "rb") as file:
+                texts.append(file.read())
+    return any(map(_HADOOP_URL.search, texts))
+
+
+class Shipper:
+    """Archives are named by their content, so each is uploaded once, and stays in the nodes' caches."""
+
+    def __init__(self, session: Session, target: environments.Target, tell: Tell) -> None:
+        self._session, self._target, self._tell = session, target, tell
+        self._cache = os.environ.get("TFRUN_CACHE_DIR") or home.private_dir("environments")
+
+    def for_agents(self) -> Links:
+        python = environments.agent_environment(self._cache, self._target).archive
+        runtime = runtime_zip(_MAIN, _CONTAINER_SIDE)
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(runtime)
+            file.flush()
+            return {
+                layout.AGENT_PYTHON: self._upload(python.name, python.path),
+                layout.RUNTIME: self._upload(f"{hashlib.sha256(runtime).hexdigest()[:32]}.zip", file.name),
+            }
+
+    def for_tasks(self, choice: Choice, uses_hdfs: bool, may_use_hdfs: bool) -> Links:
+        if choice.folder:
+            return {}
+        archive = self._download(choice.archive) if choice.archive and re.match(URL, choice.archive) else choice.archive
+        packed = environments.task_environment(
+            self._cache,
+            self._target,
+            pip=choice.pip,
+            requirements=choice.requirements,
+            archive=archive,
+            hdfs=may_use_hdfs,
+        )
+        obstacle = packed.why_no_hdfs() if uses_hdfs and packed.tensorflow else None
+        for note in filter(None, [*packed.notes, obstacle]):
+            self._tell(f"warning: {note}")
+        parts = {layout.ENVIRONMENT: packed.archive, layout.EDITABLE: packed.editable}
+        return {link: self._upload(part.name, part.path) for link, part in parts.items() if part}
+
+    def _upload(self, name: str, path: str) -> dict[str, Any]:
+        files, url, size = self._session.files, f"{self._session.root}/cache/{name}", os.path.getsize(path)
+        if not files.exists(url):
+            if size > 50 * 2**20:
+                self._tell(f"Uploading the environment ({format_bytes(size)}). Later jobs will reuse it.")
+            try:
+                # Never replaced: a node refuses a file whose time is not the one that a job declared.
+                with progress_bar("Uploading", size) as advance, files.replacing(url, replace=False) as file:
+                    file.copy_from(path, advance)
+            except FileExistsError:
+                pass  # Another submission was quicker.
+        return {"url": url, "cached": True}
+
+    def _download(self, url: str) -> str:
+        """A ready archive is made relocatable here before it is shipped. One copy of each URL is kept."""
+        try:
+            info = self._session.files.info(url)
+        except FileNotFoundError as error:
+            raise BadInput(f"--environment: there is nothing at {url}. Check the address.") from error
+        folder = os.path.join(home.private_dir("downloads"), hashlib.sha256(url.encode()).hexdigest()[:16])
+        path, modified_s = os.path.join(folder, url.rpartition("/")[2]), info.modified_ms / 1000
+        if not os.path.exists(path) or abs(os.path.getmtime(path) - modified_s) > 0.0005:
+            with progress_bar("Fetching the environment", info.size) as advance, replacing(path) as file:
+                for chunk in self._session.files.chunks(url, size=info.size):
+                    advance(file.write(chunk))
+            os.utime(path, (modified_s, modified_s))
+        return path
