@@ -1,4 +1,4 @@
-"""The Kubernetes backend's verbs. A job is either supervised, or a run of plain pods."""
+"""The Kubernetes backend's verbs. A job is supervised, or a run of plain pods, or a TFJob that an operator runs."""
 
 from __future__ import annotations
 
@@ -14,16 +14,19 @@ from typing import Any
 
 from tfrun.backends import home
 from tfrun.backends.base import CALL_INPUT, Request, SavedJob, Tell
-from tfrun.backends.kubernetes import logs, outputs, rendering, submission, watching
+from tfrun.backends.kubernetes import inside, logs, outputs, rendering, submission, watching
 from tfrun.backends.kubernetes.plain.runs import PlainRuns
 from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.supervised import SupervisedJob, container_state, remove_run
 from tfrun.backends.kubernetes.templates import TASKS, runtime_command
+from tfrun.backends.kubernetes.tfjobs import finding
+from tfrun.backends.kubernetes.tfjobs.runs import TFJobRun, no_outputs, statuses
 from tfrun.core.errors import BackendError, BadInput
 from tfrun.core.log import Entry
 from tfrun.core.status import JobStatus
 from tfrun.formats.options import KUBERNETES
 from tfrun.formats.plan import Plan, name_from
+from tfrun.formats.pod_values import OBJECT
 from tfrun.kube import pods
 from tfrun.kube.client import Kube
 from tfrun.kube.remote import run_attached
@@ -32,6 +35,8 @@ from tfrun.kube.remote import run_attached
 _NAME = r"[a-z]([a-z0-9-]{0,43}[a-z0-9])?"
 _PARALLEL_CALLS = 4
 _CANCEL_PATIENCE_S = 20.0
+
+_Found = SupervisedJob | PlainRuns | TFJobRun
 
 
 class KubernetesBackend:
@@ -71,11 +76,13 @@ class KubernetesBackend:
 
     def status(self, name: str) -> JobStatus:
         job = self._find(name)
-        return watching.current_status(job) if job else self._plain.status(name)
+        return watching.current_status(job) if isinstance(job, SupervisedJob) else job.status(name)
 
     def jobs(self) -> list[JobStatus]:
         with ThreadPoolExecutor(_PARALLEL_CALLS) as pool:
+            tfjobs = pool.submit(statuses, self.kube)
             found = [*pool.map(watching.current_status, SupervisedJob.all(self.kube)), *self._plain.jobs()]
+            found += tfjobs.result()
         names = {status.name for status in found}
         for name in set(home.job_names()) - names:
             home.forget(name, self.kube.where)
@@ -83,16 +90,16 @@ class KubernetesBackend:
 
     def entries(self, name: str, follow: bool) -> Iterator[Entry]:
         job = self._find(name, patient=follow)
-        return logs.entries(job, follow) if job else self._plain.entries(name, follow)
+        return logs.entries(job, follow) if isinstance(job, SupervisedJob) else job.entries(name, follow)
 
     def wait(self, name: str, timeout_s: float | None) -> JobStatus:
         job = self._find(name, patient=timeout_s is None)
-        return logs.wait(job, timeout_s) if job else self._plain.wait(name, timeout_s)
+        return logs.wait(job, timeout_s) if isinstance(job, SupervisedJob) else job.wait(name, timeout_s)
 
     def cancel(self, name: str, at_once: bool) -> None:
         job = self._find(name)
-        if job is None:
-            self._plain.cancel(name, at_once)
+        if not isinstance(job, SupervisedJob):
+            job.cancel(name, at_once)
             return
         deadline = time.monotonic() + _CANCEL_PATIENCE_S
         while not (status := watching.current_status(job)).ended:
@@ -108,28 +115,28 @@ class KubernetesBackend:
 
     def delete(self, name: str) -> None:
         job = self._find(name)
-        if job is None:
-            self._plain.delete(name)
+        if not isinstance(job, SupervisedJob):
+            job.delete(name)
         else:
             self._delete_supervised(job)
         home.forget(name, self.kube.where)
 
     def fetch(self, name: str, destination: str, only: str | None = None) -> None:
         job = self._find(name)
-        if job:
+        if isinstance(job, SupervisedJob):
             outputs.fetch(job, destination, only)
         else:
-            self._plain.fetch(name, destination, only)
+            job.fetch(name, destination, only)
 
     def release(self, name: str, only: str | None = None) -> None:
         job = self._find(name)
-        if job:
+        if isinstance(job, SupervisedJob):
             outputs.release(job, only)
 
     def saved(self, name: str, restore_code: bool) -> SavedJob:
         job = self._find(name)
-        if job is None:
-            return self._plain.saved(name, restore_code)
+        if not isinstance(job, SupervisedJob):
+            return job.saved(name, restore_code)
         submitted = job.document()["submitted"]
         saved = SavedJob({**submitted["settings"], **self.kube.where}, submitted["cwd"])
         is_call = submitted["settings"].get("program", {}).get("target") == "call_function"
@@ -144,18 +151,31 @@ class KubernetesBackend:
 
     def exec(self, name: str, task: str, command: list[str], stdout: Callable[[bytes], object]) -> int:
         job = self._find(name)
-        if job is None:
-            return self._plain.exec(name, task, command, stdout)
+        if not isinstance(job, SupervisedJob):
+            return job.exec(name, task, command, stdout)
         for pod in job.items("pods", TASKS, "status.phase=Running"):
             if watching.task_of(pod) == task and "running" in container_state(pod):
                 wrapped = runtime_command(job.about["python"], "errands", "beside_task", *command)
                 return run_attached(self.kube, pod["metadata"]["name"], pods.CONTAINER, wrapped, stdout)
         raise BadInput(f"{task} of {name} has no running pod. `tfrun why {name}` says why.")
 
-    def _find(self, name: str, patient: bool = False) -> SupervisedJob | None:
-        """The supervised job of that name, or None for a plain run."""
-        job = SupervisedJob.find(self.kube, name) if re.fullmatch(_NAME, name) else None
-        if job is None and not self._plain.exists(name):
+    def ask(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
+        job = self._find(name)
+        return inside.ask(job.supervisor(name) if isinstance(job, TFJobRun) else _supervised(job, name), request)
+
+    def output_sizes(self, name: str) -> dict[str, int]:
+        return inside.output_sizes(_supervised(self._find(name), name))
+
+    def read_outputs(self, name: str, offsets: Mapping[str, int], destination: str) -> None:
+        inside.read_outputs(_supervised(self._find(name), name), offsets, destination)
+
+    def _find(self, name: str, patient: bool = False) -> _Found:
+        job: _Found | None = SupervisedJob.find(self.kube, name) if re.fullmatch(_NAME, name) else None
+        if job is None and self._plain.exists(name):
+            job = self._plain
+        if job is None and re.fullmatch(OBJECT, name) and (tfjob := finding.find(self.kube, name)):
+            job = TFJobRun(self.kube, tfjob)
+        if job is None:
             home.forget(name, self.kube.where)
             raise home.no_such_job(name, f"in the namespace {self.kube.namespace}")
         if patient:
@@ -188,3 +208,11 @@ class KubernetesBackend:
                     "machine. Run it again from there, or add --current-code."
                 ) from error
         return io.BytesIO(code)
+
+
+def _supervised(job: _Found, name: str) -> SupervisedJob:
+    if isinstance(job, TFJobRun):
+        raise no_outputs(name)
+    if isinstance(job, PlainRuns):
+        raise BadInput(f"{name} runs without agents, so tfrun cannot see inside it. Run it without --no-agent.")
+    return job

@@ -1,0 +1,1 @@
+"""TFJobs that an operator runs, as jobs that the verbs work on."""

@@ -1,0 +1,95 @@
+"""Finding TFJobs and their pods. A kind that is not installed, or not for this user to see, has no jobs."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tfrun.core.cluster import index_of, role_of, task_name
+from tfrun.core.errors import BadInput
+from tfrun.core.ledger import PENDING, UNKNOWN
+from tfrun.core.status import STOPPED, JobStatus, TaskStatus
+from tfrun.formats.tfjob.reader import read_tfjob
+from tfrun.kube import tfjobs
+from tfrun.kube.client import ApiError, Kube, Object, api_path
+from tfrun.runtime.record import UnreadableRecord
+
+# Kubeflow's other kinds of job have the same label for their name.
+ALL_PODS = f"{tfjobs.OPERATOR_LABEL}={tfjobs.OPERATOR_NAME}"
+_PAGE = 200
+
+
+def find(kube: Kube, name: str) -> Object | None:
+    for version, resource in tfjobs.RESOURCES:
+        with _unless_unserved():
+            return kube.call("GET", api_path(version, resource, kube.namespace, name))
+    return None
+
+
+def find_all(kube: Kube) -> Iterator[Object]:
+    for version, resource in tfjobs.RESOURCES:
+        rest: str | None = None
+        with _unless_unserved():
+            while rest != "":
+                page = kube.call("GET", api_path(version, resource, kube.namespace), {"limit": _PAGE, "continue": rest})
+                yield from page["items"]
+                rest = page["metadata"].get("continue", "")
+
+
+def again(kube: Kube, tfjob: Object) -> Object | None:
+    """The same job as it is now, and never another that has taken its name."""
+    try:
+        found = kube.call("GET", tfjobs.path_of(tfjob))
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return None
+    return found if found["metadata"]["uid"] == tfjob["metadata"]["uid"] else None
+
+
+def pod_labels(tfjob: Object) -> str:
+    return f"{ALL_PODS},{tfjobs.JOB_NAME_LABEL}={tfjob['metadata']['name']}"
+
+
+def owns(tfjob: Object, pod: Object) -> bool:
+    return any(owner["uid"] == tfjob["metadata"]["uid"] for owner in pod["metadata"].get("ownerReferences", ()))
+
+
+def task_pods(tfjob: Object, pods: list[Object]) -> dict[str, Object]:
+    return {tfjobs.task_of(pod): pod for pod in pods if tfjobs.task_of(pod) and owns(tfjob, pod)}
+
+
+def pods_of(kube: Kube, tfjob: Object) -> dict[str, Object]:
+    return task_pods(tfjob, kube.items("pods", pod_labels(tfjob)))
+
+
+def reported(tfjob: Object) -> JobStatus:
+    try:
+        return tfjobs.status_of(tfjob, time.time())
+    except UnreadableRecord as error:
+        return JobStatus(tfjob["metadata"]["name"], tfjobs.BACKEND, UNKNOWN, detail=str(error))
+
+
+def with_tasks(status: JobStatus, tfjob: Object, pods: dict[str, Object]) -> JobStatus:
+    """For a status that names none: one that Kubeflow's operator wrote, or that no operator has written yet."""
+    names = list(pods)
+    with contextlib.suppress(BadInput):
+        spec = {key: value for key, value in tfjob["spec"].items() if value != {}}
+        counts = read_tfjob({**tfjob, "spec": spec}, status.name).counts
+        names = [task_name(role, index) for role, count in counts.items() for index in range(count)]
+
+    def state(task: str) -> str:
+        return str(pods[task]["status"]["phase"]) if task in pods else STOPPED if status.ended else PENDING
+
+    return replace(status, tasks=tuple(TaskStatus(name, role_of(name), index_of(name), state(name)) for name in names))
+
+
+@contextlib.contextmanager
+def _unless_unserved() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in (403, 404):
+            raise
