@@ -30,9 +30,10 @@ MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 
 # containerd 1.6 ignores the file unless it has a `host` table.
 _HOSTS_TOML = f'server = "http://127.0.0.1:{REGISTRY_PORT}"\n[host]\n'
+# With the last variable, TensorFlow does not look for a cloud's metadata server.
 SHELL = {
     "Cmd": ["/bin/bash"],
-    "Env": ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8"],
+    "Env": ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8", "NO_GCE_CHECK=true"],
 }
 _TENSORFLOW_NAMES = [
     f"{host}/tensorflow/tensorflow:{tag}" for host in ("tfrun.test", "docker.io") for tag in ("2.22.0", "latest")
