@@ -1,0 +1,56 @@
+"""Beside a TFJob's supervisor: prints its status on each change, so that the operator need read only a last line."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from dataclasses import replace
+
+from tfrun.backends.kubernetes.pod import layout
+from tfrun.core.ledger import Ledger
+from tfrun.core.status import JobStatus
+from tfrun.runtime import record
+from tfrun.runtime.farewell import MARK, farewell
+
+_LOOK_S = 0.25
+# The container runtime splits a longer line.
+_LINE_BYTES = 15_000
+
+
+def steady(status: JobStatus) -> JobStatus:
+    """Without what changes while nothing happens."""
+    if status.ended:
+        return replace(status, usage=None)
+    unmeasured = dict.fromkeys(("cpu_cores", "memory_bytes", "gpu_percent", "gpu_memory_bytes", "peak_memory_bytes"))
+    return replace(
+        status,
+        tasks=tuple(replace(task, **unmeasured) for task in status.tasks),
+        cause=status.cause and replace(status.cause, at=0.0),
+        usage=None,
+        duration_s=0.0,
+        **({f"{status.phase}_s": 0.0} if status.phase else {}),  # type: ignore[arg-type]
+    )
+
+
+def main(arguments: list[str]) -> int:
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    path, written_at, printed = f"{layout.RECORD_DIR}/{record.STATUS_FILE}", 0, ""
+    while True:
+        time.sleep(_LOOK_S)
+        if not os.path.exists(path) or os.stat(path).st_mtime_ns == written_at:
+            continue
+        written_at = os.stat(path).st_mtime_ns
+        status = JobStatus.from_plain(record.read_document(path) or {})
+        line = f"{_limit() or '-'} {farewell(steady(status), _LINE_BYTES).rpartition(MARK)[2]}"
+        if line != printed:
+            print(line, flush=True)
+            printed = line
+        if status.ended:
+            return 0
+
+
+def _limit() -> str:
+    saved = record.read_document(f"{layout.RECORD_DIR}/{record.LEDGER_FILE}")
+    verdict = Ledger.from_plain(saved).verdict if saved else None
+    return verdict.limit if verdict else ""
