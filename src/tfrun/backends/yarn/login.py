@@ -15,7 +15,7 @@ from tfrun.core.errors import BackendError, BadInput
 __all__ = ["collect_tokens", "is_secure", "keytab_of", "log_in"]
 
 _KEYTAB_MAGIC = (b"\x05\x02", b"\x05\x01")
-_OR_A_KEYTAB = "A job that runs unattended can log in with --keytab FILE and --principal NAME."
+_OR_A_KEYTAB = "To log in unattended, set TFRUN_KEYTAB and TFRUN_PRINCIPAL."
 
 
 def keytab_of(settings: Mapping[str, Any]) -> tuple[str, str] | None:

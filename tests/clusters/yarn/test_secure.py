@@ -1,0 +1,138 @@
+"""Jobs under Kerberos, on ViewFS, with two ResourceManagers. One module, so that the cluster starts once."""
+
+import functools
+import sys
+
+import pytest
+
+from tests.clusters.yarn.command import doctor, failed, tfrun_says
+from tests.clusters.yarn_harness import YarnHarness
+from tests.conformance.jobs import attempts_run, ends, texts, unique_name, wait_for_line, wait_until, write_script
+
+ON_NODES = f"--environment=node:{sys.prefix}"
+# Long enough for an ApplicationMaster to start on a busy machine.
+TOKEN_LIFETIME_S = 30
+# A task has no ticket, so its `hadoop` gets in by its tokens or not at all.
+TOOLS = """
+from pathlib import Path
+TOKENS = Path(os.environ["HADOOP_TOKEN_FILE_LOCATION"])
+
+def hadoop(*words, **env):
+    done = subprocess.run(["hadoop", "fs", *words], env={**os.environ, **env}, capture_output=True, text=True)
+    return done.stdout.strip() if done.returncode == 0 else "refused: " + done.stderr.splitlines()[-1]
+"""
+
+
+@pytest.fixture
+def harness_class(secure):
+    return functools.partial(YarnHarness, cluster=secure)
+
+
+@pytest.fixture
+def no_ticket(tmp_path):
+    return {"KRB5CCNAME": f"FILE:{tmp_path}/no-ticket"}
+
+
+def test_every_daemon_listens_on_loopback_alone(secure):
+    listeners = secure.listeners()
+
+    assert {address for address, _, _ in listeners} == {"127.0.0.1"}
+    assert {program for _, _, program in listeners} == {"java", "krb5kdc"}
+
+
+def test_a_job_succeeds_with_a_ticket_and_its_tasks_use_both_name_nodes(secure, backend):
+    name = unique_name()
+    secure.hdfs.write(f"/tmp/{name}/rows.csv", b"from the first")
+    secure.extra_hdfs.write(f"/tmp/{name}/rows.csv", b"from the second")
+    source = f"""
+assert b"HDFS_DELEGATION_TOKEN" in TOKENS.read_bytes() and b"YARN_AM_RM_TOKEN" not in TOKENS.read_bytes()
+(OUTPUTS / TASK).write_text(Path(os.environ["TFRUN_INPUT_DIR"], "rows", "rows.csv").read_text())
+print(hadoop("-cat", {{"worker-0": "", "worker-1": "{secure.extra_hdfs_url}"}}[TASK] + "/tmp/{name}/rows.csv"))
+"""
+    places = ["--input", f"rows=viewfs://test/tmp/{name}", "--store", "viewfs://test/user/alice/runs"]
+    script = write_script(TOOLS + source)
+
+    done = tfrun_says("run", "--name", name, "-w", 2, ON_NODES, *places, "--name-node", secure.extra_hdfs_url, script)
+
+    assert "[worker-0] from the first" in done.stdout and "[worker-1] from the second" in done.stdout
+    assert "with no keytab" in done.stderr
+    output = f"/user/alice/runs/{name}/outputs/worker-1"
+    assert (secure.hdfs.read(output), secure.hdfs.status(output)["owner"]) == (b"from the first", "alice")
+    application = wait_until(lambda: secure.applications(name)[0], lambda seen: seen["finalStatus"] != "UNDEFINED")
+    assert (application["user"], application["finalStatus"]) == ("alice", "SUCCEEDED")
+
+
+def test_no_ticket_is_refused_before_any_upload(secure, no_ticket, tmp_path):
+    expired = secure.ticket("alice", tmp_path / "expired", lifetime_s=1)
+    staging, before = f"/tmp/{unique_name()}", len(secure.applications())
+    script = write_script("print('started')")
+
+    said = tfrun_says("run", script, code=3, TFRUN_STAGING_DIR=staging, **no_ticket).stderr
+    checks = doctor(code=3, KRB5CCNAME=f"FILE:{expired}")
+
+    assert "you have no ticket" in said and "Run: kinit" in said
+    assert not secure.hdfs.exists(staging) and len(secure.applications()) == before
+    assert failed(checks) == ["login"] and "expired" in checks["login"]["found"]
+
+
+def test_a_keytab_stands_in_for_a_ticket_if_it_has_the_principal(secure, no_ticket):
+    env = {**no_ticket, "TFRUN_KEYTAB": str(secure.keytab("bob"))}
+
+    checks = doctor("--queue", "private", TFRUN_PRINCIPAL=secure.principal("bob"), **env)
+    said = tfrun_says("run", write_script(""), code=2, TFRUN_PRINCIPAL=secure.principal("alice"), **env).stderr
+
+    assert checks["login"]["found"].startswith("bob, with the keytab")
+    assert checks["files"]["found"] == f"{secure.hdfs_url}/user/bob/.tfrun is writable, and gives delegation tokens"
+    assert f"has no key for {secure.principal('alice')}" in said
+
+
+def test_a_job_outlives_a_failover_and_then_its_master(secure, jobs, backend):
+    job = jobs.start("print('started'); hold()")
+    wait_for_line(job, "holding", "worker-0")
+    application, leader = backend.application_id(job), secure.active_resource_manager()
+
+    secure.fail_over()
+
+    assert secure.active_resource_manager() != leader
+    wait_until(lambda: secure.application(application), lambda seen: seen["state"] == "RUNNING")
+    backend.kill_supervisor(job)
+    wait_until(
+        lambda: secure.application(application),
+        lambda seen: "_02_" in seen["amContainerLogs"] and seen["state"] == "RUNNING",
+    )
+    jobs.go(job, "worker-0")
+    ends(job, "Succeeded")
+    assert attempts_run(job) == {"worker-0": [1]}
+    wait_until(lambda: secure.application(application), lambda seen: seen["finalStatus"] == "SUCCEEDED")
+
+
+def test_a_job_with_a_keytab_outlives_its_tokens(secure, jobs, backend, monkeypatch, no_ticket):
+    source = f"""
+assert not list(TOKENS.parents[1].rglob("*keytab*"))
+if ATTEMPT == 1:
+    Path("first").write_bytes(TOKENS.read_bytes())
+    time.sleep({TOKEN_LIFETIME_S})
+    print("first:", hadoop("-ls", "/user/alice", HADOOP_TOKEN_FILE_LOCATION=os.path.abspath("first")))
+    print("newest:", hadoop("-stat", "%u", "/user/alice"))
+    print("not asked for:", hadoop("-ls", "{secure.extra_hdfs_url}/"))
+    hold()
+(OUTPUTS / "model").write_text("saved")
+"""
+    keytab = {"keytab": secure.keytab("alice"), "principal": secure.principal("alice")}
+    with secure.short_tokens(TOKEN_LIFETIME_S), monkeypatch.context() as unattended:
+        unattended.setenv("KRB5CCNAME", no_ticket["KRB5CCNAME"])
+        job = jobs.start(TOOLS + source, **keytab)
+        wait_for_line(job, "holding", "worker-0")
+        staged = f"/user/alice/.tfrun/jobs/{job.name}"
+        assert secure.hdfs.status(staged)["permission"] == "700" and "keytab" in secure.hdfs.list(staged)
+
+        # A new container is started with new tokens.
+        backend.lose_machine(job, "worker-0")
+        ends(job, "Succeeded", restarts=1)
+
+        first, newest, not_asked_for = texts(job, "worker-0", attempt=1)[:3]
+        assert first.startswith("first: refused") and "expired" in first
+        assert newest == "newest: alice"
+        assert not_asked_for.startswith("not asked for: refused")
+        assert (job.fetch() / "model").read_text() == "saved"
+        wait_until(lambda: secure.hdfs.list(staged), lambda names: "keytab" not in names)
