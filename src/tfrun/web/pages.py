@@ -60,7 +60,7 @@ class Pages:
     def _macros(self, template: str, **values: Any) -> Any:
         return self._templates.get_template(f"{template}.html").make_module(values)
 
-    def _link(self, path: str, **query: str) -> str:
+    def _link(self, path: str, /, **query: str) -> str:
         return f"{path}?{urlencode({**query, 'token': self._token}, errors='surrogateescape')}"
 
     def _job_link(self, job: JobStatus, tail: str = "", **query: str) -> str:
