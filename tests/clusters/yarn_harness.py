@@ -23,8 +23,8 @@ ENVIRONMENTS = Path.home() / ".cache/tfrun-tests/yarn-environments"
 class YarnHarness:
     name = "yarn"
 
-    def __init__(self, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-        self.cluster = Cluster.current()
+    def __init__(self, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, cluster: Cluster | None = None) -> None:
+        self.cluster = cluster or Cluster.current()
         self.cluster.apply(monkeypatch)
         monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
         monkeypatch.setenv("TFRUN_CACHE_DIR", str(ENVIRONMENTS))

@@ -42,6 +42,7 @@ class Choice:
     archive: str | None = None
     pip: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
+    index: str | None = None
     # A folder that the nodes have.
     folder: str | None = None
 
@@ -73,8 +74,8 @@ def choice_of(plan: Plan, role: str) -> Choice:
         raise BadInput("--environment is used as it is, so --pip and -r cannot add to it. Use one or the other.")
     if ready:
         return Choice(folder=ready.removeprefix(ON_NODES)) if ready.startswith(ON_NODES) else Choice(archive=ready)
-    index = (f"--index-url={plan['pip_index']}",) if plan["pip_index"] and (pip or requirements) else ()
-    return Choice(pip=(*(pip or ()), *index), requirements=tuple(requirements or ()))
+    index = plan["pip_index"] if pip or requirements else None
+    return Choice(pip=tuple(pip or ()), requirements=tuple(requirements or ()), index=index)
 
 
 def mentions_hdfs(plan: Plan) -> bool:
@@ -110,14 +111,13 @@ class Shipper:
         if choice.folder:
             return {}
         archive = self._download(choice.archive) if choice.archive and re.match(URL, choice.archive) else choice.archive
-        packed = environments.task_environment(
-            self._cache,
-            self._target,
-            pip=choice.pip,
-            requirements=choice.requirements,
-            archive=archive,
-            hdfs=may_use_hdfs,
-        )
+        # In a file, since the URL may hold a password.
+        with tempfile.NamedTemporaryFile("w") as index:
+            print(f"--index-url {choice.index}", file=index, flush=True)
+            files = [*choice.requirements, *([index.name] if choice.index else [])]
+            packed = environments.task_environment(
+                self._cache, self._target, pip=choice.pip, requirements=files, archive=archive, hdfs=may_use_hdfs
+            )
         obstacle = packed.why_no_hdfs() if uses_hdfs and packed.tensorflow else None
         for note in filter(None, [*packed.notes, obstacle]):
             self._tell(f"warning: {note}")

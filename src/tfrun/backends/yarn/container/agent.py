@@ -113,7 +113,8 @@ class ContainerSite(Site):
         env.update(TFRUN_OUTPUT_DIR=self._outputs, TFRUN_INPUT_DIR=self._path(layout.INPUTS_DIR), PWD=folder)
         env["PATH"] = os.pathsep.join([f"{self._environment}/bin", *os.get_exec_path(env)])
         imports = [*(os.path.join(self._code, path) for path in self._job["import_paths"]), env.get("PYTHONPATH")]
-        imports += filter(os.path.isdir, [self._path(layout.EDITABLE)])
+        if os.path.isdir(self._path(layout.EDITABLE)):
+            imports.append(self._path(layout.EDITABLE))
         if any(imports):
             env["PYTHONPATH"] = os.pathsep.join(filter(None, imports))
         if any(env.get(name) for name in _PROXY_VARIABLES):

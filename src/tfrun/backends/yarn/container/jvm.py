@@ -63,7 +63,8 @@ def explained(doing: str) -> Iterator[None]:
     try:
         yield
     except Py4JJavaError as error:
-        kinds, thrown = [], error.java_exception
+        kinds: list[str] = []
+        thrown = error.java_exception
         text = str(thrown.getMessage() or thrown.toString())
         while thrown is not None and len(kinds) < _CAUSES_READ:
             kinds.append(thrown.getClass().getSimpleName())

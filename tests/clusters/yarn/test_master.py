@@ -1,0 +1,90 @@
+"""What YARN does to a job, and what the job tells YARN."""
+
+import pytest
+
+import tfrun
+from tests.conformance.jobs import attempts_run, ends, texts, wait_for_line, wait_until
+from tfrun.runtime import wire
+
+WORKERS = ("worker-0", "worker-1")
+
+
+def final_status(cluster, backend, job):
+    application = backend.application_id(job)
+    return wait_until(lambda: cluster.application(application), lambda seen: seen["finalStatus"] != "UNDEFINED")
+
+
+def test_a_restarted_master_keeps_its_tasks_and_can_still_replace_them(cluster, backend, jobs):
+    job = jobs.start("print('started'); hold(); (OUTPUTS / TASK).write_text(str(ATTEMPT))")
+    wait_for_line(job, "holding", *WORKERS)
+    before = {task.name: task.pid for task in job.status().tasks}
+    assert {host for host, _, _ in cluster.listeners()} <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+
+    backend.kill_supervisor(job)
+    wait_until(lambda: any("replaced" in entry.text for entry in job.backend.entries(job.name, False)))
+    wait_until(lambda: "hold" in job.stacks().summary and len(job.stacks().groups) == 1)
+    status = job.status()
+    assert ({task.name: task.pid for task in status.tasks}, status.restarts) == (before, 0)
+
+    backend.lose_machine(job, "worker-1")
+    jobs.go(job, *WORKERS, attempt=2)
+    ends(job, "Succeeded", restarts=1)
+    assert attempts_run(job) == {"worker-0": [1, 2], "worker-1": [1, 2]}
+    assert [(job.fetch() / task).read_text() for task in WORKERS] == ["2", "2"]
+    assert final_status(cluster, backend, job)["finalStatus"] == "SUCCEEDED"
+
+
+def test_a_job_is_run_watched_cancelled_and_fetched_from_behind_a_firewall(cluster, backend, jobs, monkeypatch):
+    def refuse(*_):
+        raise ConnectionRefusedError("a firewall")
+
+    monkeypatch.setattr(wire.Call, "__init__", refuse)
+    job = jobs.start("save_on_sigterm(0); hold()", workers=1)
+    wait_for_line(job, "holding", "worker-0")
+    with pytest.raises(tfrun.BackendError, match="firewall lies between"):
+        job.exec("worker-0", ["true"], print)
+
+    assert job.cancel().state == "Cancelled"
+    assert texts(job) == ["holding", "saved"]
+    assert (job.fetch() / "saved-worker-0").exists()
+    assert final_status(cluster, backend, job)["finalStatus"] == "KILLED"
+
+
+def test_a_partial_allocation_is_given_back_at_the_deadline(cluster, backend, jobs):
+    job = jobs.start("hold()", workers=9, cpus=8, memory="128Mi", start_timeout=12)
+    cause = ends(job, "Failed").cause
+
+    assert cause.kind == "unschedulable"
+    assert "has no room for a container (128 MiB, 8 vcores)" in cause.message
+    application = final_status(cluster, backend, job)
+    assert application["finalStatus"] == "FAILED"
+    assert "had no machine" in application["diagnostics"]
+    jobs.assert_nothing_left(job)
+
+
+def test_a_job_that_is_killed_in_yarn_is_cancelled_and_its_processes_end(cluster, backend, jobs):
+    job = jobs.start("ignore_sigterm(); hold()", workers=1)
+    wait_for_line(job, "holding", "worker-0")
+    cluster.kill_application(backend.application_id(job))
+
+    status = wait_until(job.status, lambda seen: seen.ended)
+    assert status.state == "Cancelled"
+    assert "alice" in status.note or "YARN killed" in status.note
+    assert "holding" in texts(job)
+    jobs.assert_nothing_left(job)
+
+
+def test_a_master_that_cannot_start_fails_the_job_in_its_own_words(cluster, jobs, monkeypatch):
+    monkeypatch.setattr("tfrun.backends.yarn.submission._classpath", lambda session: ["/no/such/jars/*"])
+    status = ends(jobs.start("pass", workers=1), "Failed")
+
+    assert status.cause.kind == "start_failed"
+    assert "cannot load Hadoop's libraries" in status.cause.message
+    assert "yarn logs -applicationId application_" in status.advice
+
+
+def test_a_task_that_cannot_reach_its_environment_names_the_node(cluster, jobs):
+    cause = ends(jobs.start("pass", workers=1, environment="node:/no/such/venv"), "Failed").cause
+
+    assert cause.kind == "start_failed"
+    assert "localhost has no /no/such/venv/bin/python" in cause.message

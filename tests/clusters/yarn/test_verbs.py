@@ -1,0 +1,124 @@
+"""The command line on YARN: data on HDFS, shipped packages, and what is refused before any upload."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tfrun
+from tests.conformance.jobs import ends, texts, unique_name, wait_for_line, write_script
+from tests.local.commands import cli, cli_json
+from tfrun.backends.yarn.store import open_store
+
+
+def test_inputs_come_from_hdfs_and_outputs_and_logs_go_to_a_store_there(cluster, jobs):
+    folder = f"/user/alice/{unique_name()}"
+    cluster.hdfs.write(f"{folder}/shards/deep/part-0", b"1,2")
+    cluster.hdfs.write(f"{folder}/words", b"cat")
+    source = """
+        inputs = Path(os.environ["TFRUN_INPUT_DIR"])
+        print((inputs / "data/deep/part-0").read_text(), (inputs / "words").read_text())
+        print(os.environ["HADOOP_USER_NAME"], "*" in os.environ["CLASSPATH"], "hadoop-hdfs" in os.environ["CLASSPATH"])
+        print(any(os.path.exists(f"{each}/libjvm.so") for each in os.environ["LD_LIBRARY_PATH"].split(":")))
+        (OUTPUTS / "model").write_text("weights")
+        (OUTPUTS / "empty").touch()
+    """
+    inputs = {"data": f"hdfs://{folder}/shards", "words": f"{cluster.hdfs_url}{folder}/words"}
+    store = f"/tmp/{unique_name()}"
+    job = jobs.start(source, workers=1, input=inputs, store=f"hdfs://{store}")
+    status = ends(job, "Succeeded")
+
+    assert texts(job) == ["1,2 cat", "alice False True", "True"]
+    assert status.outputs == f"{cluster.hdfs_url}{store}/{job.name}/outputs"
+    assert cluster.hdfs.read(f"{store}/{job.name}/outputs/model") == b"weights"
+    assert b"1,2 cat" in cluster.hdfs.read(f"{store}/{job.name}/log.jsonl")
+    assert job.outputs() == {"empty": 0, "model": 7}
+    with open_store(status.outputs) as outputs:
+        assert sorted(outputs.versions()) == ["empty", "model"]
+    assert cluster.hdfs.status(f"/user/alice/.tfrun/jobs/{job.name}")["permission"] == "700"
+    job.delete()
+    assert cluster.hdfs.list(store) == []
+
+
+def test_a_role_has_its_own_packages_and_a_second_job_uploads_nothing(cluster, backend, capsys):
+    script = write_script(
+        """
+        import importlib.util
+        print(*(name for name in ("six", "idna", "pytest") if importlib.util.find_spec(name)))
+        """
+    )
+    job = tfrun.Job(script=script, pip="six", roles={"chief": {"pip": "idna"}, "worker": {"count": 1}})
+
+    def cache():
+        folder = "/user/alice/.tfrun/cache"
+        return {name: cluster.hdfs.status(f"{folder}/{name}")["modificationTime"] for name in cluster.hdfs.list(folder)}
+
+    first = tfrun.submit(job)
+    ends(first, "Succeeded")
+    assert (texts(first, "chief"), texts(first, "worker")) == (["idna"], ["six"])
+
+    before = cache()
+    Path(script).write_text("print('edited')")
+    second = tfrun.submit(job)
+    ends(second, "Succeeded")
+    assert texts(second) == ["edited"] * 2
+    assert cache() == before
+
+
+def test_the_verbs_need_only_the_name(cluster, backend):
+    script = write_script("print('as first written'); ATTEMPT and os.path.exists('stay') and hold()")
+    Path("stay").touch()
+    name = cli("-d", "-w", "1", "--environment", f"node:{sys.prefix}", "-e", "WORD=s3cret", script).stdout.strip()
+    job = tfrun.get(name)
+    wait_for_line(job, "holding", "worker-0")
+
+    command = ["tfrun", "exec", name, "worker-0", "--", "sh", "-c", 'cat; ls stay; echo "$WORD" >&2; exit 7']
+    beside = subprocess.run(command, input="piped\n", capture_output=True, text=True)
+    assert (beside.returncode, beside.stdout, beside.stderr) == (7, "piped\nstay\n", "s3cret\n")
+    assert job.exec("worker-0", ["no-such-program"], print) == 127
+    assert [each["state"] for each in cli_json("status") if each["name"] == name] == ["Running"]
+    assert "s3cret" not in json.dumps(cluster.applications(name)) + cluster.container_logs(backend.application_id(job))
+
+    job.cancel()
+    Path(script).write_text("print('edited')")
+    again = cli("rerun", name, "--exclude", "stay")
+    assert "[worker-0] as first written" in again.stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "fix"),
+    [
+        ({"memory": "9Gi"}, "Use --memory worker=8192Mi or less"),
+        ({"cpus": 9}, "Use --cpus worker=8 or fewer"),
+        ({"queue": "bacth"}, "no queue bacth. Did you mean batch?"),
+        ({"node_label": "gpus"}, "no label gpus. Did you mean gpu?"),
+        ({"input": {"data": "hdfs:///no/such"}}, "there is nothing at hdfs:///no/such"),
+    ],
+)
+def test_what_the_cluster_cannot_give_is_refused_before_any_upload(cluster, monkeypatch, options, fix):
+    staging = f"/tmp/{unique_name()}"
+    monkeypatch.setenv("TFRUN_STAGING_DIR", staging)
+    name = unique_name()
+
+    with pytest.raises(tfrun.BadInput) as refusal:
+        tfrun.submit(tfrun.Job(script=write_script("pass"), name=name, **options))
+
+    assert fix in str(refusal.value)
+    assert cluster.hdfs.list(staging) == []
+    assert cluster.applications(name) == []
+
+
+def test_an_interrupted_submission_leaves_nothing(cluster, jobs, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("tfrun.backends.yarn.submission._hand_over", interrupt)
+    before, store = cluster.hdfs.list("/user/alice/.tfrun/jobs"), f"/tmp/{unique_name()}"
+
+    with pytest.raises(KeyboardInterrupt):
+        jobs.start("pass", store=f"hdfs://{store}")
+
+    assert cluster.hdfs.list("/user/alice/.tfrun/jobs") == before
+    assert cluster.hdfs.list(store) == []

@@ -1,0 +1,39 @@
+"""A job's status when only the ResourceManager can speak for it."""
+
+from dataclasses import replace
+
+from tfrun.backends.yarn.standing import UNKNOWN_TO_YARN, Report, reconcile
+from tfrun.core.status import JobStatus, TaskStatus
+
+SUBMITTED = JobStatus(
+    "train", "yarn", "Pending", created_at=100, tasks=(TaskStatus("worker-0", "worker", 0, "Pending"),)
+)
+RUNNING = replace(SUBMITTED, state="Running", started_at=110)
+
+
+def test_a_job_in_a_full_queue_says_why_it_waits():
+    said = "[Sat Mar 01 10:00:00 +0000 2025] Application is added to the scheduler and is not yet activated."
+    status = reconcile(SUBMITTED, Report("application_1_1", "ACCEPTED", said), 160)
+
+    assert (status.state, status.duration_s, status.cause.kind) == ("Pending", 60, "unschedulable")
+    assert status.detail.endswith("waits for room: Application is added to the scheduler and is not yet activated.")
+
+
+def test_an_application_that_finished_without_a_record_is_no_success():
+    status = reconcile(RUNNING, Report("application_1_1", "FINISHED", finished_at=150), 999)
+
+    assert (status.state, status.cause.kind, status.ended_at, status.tasks[0].state) == (
+        "Failed",
+        "lost",
+        150,
+        "Stopped",
+    )
+    assert "--resume train" in status.advice
+
+
+def test_an_application_that_yarn_does_not_know_gets_time_to_be_submitted():
+    unknown = Report("application_1_1", UNKNOWN_TO_YARN)
+
+    assert reconcile(SUBMITTED, unknown, 130).state == "Pending"
+    assert reconcile(SUBMITTED, unknown, 9000).state == "Failed"
+    assert reconcile(RUNNING, unknown, 130).state == "Failed"
