@@ -94,7 +94,7 @@ class Ledger:
     trained_at: float | None = None
     verdict: Verdict | None = None
     ended_at: float | None = None
-    times: Times = Times()
+    times: Times = field(default_factory=Times)
 
     @property
     def state(self) -> str:

@@ -122,15 +122,18 @@ def _replica(entry: Fields, listed: bool) -> Replica:
             f"{place}: restartPolicy: {role} has {restart}, which replaces the {in_template} in its template. "
             "To change that, set restartPolicy beside `template`."
         )
-    port = entry.read("tfPort", COUNT) or _named_port(template)
-    return Replica(role, entry.read("replicas", COUNT, 1), restart, port, template, place)
+    port = str(entry.read("tfPort", COUNT) or _named_port(template))
+    if not (len(port) <= 5 and 0 < int(port) < 2**16):
+        entry.notes.complain(entry.owner, f"{port[:20]} is no port. Use one from 1 to 65535.")
+        port = "0"
+    return Replica(role, entry.read("replicas", COUNT, 1), restart, int(port), template, place)
 
 
-def _named_port(template: Object | None) -> int:
+def _named_port(template: Object | None) -> str:
     for port in model.own_container(template).get("ports", ()) if template else ():
         if port.get("name") == model.PORT_NAME and str(port.get("containerPort")).isdecimal():
-            return int(port["containerPort"])
-    return model.DEFAULT_PORT
+            return str(port["containerPort"])
+    return str(model.DEFAULT_PORT)
 
 
 def _read_run_policy(job: TFJob, spec: Fields) -> None:

@@ -14,7 +14,8 @@ STOCK_PS = (
     "python",
     "-c",
     "import json, os, tensorflow as tf; c = json.loads(os.environ['TF_CONFIG']); "
-    "tf.distribute.Server(c['cluster'], job_name='ps', task_index=c['task']['index']).join()",
+    "Server = getattr(tf.train, 'Server', None) or tf.distribute.Server; "
+    "Server(c['cluster'], job_name='ps', task_index=c['task']['index']).join()",
 )
 
 
@@ -56,9 +57,7 @@ def _entry(job: TFJob, replica: Replica, warnings: list[str]) -> Object:
     container = own_container(template)
     if replica.template is None:
         container["command"] = list(STOCK_PS)
-        warnings.append(
-            f"{replica.place}: v1 has no stock ps, so one is written out. It needs TensorFlow 1.14 or later."
-        )
+        warnings.append(f"{replica.place}: v1 has no stock ps, so one is written out.")
     if replica.role not in TENSORFLOW_ROLES:
         warnings.append(f"{replica.place}: TensorFlow has no role {replica.role}. It is kept, and may not run.")
     has_port = any(port.get("name") == model.PORT_NAME for port in container.get("ports", ()))

@@ -6,6 +6,7 @@ import os
 import signal
 import time
 from dataclasses import replace
+from typing import Any
 
 from tfrun.backends.kubernetes.pod import layout
 from tfrun.core.ledger import Ledger
@@ -22,14 +23,16 @@ def steady(status: JobStatus) -> JobStatus:
     """Without what changes while nothing happens."""
     if status.ended:
         return replace(status, usage=None)
-    unmeasured = dict.fromkeys(("cpu_cores", "memory_bytes", "gpu_percent", "gpu_memory_bytes", "peak_memory_bytes"))
+    use = ("cpu_cores", "memory_bytes", "gpu_percent", "gpu_memory_bytes", "peak_memory_bytes")
+    unmeasured: dict[str, Any] = dict.fromkeys(use)
+    growing: dict[str, Any] = {f"{status.phase}_s": 0.0} if status.phase else {}
     return replace(
         status,
         tasks=tuple(replace(task, **unmeasured) for task in status.tasks),
         cause=status.cause and replace(status.cause, at=0.0),
         usage=None,
         duration_s=0.0,
-        **({f"{status.phase}_s": 0.0} if status.phase else {}),  # type: ignore[arg-type]
+        **growing,
     )
 
 

@@ -1,0 +1,148 @@
+"""Moving a job's objects toward what the lifecycle desires, and clearing up after its end."""
+
+from __future__ import annotations
+
+import contextlib
+
+from tfrun.core.causes import UNSCHEDULABLE
+from tfrun.core.cluster import role_of
+from tfrun.core.errors import BadInput
+from tfrun.core.ledger import FINISHED, HELD, Ledger
+from tfrun.core.world import PREPARE, STOP, Desired
+from tfrun.kube import tfjobs
+from tfrun.kube.client import ApiError, Object, api_path
+from tfrun.kube.pod_status import STOPPED_ANNOTATION, has_ended
+from tfrun.kube.waiting import Wait
+from tfrun.operator import gangs, tensorboard
+from tfrun.operator.blueprint import read_job
+from tfrun.operator.objects import Renderer, job_labels, owned
+from tfrun.operator.observing import is_current
+from tfrun.operator.visit import Visit
+from tfrun.operator.writing import Writer
+
+# Agents that a supervisor has released exit by themselves, and their pods then show as completed.
+_AGENTS_EXIT_S = 15.0
+
+
+def carry_out(visit: Visit, writer: Writer, renderer: Renderer, ledger: Ledger, desired: Desired) -> None:
+    unclaimed, wanted, outdated, stopping = dict(visit.pods), {}, [], []
+    for task, order in desired.orders.items():
+        name = visit.pod_name(task)
+        pod = unclaimed.pop(name, None)
+        if pod is None:
+            if order.action == PREPARE:
+                wanted[name] = task
+        elif not is_current(pod, renderer.run, order.attempt):
+            # One that has ended is in nobody's way until its replacement is due, and its log may be wanted.
+            if order.action == PREPARE or not has_ended(pod):
+                outdated.append(pod)
+        elif order.action == STOP and ledger.tasks[task].phase != HELD:
+            stopping.append(pod)
+    # With no grace at all the name would be free while the process still ran.
+    is_broken = ledger.hold is not None and ledger.hold.grace_s == 0 and bool(ledger.hold.not_before)
+    writer.delete("v1", "Pod", outdated, 1 if is_broken else None)
+    writer.delete("v1", "Pod", unclaimed.values())
+    writer.stop(stopping)
+    writer.clear_dead_nodes()
+
+    services = renderer.service_names()
+    kept = {*services, tensorboard.name_of(visit.tfjob)}
+    writer.delete("v1", "Service", [each for name, each in visit.services.items() if name not in kept])
+    if not writer.may_create:
+        return
+    renderer.has_finished_tasks = any(entry.phase == FINISHED for entry in ledger.tasks.values())
+    missing = [(name, "", renderer.run) for name in services if name not in visit.services]
+    is_ready = _gather_gang(visit, writer, renderer) and writer.create("Service", missing, renderer.service)
+    for each in renderer.prerequisites() if wanted else ():
+        is_ready = is_ready and _create_one(writer, each, "", renderer.run)
+    if is_ready:
+        attempts = {name: desired.orders[task].attempt for name, task in wanted.items()}
+        pods = [(name, role_of(task), f"{renderer.run}/{attempts[name]}") for name, task in wanted.items()]
+        writer.create("Pod", pods, lambda name: renderer.pod(wanted[name], attempts[name]))
+    if renderer.blueprint.job.tensorboard is not None and tensorboard.name_of(visit.tfjob) not in visit.services:
+        # The Service comes last, so it stands for both. A refusal holds up no role.
+        all(_create_one(writer, each, ".", "") for each in tensorboard.objects(visit.tfjob, renderer.blueprint))
+    writer.note_refusals()
+
+
+def clear_away(visit: Visit, writer: Writer) -> None:
+    """Of a suspended job nothing stays, so that its queue can give the room to another."""
+    writer.delete("v1", "Pod", visit.pods.values())
+    writer.delete("v1", "Service", _services_but_tensorboard(visit))
+    _disband_gang(visit, writer)
+    writer.clear_dead_nodes()
+
+
+def tidy(visit: Visit, writer: Writer, ended_at: float) -> None:
+    policy = {}
+    with contextlib.suppress(BadInput):
+        policy = read_job(visit.tfjob).run_policy
+    pods, clean = list(visit.pods.values()), policy.get("cleanPodPolicy")
+    is_released = tfjobs.has_agents(visit.tfjob) and any(pod["status"].get("phase") == "Succeeded" for pod in pods)
+    if is_released and clean != "All" and visit.now < ended_at + _AGENTS_EXIT_S and not all(map(has_ended, pods)):
+        visit.wake(ended_at + _AGENTS_EXIT_S)
+    elif clean in ("All", "Running"):
+        kept = {pod["metadata"]["name"] for pod in pods if clean == "Running" and _ended_by_itself(pod)}
+        writer.delete("v1", "Pod", [pod for pod in pods if pod["metadata"]["name"] not in kept])
+        writer.delete(
+            "v1", "Service", [each for each in _services_but_tensorboard(visit) if each["metadata"]["name"] not in kept]
+        )
+    else:
+        writer.stop(pods)
+    _disband_gang(visit, writer)
+    writer.clear_dead_nodes()
+    if "ttlSecondsAfterFinished" in policy and not policy.get("suspend"):
+        _expire(visit, ended_at + policy["ttlSecondsAfterFinished"])
+
+
+def _ended_by_itself(pod: Object) -> bool:
+    return has_ended(pod) and STOPPED_ANNOTATION not in pod["metadata"]["annotations"]
+
+
+def _services_but_tensorboard(visit: Visit) -> list[Object]:
+    return [each for name, each in visit.services.items() if name != tensorboard.name_of(visit.tfjob)]
+
+
+def _expire(visit: Visit, at: float) -> None:
+    if visit.now < at:
+        visit.wake(at)
+        return
+    preconditions = {key: visit.tfjob["metadata"][key] for key in ("uid", "resourceVersion")}
+    options = {"kind": "DeleteOptions", "apiVersion": "v1", "preconditions": preconditions}
+    try:
+        visit.kube.call("DELETE", tfjobs.path_of(visit.tfjob), body={**options, "propagationPolicy": "Background"})
+    except ApiError as error:
+        if error.status not in (404, 409):
+            visit.warn_once("FailedDeleteJob", error.words)
+        raise
+    visit.events.tell(visit.tfjob, "SuccessfulDeleteJob", f"Deleted job: {visit.name}")
+
+
+def _create_one(writer: Writer, body: Object, part: str, version: str) -> bool:
+    return writer.create(body["kind"], [(body["metadata"]["name"], part, version)], lambda _: body)
+
+
+def _gather_gang(visit: Visit, writer: Writer, renderer: Renderer) -> bool:
+    """Return whether pods may be made."""
+    scheduler, blueprint = visit.settings.gang_scheduler_name, renderer.blueprint
+    if not scheduler:
+        return True
+    version = gangs.api_version(scheduler)
+    if visit.group is None:
+        spec = gangs.group_spec(visit.kube, blueprint)
+        group = owned(visit.tfjob, version, "PodGroup", visit.name, job_labels(visit.name), spec=spec)
+        if not _create_one(writer, group, "", renderer.run):
+            return False
+    elif visit.group["spec"].get("minMember") != gangs.min_member(blueprint):
+        path = api_path(version, "podgroups", visit.kube.namespace, visit.name)
+        visit.kube.call("PATCH", path, body={"spec": gangs.group_spec(visit.kube, blueprint)})
+    if gangs.is_admitted(visit.group, scheduler):
+        return True
+    advice = f"`kubectl describe podgroup {visit.name}` says why."
+    writer.hold_up(Wait("Volcano has not admitted its PodGroup", UNSCHEDULABLE, advice, progress=True))
+    return False
+
+
+def _disband_gang(visit: Visit, writer: Writer) -> None:
+    if visit.group:
+        writer.delete(gangs.api_version(visit.settings.gang_scheduler_name), "PodGroup", [visit.group])

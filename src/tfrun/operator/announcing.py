@@ -1,0 +1,63 @@
+"""The events and counts that follow from a change of status, once that change has been written."""
+
+from __future__ import annotations
+
+import re
+
+from tfrun.core.ledger import FAILED, SUCCEEDED, SUSPENDED
+from tfrun.core.phrases import happened
+from tfrun.core.status import JobStatus
+from tfrun.core.units import name_some
+from tfrun.kube import tfjobs
+from tfrun.kube.client import Object
+from tfrun.operator.conditions import CREATED
+from tfrun.operator.telemetry import Metrics
+from tfrun.operator.visit import Visit
+
+_OWN_REASON = re.compile(r": ([A-Z][a-z]+(?:[A-Z][a-z]+)+): ")
+
+
+def announce(visit: Visit, metrics: Metrics, old: Object, before: JobStatus | None, after: JobStatus) -> None:
+    """`visit.tfjob` has the new status, and `old` is the job as it was."""
+    tfjob, tell, namespace = visit.tfjob, visit.events.tell, visit.kube.namespace
+    if not tfjobs.true_condition(old, CREATED):
+        metrics.count("created", namespace)
+    _tell_exits(visit, before, after)
+    restarts = before.restarts if before else 0
+    if after.restarts > restarts:
+        metrics.count("restarted", namespace, after.restarts - restarts)
+    for restart in after.history:
+        if restart.attempt > restarts + 1:
+            message = f"{happened(restart.cause)}. Restarting {name_some(list(restart.tasks)) or 'every replica'}."
+            tell(tfjob, "TFJobRestarting", message, warning=True, task=restart.cause.task)
+    was_suspended = tfjobs.true_condition(old, SUSPENDED)
+    if after.state == SUSPENDED and not was_suspended:
+        tell(tfjob, "TFJobSuspended", f"TFJob {visit.name} is suspended.")
+    elif was_suspended and after.state != SUSPENDED and not after.ended:
+        tell(tfjob, "TFJobResumed", f"TFJob {visit.name} is resumed.")
+    final = tfjobs.true_condition(tfjob, SUCCEEDED, FAILED)
+    if final:
+        failed = final["type"] == FAILED
+        metrics.count("failed" if failed else "successful", namespace)
+        tell(tfjob, f"TFJob{final['type']}", final["message"], failed, after.cause.task if after.cause else None)
+        if visit.group:
+            tell(tfjob, "JobTerminated", "The job has ended, so its PodGroup is deleted.")
+    elif after.cause:
+        # A stuck pod's own reason, such as ImagePullBackOff.
+        own = _OWN_REASON.search(after.cause.message)
+        reason = own[1] if own else "".join(map(str.capitalize, after.cause.kind.split("_")))
+        if reason not in visit.memory.said:
+            visit.memory.said.add(reason)
+            tell(tfjob, reason, after.cause.message, warning=True, task=after.cause.task)
+
+
+def _tell_exits(visit: Visit, before: JobStatus | None, after: JobStatus) -> None:
+    known = {(task.name, task.attempt) for task in (before.tasks if before else ()) if task.exit_code is not None}
+    exits = {task.name: task.exit_code for task in after.tasks if (task.name, task.attempt) not in known}
+    for restart in after.history:
+        cause, is_new = restart.cause, restart.attempt > (before.restarts if before else 0) + 1
+        if is_new and cause.task and (cause.task, cause.attempt) not in known:
+            exits[cause.task] = cause.exit_code
+    for code in sorted({code for code in exits.values() if code is not None}):
+        pods = [visit.pod_name(task) for task, own in exits.items() if own == code]
+        visit.events.tell_each(visit.tfjob, "ExitedWithCode", f"Pod: {{}} exited with code {code}", pods)

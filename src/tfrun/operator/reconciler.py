@@ -1,0 +1,161 @@
+"""One pass over one TFJob: judge it, write its status, and only then act."""
+
+from __future__ import annotations
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from tfrun.core.errors import BackendError, BadInput
+from tfrun.kube import tfjobs
+from tfrun.kube.client import ApiError, Kube, Object
+from tfrun.operator import acting, agents, gangs, judging
+from tfrun.operator.announcing import announce
+from tfrun.operator.blueprint import Blueprint, is_managed_elsewhere, read_blueprint
+from tfrun.operator.caches import Caches
+from tfrun.operator.conditions import status_from
+from tfrun.operator.events import Events, name_in_logs
+from tfrun.operator.judging import Judgement
+from tfrun.operator.neighbours import LOOK_AGAIN_S, Trust
+from tfrun.operator.objects import Renderer
+from tfrun.operator.record import Record, is_newer, read_record, status_update
+from tfrun.operator.settings import Settings
+from tfrun.operator.telemetry import Metrics, log
+from tfrun.operator.trimming import Key
+from tfrun.operator.visit import Memory, Visit
+from tfrun.operator.writing import Writer
+
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 60.0
+
+
+class Reconciler:
+    def __init__(self, kube: Kube, settings: Settings, caches: Caches, events: Events, metrics: Metrics) -> None:
+        self._kube, self._settings, self._caches, self._events, self._metrics = kube, settings, caches, events, metrics
+        self._trust = Trust(kube)
+        self._pool = ThreadPoolExecutor(settings.parallel_writes, "write")
+        self._memories: dict[Key, Memory] = {}
+
+    def note_departure(self, key: Key, pod: Object) -> None:
+        memory = self._memories.get(key)
+        if memory:
+            memory.departed[pod["metadata"]["name"]] = pod
+
+    def reconcile(self, key: Key, now: float) -> float | None:
+        """Return when to look again even if nothing changes. One job's trouble never leaves this method."""
+        tfjob = self._caches.job(key)
+        if tfjob is None or "deletionTimestamp" in tfjob["metadata"] or is_managed_elsewhere(tfjob):
+            self._memories.pop(key, None)
+            return None
+        memory, (pods, services, group) = self._memories.setdefault(key, Memory()), self._caches.children(key)
+        visit = Visit(
+            self._kube.within(key[0]), self._settings, self._events, memory, tfjob, pods, services, group, now
+        )
+        _forget_writes_that_show(visit)
+        try:
+            self._visit(visit)
+        except Exception as error:
+            return now + self._after_error(visit, error)
+        memory.errors = 0
+        return visit.wake_at if visit.wake_at < math.inf else None
+
+    def _after_error(self, visit: Visit, error: Exception) -> float:
+        """Return how long to wait."""
+        marks, memory = {"job": name_in_logs(visit.tfjob)}, visit.memory
+        if not (isinstance(error, ApiError) and error.status in (404, 409)) or memory.errors > 5:
+            self._metrics.errors.inc()
+            words = getattr(error, "words", error)
+            log.error("will try again: %s", words, extra=marks, exc_info=not isinstance(error, BackendError))
+        memory.errors += 1
+        return min(_FIRST_RETRY_S * 2.0 ** min(memory.errors - 1, 20), _LONGEST_RETRY_S)
+
+    def _visit(self, visit: Visit) -> None:
+        if visit.memory.errors:
+            # A write may have been made though its reply was lost, and the cache may not have it yet.
+            self._take(visit, visit.kube.call("GET", tfjobs.path_of(visit.tfjob)))
+        if is_newer(visit.tfjob):
+            visit.warn_once("NewerOperator", "A newer tfrun operator wrote its status, so this one leaves it alone.")
+            return
+        if not self._trust.allows(visit.tfjob):
+            visit.wake(visit.now + LOOK_AGAIN_S)
+            return
+        writer = Writer(visit, self._pool)
+        if tfjobs.ended_at(visit.tfjob) is None:
+            self._advance(visit, writer)
+        ended_at = tfjobs.ended_at(visit.tfjob)
+        if ended_at is not None:
+            memory = visit.memory
+            memory.blueprint, memory.departed, memory.log_tails = None, {}, {}
+            acting.tidy(visit, writer, ended_at)
+
+    def _advance(self, visit: Visit, writer: Writer) -> None:
+        try:
+            before = read_record(visit.tfjob)
+            blueprint = self._blueprint(visit, before)
+        except BadInput as error:
+            self._save(visit, Record(""), judging.refused(visit, error.problems), listed=False)
+            return
+        judgement = judging.judge(visit, blueprint, before)
+        self._save(visit, before, judgement, blueprint.job.listed)
+        record, desired = judgement.record, judgement.desired
+        if record.is_suspended:
+            acting.clear_away(visit, writer)
+        elif desired and record.ledger:
+            visit.wake(desired.wake_at)
+            renderer = (agents.AgentRenderer if record.agent else Renderer)(visit.tfjob, blueprint, record.run)
+            acting.carry_out(visit, writer, renderer, record.ledger, desired)
+
+    def _blueprint(self, visit: Visit, record: Record) -> Blueprint:
+        """Raises BadInput. A slip in an edit does not cost a running job its work."""
+        memory, metadata = visit.memory, visit.tfjob["metadata"]
+        source = (metadata.get("generation"), metadata["annotations"])
+        if memory.blueprint and memory.read_from == source:
+            return memory.blueprint
+        is_running = record.ledger is not None and not record.is_suspended
+        try:
+            blueprint = read_blueprint(visit.tfjob, self._settings)
+            if blueprint.slips and record.ledger is None:
+                raise BadInput(*blueprint.slips)
+            if any("tfrun/agent:" in slip for slip in blueprint.slips):
+                blueprint = replace(blueprint, choices=replace(blueprint.choices, agent=record.agent))
+            if blueprint.choices.agent:
+                blueprint.warnings.extend(agents.checked(blueprint))
+        except BadInput as error:
+            if not (is_running and memory.blueprint):
+                raise
+            visit.warn_once("TFJobFailedValidation", f"The edit is not followed: {' '.join(error.problems)}")
+            cancel = metadata["annotations"].get(tfjobs.CANCEL_ANNOTATION) == "true"
+            return replace(memory.blueprint, choices=replace(memory.blueprint.choices, cancel=cancel))
+        is_news = record.report is None or memory.blueprint is not None
+        memory.blueprint, memory.read_from, memory.retry_at, memory.refusals = blueprint, source, 0.0, {}
+        # An operator that has just taken over finds nothing new to say.
+        if is_news:
+            for said in (*blueprint.slips, *blueprint.warnings):
+                visit.warn_once("SetPodTemplateRestartPolicy" if "in its template" in said else "IgnoredSetting", said)
+            for reason, said in gangs.warnings(blueprint):
+                visit.warn_once(reason, said)
+        return blueprint
+
+    def _save(self, visit: Visit, before: Record, judgement: Judgement, listed: bool) -> None:
+        old, record = visit.tfjob, judgement.record
+        status = status_from(old, record, judgement.is_training, listed, visit.now)
+        if status == old.get("status"):
+            return
+        written = visit.kube.call("PUT", f"{tfjobs.path_of(old)}/status", body=status_update(old, status))
+        if not self._trust.confirms(written):
+            raise BackendError("its CRD has been replaced by one that drops status.tfrun")
+        self._take(visit, written)
+        assert record.report is not None
+        announce(visit, self._metrics, old, before.report, record.report)
+
+    def _take(self, visit: Visit, fresh: Object) -> None:
+        if fresh["metadata"]["uid"] != visit.tfjob["metadata"]["uid"]:
+            raise ApiError("the job has been replaced", 404, "the job has been replaced")
+        visit.tfjob = self._caches.refresh_job(visit.tfjob, fresh)
+
+
+def _forget_writes_that_show(visit: Visit) -> None:
+    """So that an object which is deleted soon after it was made is made again at once."""
+    shown = {"Pod": visit.pods, "Service": visit.services, "PodGroup": [visit.name] if visit.group else []}
+    sent = visit.memory.sent
+    for what in [what for what in sent if what[0] == "create" and what[2] in shown.get(what[1], ())]:
+        del sent[what]

@@ -1,0 +1,61 @@
+"""What the caches keep of each object. A pod's whole spec would hold its TF_CONFIG, which grows with the job."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tfrun.kube import tfjobs
+from tfrun.kube.client import Object
+
+# A TFJob's namespace and uid. With both, an object in another namespace cannot pass for the job's.
+Key = tuple[str, str]
+
+_METADATA = ("name", "uid", "resourceVersion", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
+_CONTAINER_STATUS = ("name", "state", "lastState", "restartCount")
+
+
+def key_of_job(tfjob: Object) -> Key:
+    return tfjob["metadata"]["namespace"], tfjob["metadata"]["uid"]
+
+
+def key_of_owner(child: Object) -> Key | None:
+    metadata = child["metadata"]
+    owner = next((each for each in metadata.get("ownerReferences", ()) if each.get("controller")), None)
+    return (metadata["namespace"], owner["uid"]) if owner and owner["kind"].lower() == "tfjob" else None
+
+
+def trim_job(tfjob: Object) -> Object:
+    metadata = {key: value for key, value in tfjob["metadata"].items() if key != "managedFields"}
+    notes = metadata.get("annotations", {})
+    metadata["annotations"] = {key: value for key, value in notes.items() if not key.startswith("kubectl.")}
+    return {**_only(tfjob, ("apiVersion", "kind", "spec", "status")), "metadata": metadata}
+
+
+def trim_service(service: Object) -> Object:
+    return {"metadata": _only(service["metadata"], _METADATA)}
+
+
+def trim_group(group: Object) -> Object:
+    spec, status = _only(group.get("spec", {}), ("minMember",)), _only(group.get("status", {}), ("phase",))
+    return {**trim_service(group), "spec": spec, "status": status}
+
+
+def trim_pod(pod: Object) -> Object:
+    metadata, whole = _only(pod["metadata"], _METADATA), pod.get("status", {})
+    metadata["labels"] = _only(
+        pod["metadata"].get("labels", {}), (tfjobs.REPLICA_TYPE_LABEL, tfjobs.REPLICA_INDEX_LABEL)
+    )
+    notes = pod["metadata"].get("annotations", {})
+    metadata["annotations"] = {key: value for key, value in notes.items() if key.startswith("tfrun/")}
+    status = _only(whole, ("phase", "reason", "message", "startTime"))
+    kinds = ("PodScheduled", "DisruptionTarget")
+    status["conditions"] = [each for each in whole.get("conditions", ()) if each["type"] in kinds]
+    for key in ("containerStatuses", "initContainerStatuses"):
+        if key in whole:
+            status[key] = [_only(each, _CONTAINER_STATUS) for each in whole[key]]
+    spec = _only(pod["spec"], ("nodeName", "restartPolicy", "activeDeadlineSeconds"))
+    return {"metadata": metadata, "spec": spec, "status": status}
+
+
+def _only(source: Object, keys: Iterable[str]) -> Object:
+    return {key: source[key] for key in keys if key in source}
