@@ -17,6 +17,8 @@ from tfrun.formats.values import URL
 from tfrun.runtime import events, files
 from tfrun.runtime.stores import Store, StoreError
 
+_HADOOP_SCHEMES = ("hdfs://", "viewfs://", "webhdfs://")
+
 
 @dataclass(frozen=True)
 class Source:
@@ -47,7 +49,11 @@ def _open_store(url: str, cleanup: contextlib.ExitStack) -> Store:
         from tfrun.runtime.s3 import S3Store
 
         return S3Store(url, os.environ)
-    raise BadInput(f"{url} cannot be read from this machine. Name the job that wrote it, or give an s3:// URL.")
+    if url.startswith(_HADOOP_SCHEMES):
+        from tfrun.backends.yarn.store import open_store
+
+        return cleanup.enter_context(open_store(url))
+    raise BadInput(f"{url} cannot be read from this machine. Name the job that wrote it, or an s3:// or hdfs:// URL.")
 
 
 def _store_copier(store: Store) -> Callable[[str], bool]:

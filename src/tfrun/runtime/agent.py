@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Callable
 
 from tfrun.core.cluster import Cluster
-from tfrun.runtime import answers, build, launch, ports, processes
+from tfrun.runtime import build, launch, ports, processes
 from tfrun.runtime.backlog import Backlog
 from tfrun.runtime.loop import Loop, Timer
 from tfrun.runtime.output import Outbox
@@ -87,8 +87,10 @@ class Agent:
         elif kind == "beat":
             self._heard_at = time.monotonic()
             return
-        elif kind in answers.QUESTIONS:
-            answers.answer(message, self._loop, self._process, self._port.number, self._uplink.send)
+        elif kind in ("stacks", "board"):
+            from tfrun.runtime.answers import answer
+
+            answer(message, self._loop, self._process, self._port.number, self._uplink.send)
             return
         elif kind == "ack":
             self._outbox.acknowledge(message["line"])

@@ -12,8 +12,6 @@ from tfrun.runtime.stack_reader import Seen
 from tfrun.runtime.task_process import TaskProcess
 from tfrun.runtime.wire import Message
 
-QUESTIONS = ("stacks", "board")
-
 
 def answer(question: Message, loop: Loop, process: TaskProcess, port: int, send: Callable[[Message], None]) -> None:
     reply = {"type": "answer", "number": question["number"]}
@@ -24,9 +22,9 @@ def answer(question: Message, loop: Loop, process: TaskProcess, port: int, send:
     def relayed(error: Exception | None) -> None:
         send({**reply, "problem": str(error)} if error else reply)
 
-    if not (process.running and process.stacks):
+    if not (process.running and process.meter):
         show(NOT_RUNNING if question["type"] == "stacks" else "its TensorBoard is not running")
     elif question["type"] == "stacks":
-        process.stacks.read(show)
+        process.meter.read_stacks(show)
     else:
         loop.in_thread(lambda: reply.update(board.relay(port, question)), relayed)

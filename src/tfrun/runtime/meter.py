@@ -7,12 +7,13 @@ at every look, and the others only once the task seems idle.
 from __future__ import annotations
 
 import time
-from typing import Any, Mapping
+from typing import TYPE_CHECKING, Any, Callable, Mapping
 
 from tfrun.runtime import gpus, processes
-from tfrun.runtime.files import list_files, stamp
 from tfrun.runtime.loop import Loop
-from tfrun.runtime.stack_reader import Seen, StackReader
+
+if TYPE_CHECKING:
+    from tfrun.runtime.stack_reader import Seen, StackReader
 
 # A task that waits in a collective still uses about a hundredth of a core, for heartbeats.
 _BUSY_CORES = 0.05
@@ -25,10 +26,11 @@ _EARLY_S = 0.1
 
 class Meter:
     def __init__(
-        self, loop: Loop, group: int, reader: StackReader, env: Mapping[str, str], assignment: Mapping[str, Any]
+        self, loop: Loop, group: int, stacks_dir: str, env: Mapping[str, str], assignment: Mapping[str, Any]
     ) -> None:
         self.use: dict[str, Any] = {}
-        self._loop, self._group, self._reader = loop, group, reader
+        self._loop, self._group, self._stacks_dir = loop, group, stacks_dir
+        self._reader: StackReader | None = None
         # How long the task may be idle before something is made of it. None if nothing ever is.
         self._patience_s: float | None = assignment.get("patience_s")
         self._interval_s = min((self._patience_s or 3600) / 4, _LONGEST_INTERVAL_S)
@@ -49,6 +51,12 @@ class Meter:
     def note_activity(self) -> None:
         self._active_at = time.monotonic()
 
+    def read_stacks(self, done: Callable[[Seen], None], insist: bool = True) -> None:
+        from tfrun.runtime.stack_reader import StackReader
+
+        self._reader = self._reader or StackReader(self._loop, self._stacks_dir, self._group)
+        self._reader.read(done, insist)
+
     def look(self) -> None:
         """Call it at each heartbeat. It measures only when that is due, which is more often in a young task."""
         now = time.monotonic()
@@ -64,7 +72,7 @@ class Meter:
             self._runnable_s, self._places = {}, None
         else:
             self._check_starved(running, elapsed_s)
-            self._reader.read(self._check_moved, insist=False)
+            self.read_stacks(self._check_moved, insist=False)
         if not (is_doubtful or self._gpu_query):
             self._known_until = now
         elif not self._is_looking_aside:
@@ -73,7 +81,8 @@ class Meter:
     def _measure(self, running: list[processes.Process], elapsed_s: float) -> bool:
         # A child that is collected hands its counts to its parent, so the sums go on.
         all_cpu_s = sum(each.cpu_s for each in running)
-        all_moved = sum(processes.bytes_moved(each.pid) for each in running) - self._reader.answered_bytes
+        all_moved = sum(processes.bytes_moved(each.pid) for each in running)
+        all_moved -= self._reader.answered_bytes if self._reader else 0
         cpu_s, moved = max(all_cpu_s - self._cpu_s, 0), all_moved - self._moved_bytes
         self._cpu_s, self._moved_bytes = all_cpu_s, all_moved
         memory = processes.shared_out_memory_bytes(running) if len(running) > 1 else 0
@@ -105,6 +114,8 @@ class Meter:
                 if percent:
                     self.note_activity()
             if at_files and self._outputs:
+                from tfrun.runtime.files import list_files, stamp
+
                 files = hash(frozenset((name, stamp(stat)) for name, stat in list_files(self._outputs).items()))
                 if files != self._files:
                     self._files = files

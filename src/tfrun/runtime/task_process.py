@@ -14,7 +14,6 @@ from tfrun.runtime.launch import find_program, with_exception_hook
 from tfrun.runtime.loop import Loop
 from tfrun.runtime.meter import Meter
 from tfrun.runtime.output import Echo, Outbox, Stream
-from tfrun.runtime.stack_reader import StackReader
 from tfrun.runtime.usage import Usage
 
 _KILLED = 128 + signal.SIGKILL
@@ -40,7 +39,6 @@ class TaskProcess:
         self.facts: dict[str, Any] = {"attempt": attempt, "running": False}
         self.usage: Usage | None = None
         self.meter: Meter | None = None
-        self.stacks: StackReader | None = None
         self._loop, self._on_change = loop, on_change
         self._pid = 0
         self._exit_code: int | None = None
@@ -100,8 +98,8 @@ class TaskProcess:
         finally:
             os.close(self._stdout.write_fd)
             os.close(self._stderr.write_fd)
-        self.usage, self.stacks = Usage(self._pid), StackReader(self._loop, stacks_dir, self._pid)
-        self.meter = Meter(self._loop, self._pid, self.stacks, env, assignment)
+        self.usage = Usage(self._pid)
+        self.meter = Meter(self._loop, self._pid, stacks_dir, env, assignment)
         self._update(running=True, pid=self._pid)
 
     def fail_to_start(self, reason: str, last_lines: str = "") -> None:

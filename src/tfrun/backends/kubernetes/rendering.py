@@ -16,6 +16,7 @@ from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.shipping import Shipment
 from tfrun.backends.kubernetes.storage import job_store
 from tfrun.backends.kubernetes.templates import SUPERVISOR, TASKS, Templates
+from tfrun.backends.shipping import sends_project
 from tfrun.backends.summary import describe_tasks
 from tfrun.core.cluster import EVALUATOR, PS, TENSORBOARD, size_problems
 from tfrun.core.errors import BadInput
@@ -178,7 +179,7 @@ def _job_document(plan: Plan, shipment: Shipment, run_id: str, store: dict[str, 
         "python": plan["python"],
         "code": {"sha256": shipment.code.sha256, "in_secret": False},
         "workdir": shipment.workdir,
-        "in_image_folder": not shipping.sends_project(plan),
+        "in_image_folder": not sends_project(plan),
         "import_paths": shipment.import_paths,
         "pip_arguments": shipment.pip_arguments,
         "inputs": shipment.inputs,
@@ -242,7 +243,7 @@ def _task_job(plan: Plan, run_id: str, group: _Group, pod_templates: Templates) 
 
 def _warnings(plan: Plan, store: dict[str, str] | None, overlay: Object | None) -> list[str]:
     # A TFJob's own program knows nothing of TFRUN_OUTPUT_DIR, and saves to its own volumes.
-    warnings, uses_outputs = [], shipping.sends_project(plan)
+    warnings, uses_outputs = [], sends_project(plan)
     if uses_outputs and store is None:
         warnings.append(
             "with no --store, checkpoints live only as long as the job's pods. After its end the outputs are held "

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 
 from tfrun.backends import home
 from tfrun.backends.base import Request, Tell
+from tfrun.backends.interrupts import interrupted_by_signals
 from tfrun.backends.kubernetes import rendering
-from tfrun.backends.kubernetes.interrupts import interrupted_by_signals
 from tfrun.backends.kubernetes.rendering import Objects
 from tfrun.backends.kubernetes.supervised import SupervisedJob, remove_run
 from tfrun.backends.kubernetes.templates import SUPERVISOR

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from tfrun.backends.kubernetes.interrupts import interrupted_by_signals
+from tfrun.backends.interrupts import interrupted_by_signals
 from tfrun.backends.kubernetes.plain.bundle import SUBMITTED_ANNOTATION, About, Bundle, name_of, run_id_of
 from tfrun.core.errors import BackendError
 from tfrun.kube import marks

@@ -1,0 +1,172 @@
+"""What counts as progress, and the commands that look inside a job."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import threading
+
+import psutil
+import pytest
+
+from tests.conformance.boards import WRITER, losses
+from tests.conformance.jobs import ends, texts, wait_for_line, wait_until, write_script
+from tests.local.commands import cli, cli_json
+from tfrun.backends.kubernetes.pod.supervisor import JobController
+from tfrun.core.job import JobSpec, Program, RoleSpec
+from tfrun.core.ledger import Ledger
+from tfrun.core.log import LogReader
+from tfrun.core.policy import default_policy
+from tfrun.runtime.log_files import log_lines
+from tfrun.runtime.loop import Loop
+from tfrun.runtime.record import FolderRecorder, read_document
+from tfrun.runtime.supervisor import Supervisor
+
+SILENT_WORK = {
+    "computes": "while time.time() < end: pass",
+    "reads": "while time.time() < end: open(sys.executable, 'rb').read(50_000); time.sleep(0.5)",
+    "saves": "while time.time() < end: (OUTPUTS / 'step').write_text('1'); time.sleep(2)",
+    "moves": "time.sleep(2)\n" * 4,
+}
+
+
+def test_no_kind_of_silent_work_is_taken_for_a_hang_but_polling_is(jobs):
+    def start(name, work):
+        script = write_script(f"end = time.time() + 8\n{work}", f"{name}.py")
+        return jobs.submit(script=script, workers=1, hang_timeout=4, max_restarts=0)
+
+    healthy = [start(name, work) for name, work in SILENT_WORK.items()]
+    polling = start("polls", "while True: time.sleep(0.1)")
+    for job in healthy:
+        ends(job, "Succeeded")
+    assert ends(polling, "Failed").cause.kind == "hang"
+
+
+def test_a_hang_restarts_the_job_and_its_stacks_can_be_read_afterwards(jobs):
+    source = """
+        def read_shard():
+            time.sleep(3600)
+
+        if ATTEMPT == 1:
+            read_shard() if TASK == "worker-2" else time.sleep(3600)
+    """
+    job = jobs.start(source, workers=3, hang_timeout=2)
+    (restart,) = ends(job, "Succeeded", restarts=1).history
+
+    assert (restart.cause.task, restart.cause.kind) == ("worker-2", "hang")
+    shown = cli("stacks").stdout
+    assert "as saved" in shown and "worker-2 (odd): in read_shard, job.py:5\n" in shown
+    assert [group["tasks"] for group in cli_json("stacks", job.name)["groups"]] == [
+        ["worker-2"],
+        ["worker-0", "worker-1"],
+    ]
+
+
+def test_being_asked_for_stacks_leaves_no_trace_in_the_script(jobs):
+    source = """
+        import threading
+        signal.signal(signal.SIGUSR2, lambda *_: None)
+        print("started")
+        signal.pause()
+        print("woken", threading.active_count())
+    """
+    job = jobs.start(source, workers=1)
+    wait_for_line(job, "started", "worker-0")
+    for _ in range(3):
+        assert job.stacks().groups[0].threads[0].frames[-1].code == "signal.pause()"
+    assert texts(job) == ["started"]
+    assert "has not hung" in cli("stacks", "--saved", code=2).stderr
+
+    os.kill(job.status().tasks[0].pid, signal.SIGUSR2)
+    ends(job, "Succeeded")
+    assert texts(job) == ["started", "woken 1"]
+    assert "never hung" in cli("stacks", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "place"),
+    [
+        ("python job.py; true", "in <module>, job.py:4"),
+        ("echo started; exec sleep 3600", "running no Python that tfrun can see"),
+    ],
+)
+def test_stacks_of_a_command(jobs, line, place):
+    write_script("print('started')\ntime.sleep(3600)")
+    job = jobs.submit(command=["sh", "-c", line], workers=1)
+    wait_for_line(job, "started", "worker-0")
+    assert job.stacks().summary == f"worker-0 {place}"
+
+
+def test_a_long_silence_earns_one_note_and_nothing_more(tmp_path, monkeypatch):
+    """The supervisor runs in this process, where its five minutes can be shortened. The agent is a real one."""
+    monkeypatch.setattr("tfrun.runtime.inspector.LONG_SILENCE_S", 2.0)
+    monkeypatch.setenv("TFRUN_OUTPUT_DIR", str(tmp_path / "outputs"))
+    role = RoleSpec("worker", 1, Program("script", write_script("while not told_to_go(): time.sleep(3)")))
+    job = JobSpec("quiet", (role,), default_policy({"worker": 1}))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        settings = {"task": "worker-0", "secret": "s", "scratch_dir": str(tmp_path), "python": "python", "lock_fd": 0}
+        settings.update(supervisor_host="127.0.0.1", supervisor_port=listener.getsockname()[1])
+        supervisor = Supervisor(
+            job,
+            Ledger.new(job, 0),
+            loop=Loop(),
+            listener=listener,
+            secret="s",
+            platform=JobController(),
+            recorder=FolderRecorder(str(tmp_path)),
+            backend="local",
+            outputs=None,
+        )
+        thread = threading.Thread(target=supervisor.run, daemon=True)
+        thread.start()
+        command = ["python", "-c", "from tfrun.backends.local.agent_main import main; main()"]
+        with subprocess.Popen(command, env={**os.environ, "TFRUN_AGENT": json.dumps(settings)}) as agent:
+            try:
+                status = wait_until(lambda: read_document(f"{tmp_path}/status.json"), lambda s: s and s["saved_stacks"])
+                os.kill(status["tasks"][0]["pid"], signal.SIGUSR1)
+                thread.join(180)
+            finally:
+                agent.terminate()
+
+    said = "no progress for over 2s: worker-0 in <module>, job.py:3"
+    assert (status["state"], status["detail"]) == ("Running", said)
+    assert (supervisor.ledger.state, supervisor.ledger.attempt) == ("Succeeded", 1)
+    assert [entry.text for entry in LogReader().read(log_lines(str(tmp_path)))] == [
+        f"There has been {said}. The job goes on. See: tfrun stacks quiet"
+    ]
+
+
+@pytest.mark.tensorflow
+def test_tensorboard_compares_an_ended_job_with_a_store_and_dies_with_its_command(jobs, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    first = jobs.start(WRITER + "write_loss(1, 0.5)", workers=1)
+    ends(first, "Succeeded")
+    second = jobs.start(WRITER + "write_loss(1, 0.25)", workers=1, store="my, store")
+    ends(second, "Succeeded")
+
+    with subprocess.Popen(
+        ["tfrun", "tensorboard", first.name, "my, store"], stdout=subprocess.PIPE, text=True
+    ) as command:
+        try:
+            url = command.stdout.readline().split()[3]
+            assert wait_until(lambda: losses(url, f"{first.name}/train")) == {1: 0.5}
+            assert wait_until(lambda: losses(url, f"my, store/{second.name}/outputs/train")) == {1: 0.25}
+            started = psutil.Process(command.pid).children(recursive=True)
+        finally:
+            command.kill()
+    assert started
+    wait_until(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in started))
+
+
+def test_tensorboard_refuses_what_it_cannot_show(jobs):
+    job = jobs.start("", workers=1)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for arguments, words in [
+            (["no-such-job"], "no job is named"),
+            (["./missing"], "is not a folder"),
+            (["pvc://claim/runs"], "Name the job that wrote it"),
+            ([job.name, "--in-job"], "started with --tensorboard"),
+            ([job.name, "--port", str(taken.getsockname()[1])], "already in use"),
+        ]:
+            assert words in cli("tensorboard", *arguments, code=2).stderr
