@@ -51,7 +51,8 @@ def test_a_program_for_horovod_learns_from_the_data_of_every_worker(tmp_path):
 
     assert [float(weight) for weight in weights.split()] == pytest.approx([2, -3], abs=0.01)
     assert said("weights ", "worker-0") == [weights]
-    assert float(said("tf_yarn: evaluation of epoch 3: loss ", "evaluator-0")[-1]) < 1e-4
+    (loss,) = said("tf_yarn: evaluation of epoch 3: loss ", "evaluator-0")
+    assert float(loss) < 1e-4
     assert list(metrics.train_eval_time_per_node) == list(metrics.container_duration) == [(kind, 0) for kind in specs]
     for key, span in metrics.train_eval_time_per_node.items():
         assert timedelta(0) < span < metrics.container_duration[key]

@@ -115,7 +115,7 @@ def _published(experiment: KerasExperiment) -> Iterator[dict[str, Any]]:
     import numpy as np
     import tensorflow as tf
 
-    seen = None
+    seen, last = None, None
     while True:
         # Times may be whole seconds, so the final weights are told by their name.
         is_final = tf.io.gfile.exists(_weights_path(experiment, is_final=True))
@@ -127,7 +127,11 @@ def _published(experiment: KerasExperiment) -> Iterator[dict[str, Any]]:
                 with tf.io.gfile.GFile(path, "rb") as file:
                     content, seen = file.read(), written_at
         if content:
-            yield dict(np.load(io.BytesIO(content)))
+            saved = dict(np.load(io.BytesIO(content)))
+            # The final weights are those of the last epoch, unless a callback has put better ones back.
+            if last is None or not all(np.array_equal(saved[name], last[name]) for name in saved):
+                yield saved
+            last = saved
             if is_final:
                 return
         time.sleep(_POLL_S)
