@@ -9,6 +9,7 @@ from typing import Any, Iterable, Mapping
 
 from tfrun.core.cluster import role_of
 from tfrun.core.plain import from_plain
+from tfrun.core.tracebacks import TRACEBACK_START
 from tfrun.core.units import format_bytes
 
 ERROR, CRASH, OUT_OF_MEMORY, PREEMPTED, LOST = "error", "crash", "out_of_memory", "preempted", "lost"
@@ -29,7 +30,6 @@ _PEER_LOST = re.compile(
 _PEER_LOST_TYPES = re.compile(
     r"(?:Unavailable|Aborted|Cancelled|DeadlineExceeded|Internal|Unknown|FailedPrecondition)Error$"
 )
-TRACEBACK_START = "Traceback (most recent call last):"
 _EXCEPTION_LINE = re.compile(r"(?:\w+\.)*(\w+)(?:: (.*))?$")
 _EXCEPTION_AFTER_FRAME = re.compile(r"^  .*\n(?=(?:\w+\.)*\w+(?:Error|Exception)(?:: |$))", re.MULTILINE)
 _NATIVE_LOG_LINE = re.compile(r"^(?:[IWEF]\d{4} \d\d:|\d{4}-\d\d-\d\d [\d:.]+ [IWEF] )", re.MULTILINE)
