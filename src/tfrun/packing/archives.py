@@ -37,7 +37,8 @@ class Archive:
 
 def pack(files: Mapping[str, str | bytes], label: str) -> Archive:
     """`files` maps each name to a path, or to the content itself. Equal content gives an equal archive."""
-    file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the Archive
+    # The operator packs empty projects, and has no folder to write in.
+    file: IO[bytes] = tempfile.TemporaryFile() if files else io.BytesIO()  # noqa: SIM115 - the Archive keeps it
     total = sum(len(source) if isinstance(source, bytes) else os.path.getsize(source) for source in files.values())
     with (
         progress_bar(label, total) as advance,
