@@ -40,6 +40,18 @@ def test_rebuilt_local_wheel_is_installed_again(target):
     assert python(node, "import alpha; print(alpha.VALUE)") == "22"
 
 
+def test_edited_local_project_is_built_again(target):
+    write("own/pyproject.toml", "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']")
+    backend = "import os, shutil\nbuild_wheel = lambda folder, *_, **__: os.path.basename(shutil.copy({!r}, folder))"
+    write("own/backend.py", backend.format(wheel("alpha")))
+    write("needs.txt", "./own")
+    for value in ("1", "22"):
+        wheel("alpha", code=f"VALUE = {value}")
+        write("own/code/alpha.py", value)
+        node = unpacked(task_environment("cache", target, requirements=["needs.txt"]).archive)
+        assert python(node, "import alpha; print(alpha.VALUE)") == value
+
+
 @pytest.mark.parametrize("shipped", [True, False])
 def test_from_macos_the_wheels_are_those_of_the_nodes(target, monkeypatch, shipped):
     mac = dataclasses.replace(describe(None), system="darwin", machine="arm64")

@@ -153,6 +153,16 @@ def test_node_without_the_named_python_says_so(target):
     assert f"needs Python {VERSION}, and /no such/$(python) on this node is missing" in result.stderr
 
 
+def test_progress_shows_on_a_terminal_only(target, monkeypatch, capsys):
+    write(f"venv/{SITE}/alpha/weights", bytes(3 * 2**20))
+    task_environment("cache", target)
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    task_environment("other cache", target)
+    assert "Packing the environment" in capsys.readouterr().err
+
+
 def test_callers_at_once_pack_once(target):
     with ThreadPoolExecutor() as pool:
         results = list(pool.map(lambda _: task_environment("cache", target), range(3)))

@@ -78,8 +78,10 @@ for module in list(sys.modules.values()):
 def test_venv_archive_runs(kind, root, base):
     make_venv()
     install("alpha")
+    os.link(f"venv/{SITE}/alpha/__init__.py", f"venv/{SITE}/twin.py")
     archive = shutil.make_archive("../env", kind, root, base)
-    assert run(unpacked(task_environment("cache", NODES, archive=archive).archive) / "bin/alpha") == "alpha 1.0"
+    node = unpacked(task_environment("cache", NODES, archive=archive).archive)
+    assert run(node / "bin/alpha") == python(node, "import twin; twin.main()") == "alpha 1.0"
     assert task_environment("cache", NODES, archive=archive).reused
 
 
@@ -101,7 +103,7 @@ def test_pex_becomes_plain_packages_for_the_nodes_platform():
         ([(LINK, "out", "{here}"), (FILE, "out/escaped", "")], "cannot be unpacked"),
         ([(LINK, "out", "{here}"), (LINK, "out/escaped", "x")], "leads outside"),
         ([(LINK, "up", "same/.."), (LINK, "same", ".")], "leads outside"),
-        ([(HARD_LINK, "copy", "{here}/env.tar")], "cannot be unpacked"),
+        ([(HARD_LINK, "copy", "{here}/env.tar")], "leads outside"),
         ([(PIPE, "pipe", "")], "a device or pipe"),
         ([(FILE, "readme", "")], "is no Python environment"),
         ([(FILE, "PEX-INFO", "")], "PEX-INFO of env.tar cannot be used"),

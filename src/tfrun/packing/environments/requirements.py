@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from urllib.parse import unquote
 
 from tfrun.core.errors import BadInput
@@ -97,6 +99,9 @@ def install(
         argv += ["--python-version", python.version, "--python-platform", f"{python.machine}-{_GLIBC}"]
     if not dependencies:
         argv.append("--no-deps")
+    if _has_local_project(pip, files):
+        # uv would reuse its last build, unless pyproject.toml had changed.
+        argv.append("--refresh")
     argv += [f"--requirement={os.path.abspath(path)}" for path in files]
     if pip:
         # On stdin, because a URL may hold a password.
@@ -110,6 +115,15 @@ def install(
             f"the packages could not be installed for Python {python.version} on Linux {python.machine}. "
             "Nothing was submitted. uv said:\n" + "\n".join(f"  {line}" for line in said)
         )
+    # An older uv does not know UV_NO_EDITABLE.
+    for origin in Path(folder).glob("*.dist-info/direct_url.json"):
+        if json.loads(origin.read_bytes()).get("dir_info", {}).get("editable"):
+            raise BadInput(f"{origin.parent.stem} is asked for with -e, so its code would stay here. Remove the -e.")
+
+
+def _has_local_project(pip: Sequence[str], files: Sequence[str]) -> bool:
+    trees = (source for source in sources(pip, files) if isinstance(source, dict))
+    return any(os.path.basename(path) in ("pyproject.toml", "setup.py") for tree in trees for path in tree)
 
 
 def _environ() -> dict[str, str]:

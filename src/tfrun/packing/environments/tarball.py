@@ -32,7 +32,7 @@ def write(path: str, tree: Tree, derived: Iterable[tuple[str, Content]], label: 
 
     digest = hashlib.sha256()
     threads = min(cores(), _MOST_THREADS)
-    with igzip_threaded.open(path, "wb", compresslevel=1, threads=threads) as out:  # type: ignore[no-untyped-call]
+    with igzip_threaded.open(path, "wb", compresslevel=2, threads=threads) as out:  # type: ignore[no-untyped-call]
         with progress_bar(label, sum(entry.size for entry in tree.values() if isinstance(entry, File))) as advance:
             for name in sorted(tree):
                 for chunk in _member(name, tree[name]):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import marshal
 import os
 import stat
 from collections.abc import Callable
@@ -91,6 +92,9 @@ def fingerprint(*parts: object) -> str:
     """Changes when a part does. Of a tree's files it takes the sizes and times, and reads none."""
     digest = hashlib.sha256()
     for part in parts:
-        plain = sorted((name, *entry) for name, entry in part.items()) if isinstance(part, dict) else part
-        digest.update(ascii(plain).encode())
+        if isinstance(part, dict):
+            # Quicker than repr. Later versions of marshal depend on reference counts.
+            digest.update(marshal.dumps([(name, *part[name]) for name in sorted(part)], 2))
+        else:
+            digest.update(ascii(part).encode())
     return digest.hexdigest()[:32]

@@ -50,8 +50,8 @@ def unpack(path: str, folder: str, shown: str | None = None) -> str:
     links: dict[str, str] = {}
     try:
         with progress_bar(f"Reading {os.path.basename(shown)}", None) as advance:
-            for member in _tar_members(path, shown) if tarfile.is_tarfile(path) else _zip_members(path):
-                if os.path.isabs(member.name) or os.pardir in member.name.split("/"):
+            for member in _tar_members(path, shown, folder) if tarfile.is_tarfile(path) else _zip_members(path):
+                if _leaves(member.name):
                     raise _escapes(shown, member.name)
                 if member.link is not None:
                     links[os.path.normpath(member.name)] = member.link
@@ -95,12 +95,19 @@ def _make_links(links: dict[str, str], folder: str, shown: str) -> None:
             raise _escapes(shown, f"{name} -> {links[name]}")
 
 
-def _tar_members(path: str, shown: str) -> Iterator[_Member]:
+def _tar_members(path: str, shown: str, folder: str) -> Iterator[_Member]:
     with tarfile.open(path) as tar:
         for member in tar:
             if member.issym():
                 yield _Member(member.name, link=member.linkname)
-            elif member.isfile() or member.islnk():
+            elif member.islnk():
+                if _leaves(member.linkname):
+                    raise _escapes(shown, f"{member.name} -> {member.linkname}")
+                # From the copy on disk: for each hard link, tarfile would decompress from the start again.
+                if os.path.normpath(member.linkname) != os.path.normpath(member.name):
+                    with open(os.path.join(folder, member.linkname), "rb") as first:
+                        yield _Member(member.name, first, member.mode, mtime=member.mtime)
+            elif member.isfile():
                 yield _Member(member.name, tar.extractfile(member), member.mode, mtime=member.mtime)
             elif not member.isdir():
                 raise BadInput(f"{shown} holds {member.name!r}, a device or pipe. Pack it again without that.")
@@ -120,6 +127,10 @@ def _zip_members(path: str) -> Iterator[_Member]:
                 yield _Member(member.filename, link=os.fsdecode(archive.read(member)))
             elif not member.is_dir():
                 yield _Member(member.filename, archive.open(member), mode)
+
+
+def _leaves(name: str) -> bool:
+    return os.path.isabs(name) or os.pardir in name.split("/")
 
 
 def _escapes(archive: str, name: str) -> BadInput:
