@@ -21,12 +21,6 @@
 - apiGroups: [apps]
   resources: [deployments]
   verbs: [get, list, create]
-{{- if not .Values.watchNamespace }}
-- apiGroups: [apiextensions.k8s.io]
-  resources: [customresourcedefinitions]
-  resourceNames: [tfjobs.kubeflow.org, tfjobs.tensorflow.org, latetfjobs.tensorflow.org, tfjobs.mlkube.io]
-  verbs: [get]
-{{- end }}
 {{- if .Values.allowAgents }}
 - apiGroups: [""]
   resources: [secrets]
