@@ -6,6 +6,8 @@ import signal
 import socket
 import subprocess
 import threading
+import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -75,6 +77,12 @@ def test_being_asked_for_stacks_leaves_no_trace_in_the_script(jobs):
     wait_for_line(job, "started", "worker-0")
     for _ in range(3):
         assert job.stacks().groups[0].threads[0].frames[-1].code == "signal.pause()"
+    # An agent on a busy machine may be slow to close the pipe by which it asks.
+    (pipe,) = Path(os.environ["TFRUN_HOME"]).rglob("*.ask")
+    pipe.with_suffix(".txt").write_text("")
+    with pipe.open("wb"):
+        time.sleep(0.2)
+    assert wait_until(pipe.with_suffix(".txt").read_text).count("MainThread") == 1
     assert texts(job) == ["started"]
     assert "has not hung" in cli("stacks", "--saved", code=2).stderr
 

@@ -34,6 +34,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class Thread:
+    # "main", its name in `threading`, or empty.
     name: str
     # Outermost first, as in a traceback.
     frames: tuple[Frame, ...]

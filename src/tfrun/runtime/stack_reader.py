@@ -30,7 +30,7 @@ _LOOK_INTERVAL_S = 0.05
 _MOST_BYTES = 2**20
 _MOST_THREADS = 24
 _MOST_CODE_CHARS = 160
-_HEADER = re.compile(r"(?:Current thread|Thread) 0x[0-9a-f]+(?: \[(.*)\])? \(most recent call first\):")
+_HEADER = re.compile(r"(?:Current thread|Thread) 0x0*([0-9a-f]+)(?: \[(.*)\])? \(most recent call first\):")
 _FRAME = re.compile(r'  File "(.*)", line (\d+|\?+) in (.*)')
 _PACKAGED = re.compile(r".*/(?:site|dist)-packages/(.*)")
 _STANDARD = re.compile(r".*/lib(?:64)?/python\d[\d.]*t?/(.*)|(<frozen .*>)|.*/(__autograph_generated_file).*")
@@ -99,16 +99,20 @@ class StackReader:
 
 def parse(text: str, folder: str) -> tuple[Thread, ...]:
     """Read faulthandler's form, in which the main thread is the last. `folder` is the one that the task runs in."""
-    found: list[tuple[str, list[tuple[str, int, str]]]] = []
+    found: dict[str, tuple[str, list[tuple[str, int, str]]]] = {}
+    stack: list[tuple[str, int, str]] = []
     for line in text.splitlines():
         header, frame = _HEADER.fullmatch(line), _FRAME.fullmatch(line)
         if header:
-            found.append((header[1] or "thread", []))
-        elif frame and found:
-            found[-1][1].insert(0, (frame[1], int(frame[2]) if frame[2].isdigit() else 0, frame[3]))
+            # A late answer to an earlier question may come first.
+            found.pop(header[1], None)
+            stack = []
+            found[header[1]] = (header[2] or "", stack)
+        elif frame:
+            stack.insert(0, (frame[1], int(frame[2]) if frame[2].isdigit() else 0, frame[3]))
     if not found:
         return ()
-    *others, (_, main) = found
+    *others, (_, main) = found.values()
     kept = [(name, frames) for name, frames in others if frames and frames[0][2] != _OWN_THREAD]
     # With no script in sight, the user's code is an installed package.
     installed = all(_library_name(path) for path, _, _ in main)

@@ -12,6 +12,7 @@ from tfrun.core.units import format_duration, name_some, plural
 
 _GROUPS_SHOWN = 12
 _TASKS_NAMED = 8
+_THREADS = {"main": "the main thread", "": "another thread"}
 
 
 def stacks_report(job: str, stacks: Stacks, everything: bool = False) -> str:
@@ -35,7 +36,7 @@ def _group(group: StackGroup, everything: bool) -> str:
     threads = [each for number, each in enumerate(group.threads) if everything or each.own_places or not number]
     for thread in threads:
         if len(threads) > 1:
-            lines.append(f"  In {'the main thread' if thread.name == 'main' else f'the thread {thread.name}'}:")
+            lines.append(f"  In {_THREADS.get(thread.name, f'the thread {thread.name}')}:")
         frames = traceback_of(thread) if everything else _folded(thread)
         lines.append(textwrap.indent(frames, "  " * (len(threads) > 1)).rstrip("\n"))
     return "\n".join(filter(None, lines))

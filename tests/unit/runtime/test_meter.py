@@ -59,14 +59,14 @@ def test_an_agent_starts_without_the_slow_modules_that_only_stacks_need():
     assert subprocess.check_output([sys.executable, "-S", "-c", code], env=env).split() == []
 
 
-def test_code_that_is_installed_as_a_package_counts_as_the_users():
+def test_code_that_is_installed_as_a_package_counts_as_the_users_and_a_doubled_answer_as_one():
     text = (
         "Current thread 0x7f (most recent call first):\n"
         '  File "/env/lib/python3.11/site-packages/tensorflow/python/eager/execute.py", line 53 in quick_execute\n'
         '  File "/env/lib/python3.11/site-packages/ranker/train.py", line 9 in main\n'
         '  File "<frozen runpy>", line 88 in _run_code\n'
     )
-    (main,) = parse(text, "/work")
+    (main,) = parse(text * 2, "/work")
     assert [(frame.file, frame.own) for frame in main.frames] == [
         ("<frozen runpy>", False),
         ("ranker/train.py", True),

@@ -80,7 +80,9 @@ def _serve_stacks(folder: str) -> None:
         started.release()
         try:
             while True:
-                os.close(os.open(stem + ".ask", os.O_RDONLY))
+                # Read to its end: while the agent has it open, opening it again would pass for another question.
+                with open(stem + ".ask", "rb", buffering=0) as question:
+                    question.read()
                 with open(stem + ".txt", "ab", buffering=0) as file:
                     file.write(_stacks_text(main_thread, _thread.get_ident()).encode(errors="replace"))
         except Exception:
