@@ -22,9 +22,17 @@ from tfrun.operator.writing import Writer
 
 # Agents that a supervisor has released exit by themselves, and their pods then show as completed.
 _AGENTS_EXIT_S = 15.0
+_TENSORBOARD_PART = "spec.tensorboard"
 
 
 def carry_out(visit: Visit, writer: Writer, renderer: Renderer, ledger: Ledger, desired: Desired) -> None:
+    wanted = _make_room(visit, writer, renderer, ledger, desired)
+    if writer.may_create:
+        _provide(visit, writer, renderer, ledger, wanted)
+
+
+def _make_room(visit: Visit, writer: Writer, renderer: Renderer, ledger: Ledger, desired: Desired) -> dict[str, str]:
+    """Stop and delete what should not run. Return the task of each pod that is due, by its name."""
     unclaimed, wanted, outdated, stopping = dict(visit.pods), {}, [], []
     for task, order in desired.orders.items():
         name = visit.pod_name(task)
@@ -45,23 +53,23 @@ def carry_out(visit: Visit, writer: Writer, renderer: Renderer, ledger: Ledger, 
     writer.stop(stopping)
     writer.clear_dead_nodes()
 
-    services = renderer.service_names()
-    kept = {*services, tensorboard.name_of(visit.tfjob)}
+    kept = {*renderer.service_names(), tensorboard.name_of(visit.tfjob)}
     writer.delete("v1", "Service", [each for name, each in visit.services.items() if name not in kept])
-    if not writer.may_create:
-        return
+    return wanted
+
+
+def _provide(visit: Visit, writer: Writer, renderer: Renderer, ledger: Ledger, wanted: dict[str, str]) -> None:
     renderer.has_finished_tasks = any(entry.phase == FINISHED for entry in ledger.tasks.values())
-    missing = [(name, "", renderer.run) for name in services if name not in visit.services]
+    missing = [(name, "", renderer.run) for name in renderer.service_names() if name not in visit.services]
     is_ready = _gather_gang(visit, writer, renderer) and writer.create("Service", missing, renderer.service)
     for each in renderer.prerequisites() if wanted else ():
         is_ready = is_ready and _create_one(writer, each, "", renderer.run)
     if is_ready:
-        attempts = {name: desired.orders[task].attempt for name, task in wanted.items()}
+        attempts = {name: ledger.tasks[task].attempt for name, task in wanted.items()}
         pods = [(name, role_of(task), f"{renderer.run}/{attempts[name]}") for name, task in wanted.items()]
         writer.create("Pod", pods, lambda name: renderer.pod(wanted[name], attempts[name]))
-    if renderer.blueprint.job.tensorboard is not None and tensorboard.name_of(visit.tfjob) not in visit.services:
-        # The Service comes last, so it stands for both. A refusal holds up no role.
-        all(_create_one(writer, each, ".", "") for each in tensorboard.objects(visit.tfjob, renderer.blueprint))
+    if renderer.blueprint.job.tensorboard is not None:
+        _provide_tensorboard(visit, writer, renderer)
     writer.note_refusals()
 
 
@@ -120,6 +128,17 @@ def _expire(visit: Visit, at: float) -> None:
 
 def _create_one(writer: Writer, body: Object, part: str, version: str) -> bool:
     return writer.create(body["kind"], [(body["metadata"]["name"], part, version)], lambda _: body)
+
+
+def _provide_tensorboard(visit: Visit, writer: Writer, renderer: Renderer) -> None:
+    """A refusal is told in an event, and holds up no role. The Service comes last, so it stands for both."""
+    refusal = visit.memory.refusals.get(_TENSORBOARD_PART)
+    if refusal and refusal.hopeless:
+        writer.hold_up(refusal, _TENSORBOARD_PART)
+    elif tensorboard.name_of(visit.tfjob) not in visit.services:
+        for each in tensorboard.objects(visit.tfjob, renderer.blueprint):
+            if not _create_one(writer, each, _TENSORBOARD_PART, ""):
+                return
 
 
 def _gather_gang(visit: Visit, writer: Writer, renderer: Renderer) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -23,8 +24,8 @@ FEED_CONTAINER = "status"
 _FEED_RESOURCES = {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "500m", "memory": "256Mi"}}
 # The operator sees to these itself.
 _NOT_THE_SUPERVISORS = ("queue", "label", "ttl", "timeout", "namespace")
-# No file of the operator's may reach a job, so its project is a folder that cannot exist.
-_NO_FOLDER = "/dev/null/project"
+# A plan must have a project. A TFJob sends none of it, and this one would hold nothing private.
+_PROJECT = os.path.dirname(__file__)
 
 
 def agent_plan(blueprint: Blueprint) -> Plan:
@@ -44,9 +45,9 @@ def agent_plan(blueprint: Blueprint) -> Plan:
     layer["tfjob"]["suspend"] = False
     for role, replica in blueprint.replicas.items():
         layer["roles"][role]["replica"]["template"] = replica.template or made_up_template(blueprint, [])
-    layer.update(backend=KUBERNETES, project=_NO_FOLDER, log_format=choices.log_format, keep=0)
+    layer.update(backend=KUBERNETES, project=_PROJECT, log_format=choices.log_format, keep=0)
     try:
-        plan = make_plan(layer, _NO_FOLDER)
+        plan = make_plan(layer, _PROJECT)
     except BadInput as error:
         raise BadInput(*(f"{lead} {unplaced(problem)}" for problem in error.problems)) from error
     base = replace(plan.spec.policy, hang_timeout_s=choices.hang_timeout, start_timeout_s=choices.start_timeout)

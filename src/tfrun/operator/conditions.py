@@ -60,9 +60,6 @@ class _Conditions:
         if self.is_true(kind):
             self.set(kind, message, reason or self.by_type[kind].get("reason", ""), holds=False)
 
-    def move_last(self, kind: str) -> None:
-        self.by_type[kind] = self.by_type.pop(kind)
-
 
 def status_from(tfjob: Object, record: Record, is_training: bool, listed: bool, now: float) -> Object:
     """`is_training` is whether a replica that decides the result has begun."""
@@ -97,9 +94,7 @@ def _conditions(tfjob: Object, record: Record, is_training: bool, now: float) ->
         conditions.end(RUNNING, f"{who} is suspended.", "TFJobSuspended")
         conditions.set(SUSPENDED, f"{who} is suspended.")
     else:
-        if conditions.is_true(SUSPENDED):
-            conditions.end(SUSPENDED, f"{who} is resumed.", "TFJobResumed")
-            conditions.move_last(CREATED)
+        conditions.end(SUSPENDED, f"{who} is resumed.", "TFJobResumed")
         if report.state == RESTARTING:
             conditions.by_type.pop(RUNNING, None)
             conditions.set(RESTARTING, f"{who} is restarting. {_told(report)}")

@@ -16,6 +16,8 @@ from tfrun.operator.telemetry import Metrics, log
 from tfrun.operator.trimming import Key
 from tfrun.operator.work import WorkQueue
 
+_COSTLY_PASS_S, _LONGEST_REST_S = 0.05, 1.0
+
 
 class Controller:
     def __init__(self, kube: Kube, settings: Settings, metrics: Metrics) -> None:
@@ -74,6 +76,11 @@ class Controller:
             key, waited_s = self._queue.take()
             self._may_act.wait()
             self._metrics.queue_delay.observe(waited_s)
+            began_s = time.thread_time()
             with self._metrics.pass_time.time():
                 wake_at = self._reconciler.reconcile(key, time.time())
+            spent_s = time.thread_time() - began_s
+            if spent_s > _COSTLY_PASS_S:
+                # The changes of a large job's pods gather meanwhile, and then cost one pass and one write.
+                time.sleep(min(2 * spent_s, _LONGEST_REST_S))
             self._queue.done(key, wake_at)

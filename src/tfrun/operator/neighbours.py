@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 
 from tfrun.kube import tfjobs
 from tfrun.kube.client import ApiError, Kube, Object, api_path
@@ -23,17 +22,17 @@ class Trust:
         self._trusted: set[str] = set()
         self._refused_at: dict[str, float] = {}
 
-    def allows(self, tfjob: Object) -> bool:
+    def allows(self, tfjob: Object, now: float) -> bool:
         """Whether the job's CRD is tfrun's. Raises BackendError."""
         kind = _kind(tfjob)
         if kind in self._trusted:
             return True
-        if time.monotonic() - self._refused_at.get(kind, -math.inf) < LOOK_AGAIN_S:
+        if now - self._refused_at.get(kind, -math.inf) < LOOK_AGAIN_S:
             return False
         trial = status_update(tfjob, {tfjobs.OWN_STATUS: {"format": FORMAT_VERSION}, **(tfjob.get("status") or {})})
-        return self.confirms(self._kube.call("PUT", f"{tfjobs.path_of(tfjob)}/status", {"dryRun": "All"}, trial))
+        return self.confirms(self._kube.call("PUT", f"{tfjobs.path_of(tfjob)}/status", {"dryRun": "All"}, trial), now)
 
-    def confirms(self, written: Object) -> bool:
+    def confirms(self, written: Object, now: float) -> bool:
         """Whether a status came back from the server whole."""
         kind = _kind(written)
         if tfjobs.OWN_STATUS in (written.get("status") or {}):
@@ -42,7 +41,7 @@ class Trust:
         if kind in self._trusted or kind not in self._refused_at:
             log.warning("the CRD of %s is not tfrun's, so its jobs are left to the operator that installed it", kind)
         self._trusted.discard(kind)
-        self._refused_at[kind] = time.monotonic()
+        self._refused_at[kind] = now
         return False
 
 

@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import threading
+import time
 from typing import NoReturn
 
 import tfrun
@@ -28,12 +29,13 @@ def serve(settings: Settings) -> NoReturn:
     login = log_in(settings.context, settings.kubeconfig)
     connections = settings.controller_threads + settings.parallel_writes + _OTHER_CONNECTIONS
     login.configuration.connection_pool_maxsize = connections
-    kube, metrics, stopping = Kube(login), Metrics(), threading.Event()
+    kube, metrics = Kube(login), Metrics()
+    signals: list[int] = []
     # A wrong address or login is then a plain error, and not an endless log.
     kube.call("GET", "/version")
     log_as_json()
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stopping.set())
+        signal.signal(number, lambda number, _: signals.append(number))
     identity = f"{os.environ.get('MY_POD_NAME') or socket.gethostname()}_{os.urandom(4).hex()}"
     log.info(
         "tfrun %s serves %s", tfrun.__version__, settings.namespace or "every namespace", extra={"identity": identity}
@@ -51,11 +53,13 @@ def serve(settings: Settings) -> NoReturn:
     if election:
         election.start()
         while not election.leads:
-            if stopping.wait(_WATCH_LEASE_S):
+            if signals:
                 _leave(0, "stopping")
+            time.sleep(_WATCH_LEASE_S)
     metrics.is_leader.set(1)
     Controller(kube, settings, metrics).start()
-    while not stopping.wait(_WATCH_LEASE_S):
+    while not signals:
+        time.sleep(_WATCH_LEASE_S)
         if election and not election.leads:
             _leave(BackendError.exit_code, "the Lease is lost")
     if election:

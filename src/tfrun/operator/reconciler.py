@@ -26,6 +26,8 @@ from tfrun.operator.visit import Memory, Visit
 from tfrun.operator.writing import Writer
 
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 60.0
+# Longer trouble is waited out in the queue, where it holds no worker.
+_PATIENCE_S = 2.0
 
 
 class Reconciler:
@@ -48,7 +50,15 @@ class Reconciler:
             return None
         memory, (pods, services, group) = self._memories.setdefault(key, Memory()), self._caches.children(key)
         visit = Visit(
-            self._kube.within(key[0]), self._settings, self._events, memory, tfjob, pods, services, group, now
+            self._kube.within(key[0], _PATIENCE_S),
+            self._settings,
+            self._events,
+            memory,
+            tfjob,
+            pods,
+            services,
+            group,
+            now,
         )
         _forget_writes_that_show(visit)
         try:
@@ -75,7 +85,7 @@ class Reconciler:
         if is_newer(visit.tfjob):
             visit.warn_once("NewerOperator", "A newer tfrun operator wrote its status, so this one leaves it alone.")
             return
-        if not self._trust.allows(visit.tfjob):
+        if not self._trust.allows(visit.tfjob, visit.now):
             visit.wake(visit.now + LOOK_AGAIN_S)
             return
         writer = Writer(visit, self._pool)
@@ -141,7 +151,7 @@ class Reconciler:
         if status == old.get("status"):
             return
         written = visit.kube.call("PUT", f"{tfjobs.path_of(old)}/status", body=status_update(old, status))
-        if not self._trust.confirms(written):
+        if not self._trust.confirms(written, visit.now):
             raise BackendError("its CRD has been replaced by one that drops status.tfrun")
         self._take(visit, written)
         assert record.report is not None

@@ -65,9 +65,9 @@ class Writer:
         )
         return len(made) == len(missing)
 
-    def hold_up(self, reason: Wait) -> None:
-        """Note why no pod can be made yet, though nothing was refused."""
-        self._refusals[""] = reason
+    def hold_up(self, reason: Wait, part: str = "") -> None:
+        """Note why a part of the job, or all of it, is not being made, though nothing was tried."""
+        self._refusals[part] = reason
 
     def note_refusals(self) -> None:
         """Call once all has been created that could be."""
@@ -172,7 +172,8 @@ class Writer:
                 self._memory.is_lenient = True
                 visit.warn_once("IgnoredSetting", f"left out: {error.words.rpartition('strict decoding error: ')[2]}")
                 return self._create(body)
-            if error.status not in (*_MALFORMED, 403, 404):
+            # An admission webhook that is down gives a 500.
+            if error.status not in (*_MALFORMED, 403, 404, 500):
                 raise
             # Each pod has its own name, which would make one reason look like many.
             words = re.sub(r'^\S+ "[^"]*" is forbidden: ', "", error.words)

@@ -8,6 +8,7 @@ from tests.unit.cli.command import tfrun
 from tests.unit.files import problems
 from tests.unit.tfjob.manifests import checked, listed, planned, pod, saved, tfjob, with_container
 from tfrun.control.converting import convert
+from tfrun.core.errors import BadInput
 from tfrun.formats.checking import check_files
 from tfrun.formats.tfjob.reader import read_tfjob
 from tfrun.formats.writing import as_yaml
@@ -126,3 +127,9 @@ def test_the_last_of_two_keys_wins_with_a_warning():
     found = checked(TEMPLATE.replace("Worker:\n", "Worker:\n          replicas: 9\n"), COUNT="2")
     assert found.roles == {"worker": 2}
     assert "replicas is given twice, on lines 14 and 15" in found.warnings[0]
+
+
+@pytest.mark.parametrize("port", ["0", "65536", "9" * 5000])
+def test_a_port_out_of_range_is_refused(port):
+    with pytest.raises(BadInput, match="is no port"):
+        checked(with_container(ports=[{"name": "tfjob-port", "containerPort": port}]))

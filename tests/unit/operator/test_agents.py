@@ -1,0 +1,80 @@
+import base64
+import json
+import tempfile
+from dataclasses import replace
+
+from tests.unit.operator.world import World, job, workers
+from tfrun.backends.kubernetes.pod.status_feed import steady
+from tfrun.core.causes import Failure
+from tfrun.core.status import JobStatus, TaskStatus
+from tfrun.runtime.farewell import MARK, farewell
+
+TASKS = tuple(TaskStatus(f"worker-{index}", "worker", index, "Running", cpu_cores=0.5) for index in range(2))
+RUNNING = JobStatus("fit", "kubernetes", "Running", tasks=TASKS, created_at=1.0, started_at=2.0, phase="training")
+
+
+def started(**spec):
+    world = World(job(workers(2, "ExitCode"), {"agent": "true"}, **spec)).run()
+    statuses = world.pods["supervisor"]["status"]["containerStatuses"]
+    statuses.append({**statuses[0], "name": "status"})
+    return says(world, RUNNING)
+
+
+def says(world, status, limit="-"):
+    world.logs["fit-supervisor"] = f"{limit} {farewell(steady(status), 15_000).rpartition(MARK)[2]}"
+    return world.settle(5)
+
+
+def test_the_supervisor_gets_the_jobs_policy_and_the_operator_needs_no_disk(monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", "/dev/null/none")
+    monkeypatch.setenv("OPERATORS_OWN", "private")
+    world = started(backoffLimit=7)
+
+    ((name, secret),) = world.of("secrets").items()
+    document = base64.b64decode(secret["data"]["job.json"]).decode()
+    policy = json.loads(document)["spec"]["policy"]
+    assert (policy["max_restarts"], policy["deciders"], policy["barrier"]) == (7, ["worker-0"], True)
+    assert "private" not in document
+    assert {pod["spec"]["volumes"][0]["secret"]["secretName"] for pod in world.pods.values()} == {name}
+    assert (
+        world.of("services")["fit"]["spec"]["selector"].items()
+        <= world.pods["supervisor"]["metadata"]["labels"].items()
+    )
+
+
+def test_the_status_is_the_supervisors_and_its_measurements_cause_no_write():
+    world = started()
+    assert world.tfjob["status"]["replicaStatuses"] == {"Worker": {"active": 2}}
+    before = len(world.writes)
+
+    says(world, replace(RUNNING, duration_s=9, training_s=7, tasks=tuple(replace(each, cpu_cores=2) for each in TASKS)))
+    assert len(world.writes) == before
+    says(world, replace(RUNNING, state="Failed", cause=Failure("worker-1", "crash", "x"), ended_at=9), "restarts")
+    assert world.condition["reason"] == "BackoffLimitExceeded"
+
+
+def test_a_lost_supervisor_is_replaced_and_what_it_told_is_kept():
+    world = says(started(), replace(RUNNING, restarts=3))
+    world.remove("pods", "fit-supervisor")
+
+    assert world.settle(5).attempts == {"worker-0": 1, "worker-1": 1, "supervisor": 2}
+    assert (world.status.restarts, world.condition["type"]) == (3, "Running")
+
+
+def test_the_verdict_is_found_with_an_agent_when_the_supervisor_has_gone():
+    world = started()
+    world.remove("pods", "fit-supervisor")
+    world.exit("worker-1", 0, message=farewell(replace(RUNNING, state="Succeeded", ended_at=9)))
+
+    assert world.settle().condition["type"] == "Succeeded"
+
+
+def test_an_agent_that_exits_with_no_verdict_is_no_success():
+    assert started().exit("worker-0", 0).exit("worker-1", 0).settle().condition["type"] == "Failed"
+
+
+def test_rubbish_from_the_users_image_is_passed_over():
+    world = started()
+    world.logs["fit-supervisor"] = "- eJyLjgUAARUAuQ=="
+
+    assert world.settle(10).condition["type"] == "Running"
