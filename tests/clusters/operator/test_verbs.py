@@ -63,11 +63,12 @@ def test_cancel_stops_an_old_job_and_keeps_its_log(space, operator):
 
 def test_logs_tell_attempts_apart_and_name_what_is_lost(space, operator):
     twice = template("""
-        import os
+        import os, time
         again = os.path.exists("/kept/ran")
         open("/kept/ran", "w").close()
         print("second" if again else "first")
-        raise SystemExit(0 if again else 1)
+        time.sleep(600 * again)
+        raise SystemExit(1)
     """)
     twice["spec"]["volumes"] = [{"name": "kept", "emptyDir": {}}]
     twice["spec"]["containers"][0]["volumeMounts"] = [{"name": "kept", "mountPath": "/kept"}]
@@ -80,7 +81,8 @@ def test_logs_tell_attempts_apart_and_name_what_is_lost(space, operator):
     wait_for_line(replaced, "napping", "worker-0", attempt=2)
     assert [(line.attempt, "missing" in line.text) for line in replaced.logs()] == [(1, True), (2, False)]
     in_place = tfrun.get("in-place")
-    assert in_place.wait(120).restarts == 1
+    wait_for_line(in_place, "second", "worker-0", attempt=2)
+    wait_until(in_place.status, lambda status: status.restarts == 1)
     assert [(line.attempt, line.text) for line in in_place.logs()] == [(1, "first"), (2, "second")]
 
 

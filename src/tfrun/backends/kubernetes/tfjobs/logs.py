@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from tfrun.backends.kubernetes.plain.logs import MOST_STREAMS, Followers, PodLog
-from tfrun.backends.kubernetes.supervised import container_state
 from tfrun.core.ledger import PENDING, RESTARTING, SUSPENDED
 from tfrun.core.log import GAP, NOTICE, Entry, LogReader
 from tfrun.core.status import JobStatus
@@ -112,7 +111,9 @@ def _earlier(kube: Kube, look: Look) -> Iterator[Entry]:
     """The one container before the present that a node keeps, and a line for each task that has lost more."""
     for task in look.status.tasks:
         pod = look.pods.get(task.name)
-        has_previous = pod is not None and _restarts(pod) > 0 and "waiting" not in container_state(pod)
+        own = _own_status(pod) if pod else {}
+        # While it waits to start again, the container that has ended is still the present one.
+        has_previous = bool(own.get("lastState")) and "waiting" not in own["state"]
         last_lost = _attempt(pod) - 1 - has_previous if pod else task.attempt - (task.state == PENDING)
         if last_lost > 0 and look.status.started_at is not None:
             what = "its pod has been deleted" if pod is None else "Kubernetes keeps no log of its earlier attempts"
@@ -130,13 +131,13 @@ def _waiting(status: JobStatus) -> str:
     return f"{status.state}: {status.detail}" if is_held and status.detail else ""
 
 
-def _restarts(pod: Object) -> int:
-    statuses = pod["status"].get("containerStatuses", ())
-    return sum(each["restartCount"] for each in statuses if each["name"] == CONTAINER)
+def _own_status(pod: Object) -> Object:
+    return next((each for each in pod["status"].get("containerStatuses", ()) if each["name"] == CONTAINER), {})
 
 
 def _attempt(pod: Object) -> int:
-    return int(pod["metadata"].get("annotations", {}).get(tfjobs.ATTEMPT_ANNOTATION, 1)) + _restarts(pod)
+    first = pod["metadata"].get("annotations", {}).get(tfjobs.ATTEMPT_ANNOTATION, 1)
+    return int(first) + int(_own_status(pod).get("restartCount", 0))
 
 
 def _parsed(line: bytes) -> Object:
