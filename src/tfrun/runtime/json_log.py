@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from tfrun.core.cluster import index_of, role_of
-from tfrun.runtime.lines import TRACEBACK_START
+from tfrun.core.tracebacks import TRACEBACK_START
 
 _LEVELS = {"D": "debug", "I": "info", "W": "warning", "E": "error", "F": "fatal", "C": "fatal"}
 # As absl, TensorFlow's C++ and Python's logging write it.

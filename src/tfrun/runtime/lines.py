@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 MAX_LINE_BYTES = 64 * 1024
-# core.causes has it too, but importing that would nearly double the time in which an agent starts.
-TRACEBACK_START = "Traceback (most recent call last):"
 
 
 class LineSplitter:

@@ -8,7 +8,8 @@ import time
 from collections import deque
 from typing import Callable
 
-from tfrun.runtime.lines import TRACEBACK_START, LineSplitter
+from tfrun.core.tracebacks import TRACEBACK_START
+from tfrun.runtime.lines import LineSplitter
 from tfrun.runtime.loop import Loop, Timer
 from tfrun.runtime.wire import Message
 
