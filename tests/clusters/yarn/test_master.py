@@ -22,7 +22,7 @@ def test_a_restarted_master_keeps_its_tasks_and_can_still_replace_them(cluster, 
 
     backend.kill_supervisor(job)
     wait_until(lambda: any("replaced" in entry.text for entry in job.backend.entries(job.name, False)))
-    wait_until(lambda: "hold" in job.stacks().summary and len(job.stacks().groups) == 1)
+    wait_until(job.stacks, lambda seen: "2 tasks in hold" in seen.summary)
     status = job.status()
     assert ({task.name: task.pid for task in status.tasks}, status.restarts) == (before, 0)
 
@@ -51,11 +51,12 @@ def test_a_job_is_run_watched_cancelled_and_fetched_from_behind_a_firewall(clust
 
 
 def test_a_partial_allocation_is_given_back_at_the_deadline(cluster, backend, jobs):
-    job = jobs.start("hold()", workers=9, cpus=8, memory="128Mi", start_timeout=12)
+    # One node has GPUs, and only two.
+    job = jobs.start("hold()", workers=2, gpus=2, start_timeout=7)
     cause = ends(job, "Failed").cause
 
     assert cause.kind == "unschedulable"
-    assert "has no room for a container (128 MiB, 8 vcores)" in cause.message
+    assert "has no room for a container (2 GiB, 1 vcore, 2 GPUs)" in cause.message
     application = final_status(cluster, backend, job)
     assert application["finalStatus"] == "FAILED"
     assert "had no machine" in application["diagnostics"]
@@ -69,7 +70,7 @@ def test_a_job_that_is_killed_in_yarn_is_cancelled_and_its_processes_end(cluster
 
     status = wait_until(job.status, lambda seen: seen.ended)
     assert status.state == "Cancelled"
-    assert "alice" in status.note or "YARN killed" in status.note
+    assert status.note.startswith("YARN killed application_")
     assert "holding" in texts(job)
     jobs.assert_nothing_left(job)
 

@@ -8,18 +8,21 @@ import tfrun
 from tests.conformance.jobs import ends, texts, wait_for_line, wait_until, write_script
 from tests.conformance.test_tensorflow import assert_trained, digits_with
 
-WHERE = "print('from', os.path.realpath(sys.executable), os.path.realpath(__import__('numpy').__file__), os.environ['CONTAINER_ID'])"
+SAY_WHERE = """
+        import numpy
+        print("from", os.path.realpath(sys.executable), os.path.realpath(numpy.__file__), os.environ["CONTAINER_ID"])
+"""
 
 
 @pytest.mark.tensorflow
 @pytest.mark.timeout(900)
 def test_digits_trains_from_a_shipped_environment_and_resumes_after_a_node_is_killed(cluster, backend, monkeypatch):
     monkeypatch.setattr("tests.conformance.jobs.DEADLINE_S", 600)
-    script = write_script(f"\n        {WHERE}{digits_with('hold()')}")
+    script = write_script(SAY_WHERE + digits_with("hold()"))
     job = tfrun.submit(tfrun.Job(script=script, workers=2, lost_timeout="30s"))
     wait_for_line(job, "holding", "worker-1")
     wait_for_line(job, "epoch 3/", "worker-0")
-    wait_until(job.outputs, lambda outputs: any(name.startswith("backup") for name in outputs))
+    wait_until(job.outputs, lambda outputs: any(name.endswith("chief/checkpoint") for name in outputs))
     doomed, _ = backend.agent(job, "worker-1")
     cluster.kill_node(doomed.node)
 

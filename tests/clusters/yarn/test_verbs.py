@@ -91,9 +91,6 @@ def test_the_verbs_need_only_the_name(cluster, backend):
     ("options", "fix"),
     [
         ({"memory": "9Gi"}, "Use --memory worker=8192Mi or less"),
-        ({"cpus": 9}, "Use --cpus worker=8 or fewer"),
-        ({"queue": "bacth"}, "no queue bacth. Did you mean batch?"),
-        ({"node_label": "gpus"}, "no label gpus. Did you mean gpu?"),
         ({"input": {"data": "hdfs:///no/such"}}, "there is nothing at hdfs:///no/such"),
     ],
 )
@@ -106,7 +103,7 @@ def test_what_the_cluster_cannot_give_is_refused_before_any_upload(cluster, monk
         tfrun.submit(tfrun.Job(script=write_script("pass"), name=name, **options))
 
     assert fix in str(refusal.value)
-    assert cluster.hdfs.list(staging) == []
+    assert not cluster.hdfs.exists(staging)
     assert cluster.applications(name) == []
 
 

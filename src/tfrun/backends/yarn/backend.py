@@ -42,6 +42,7 @@ class YarnBackend:
 
         require_extra()
         self._where = where
+        self._supervisors: dict[str, tuple[tuple[str, int], str]] = {}
 
     @cached_property
     def session(self) -> Session:
@@ -79,7 +80,9 @@ class YarnBackend:
             except UnreadableRecord as error:
                 return JobStatus(name, YARN, UNKNOWN, detail=str(error))
 
-        names = self.session.files.names(f"{self.session.root}/jobs")
+        remembered, names = home.job_names(), self.session.files.names(f"{self._root}/jobs")
+        for name in set(remembered) - set(names):
+            self._forget(name)
         with ThreadPoolExecutor(_PARALLEL_CALLS) as pool:
             return list(filter(None, pool.map(look, names)))
 
@@ -140,21 +143,44 @@ class YarnBackend:
         container = self._master(name)["containers"].get(task)
         if container is None:
             raise BadInput(f"{task} of {name} has no container. `tfrun why {name}` says why.")
-        with self._calling(name, container["node"].rpartition(":")[0], container["door"]) as call:
-            return beside.run(call, command, stdout)
+        door = (container["node"].rpartition(":")[0], container["door"])
+        try:
+            with Call(door, self._job(name).document()["secret"], ASK_TIMEOUT_S) as call:
+                return beside.run(call, command, stdout)
+        except BrokenPipeError:
+            raise  # Our own stdout, as after `| head`.
+        except (OSError, WireError) as error:
+            raise _no_answer(name, door, error) from error
 
     def ask(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
-        master = self._master(name)
-        with self._calling(name, master["host"], master["port"]) as call:
-            return call.ask(request)
+        # Remembered, since a tunnel to TensorBoard asks for every file of a page.
+        known = self._supervisors.get(name)
+        if known is None:
+            master = self._master(name)
+            address, secret = (master["host"], master["port"]), self._job(name).document()["secret"]
+            self._supervisors[name] = (address, secret)
+        else:
+            address, secret = known
+        try:
+            with Call(address, secret, ASK_TIMEOUT_S) as call:
+                return call.ask(request)
+        except (OSError, WireError) as error:
+            self._supervisors.pop(name, None)
+            if known is None:
+                raise _no_answer(name, address, error) from error
+        return self.ask(name, request)
+
+    @property
+    def _root(self) -> str:
+        return str(self._where.get("staging_dir") or self.session.root)
 
     def _job(self, name: str) -> StagedJob:
         from tfrun.backends.yarn.staged import StagedJob
 
-        return StagedJob(self.session, name)
+        return StagedJob(self.session, self._root, name)
 
     def _forget(self, name: str) -> None:
-        home.forget(name, {"hadoop_conf_dir": self.session.installation.conf_dir})
+        home.forget(name, self.session.place(self._root))
 
     def _master(self, name: str) -> dict[str, Any]:
         job = self._job(name)
@@ -162,19 +188,6 @@ class YarnBackend:
             return job.document(layout.MASTER_FILE)
         except NoSuchJob as error:
             raise BackendError(f"{name} has no ApplicationMaster: it is {job.status().state}.") from error
-
-    @contextlib.contextmanager
-    def _calling(self, name: str, host: str, port: int) -> Iterator[Call]:
-        try:
-            with Call((host, port), self._job(name).document()["secret"], ASK_TIMEOUT_S) as call:
-                yield call
-        except BrokenPipeError:
-            raise
-        except (OSError, WireError) as error:
-            raise BackendError(
-                f"{name} does not answer at {host}:{port} ({error}). If a firewall lies between, run this on a "
-                "machine that can reach the cluster's nodes."
-            ) from error
 
     def _copy(self, folder: str, offsets: Mapping[str, int], destination: str) -> None:
         hadoop = self.session.files
@@ -186,3 +199,10 @@ class YarnBackend:
                     with files.replacing(files.path_in(destination, name)) as file:
                         for chunk in hadoop.chunks(f"{folder}/{name}", min(offset, size), size):
                             advance(file.write(chunk))
+
+
+def _no_answer(name: str, address: tuple[str, int], error: Exception) -> BackendError:
+    return BackendError(
+        f"{name} does not answer at {address[0]}:{address[1]} ({error}). If a firewall lies between, run this on a "
+        "machine that can reach the cluster's nodes."
+    )

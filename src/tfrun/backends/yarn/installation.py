@@ -32,13 +32,13 @@ def require_extra() -> None:
 
 
 def find(conf_dir: str | None = None) -> Installation:
-    """Raises BackendError with the fix. `conf_dir` is that of an earlier job."""
+    """Raises BackendError with the fix. `conf_dir` is that of an earlier job, used if it is still there."""
     require_extra()
     from tfrun.backends.yarn.container.jvm import find_java
 
     env = os.environ
     command = _hadoop_command(env)
-    conf_dir = conf_dir or _conf_dir(env, command)
+    conf_dir = conf_dir if conf_dir and os.path.isdir(conf_dir) else _conf_dir(env, command)
     # With no configuration, Hadoop would quietly call this machine for a quarter of an hour.
     if not os.path.isfile(os.path.join(conf_dir, "yarn-site.xml")):
         raise BackendError(

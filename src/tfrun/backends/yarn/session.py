@@ -16,6 +16,7 @@ from tfrun.backends.yarn.container.hadoop_files import HadoopFiles
 from tfrun.backends.yarn.container.jvm import HadoopError, Jvm, explained
 from tfrun.backends.yarn.container.launching import RECORDS
 from tfrun.backends.yarn.installation import Installation, find
+from tfrun.backends.yarn.standing import KILLED_BY_US
 from tfrun.core.errors import BackendError
 
 # By default Hadoop calls a dead server for a quarter of an hour.
@@ -96,6 +97,18 @@ class Session:
                 raise
             fix = f"Check that the ResourceManager of {self.installation.conf_dir}/yarn-site.xml is up"
             raise HadoopError(f"{str(error).partition('; For more')[0]}. {fix}.", error.kinds) from error
+
+    def kill(self, application_id: str) -> None:
+        try:
+            with self.asking(f"kill {application_id}") as yarn:
+                yarn.killApplication(self.application(application_id), KILLED_BY_US)
+        except HadoopError as error:
+            if "ApplicationNotFoundException" not in error.kinds:
+                raise
+
+    def place(self, root: str | None = None) -> dict[str, str]:
+        """What this machine remembers of a job, to find it again whatever the variables then say."""
+        return {"hadoop_conf_dir": self.installation.conf_dir, "staging_dir": root or self.root}
 
     def application(self, application_id: str) -> Any:
         return self.jvm.java(f"{RECORDS}.ApplicationId").fromString(application_id)

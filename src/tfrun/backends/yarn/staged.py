@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfrun.backends import home
-from tfrun.backends.yarn import standing, submission
+from tfrun.backends.yarn import standing
 from tfrun.backends.yarn.container import layout
 from tfrun.backends.yarn.container.jvm import HadoopError
 from tfrun.backends.yarn.container.keeping import read_document, status_document
@@ -27,11 +27,11 @@ _CANCEL_PATIENCE_S = 30.0
 
 
 class StagedJob:
-    def __init__(self, session: Session, name: str) -> None:
+    def __init__(self, session: Session, root: str, name: str) -> None:
         self.session, self.name = session, name
         if not is_job_name(name):
             raise self._missing()
-        self.folder = f"{session.root}/jobs/{name}"
+        self.folder = f"{root}/jobs/{name}"
 
     def document(self, name: str = JOB_FILE) -> dict[str, Any]:
         document = read_document(self.session.files, f"{self.folder}/{name}")
@@ -111,13 +111,13 @@ class StagedJob:
             self.session.files.create(f"{self.folder}/{name}").close()
         # With no ApplicationMaster, nobody would read that until the queue has room for one.
         if self.report(recorded["application_id"]).state != "RUNNING":
-            submission.kill(self.session, recorded["application_id"])
+            self.session.kill(recorded["application_id"])
 
     def stop(self) -> None:
         """Return once the application can write nothing more."""
         self.cancel(at_once=True)
         if not self.wait(_CANCEL_PATIENCE_S).ended:
-            submission.kill(self.session, self.document(STATUS_FILE)["application_id"])
+            self.session.kill(self.document(STATUS_FILE)["application_id"])
 
     def _new_lines(self, offsets: dict[str, int]) -> Iterator[list[bytes]]:
         """`offsets` has, for each part of the log, the end of the last whole line that was given."""
@@ -138,18 +138,19 @@ class StagedJob:
 
 
 class _Outage:
-    """Lets a loop ride out a name node's restart, by swallowing its errors for a while."""
+    """Lets a loop ride out a name node's restart, by swallowing its errors for a while once it has got going."""
 
     def __init__(self, session: Session, deadline: float) -> None:
         self._session, self._deadline = session, deadline
-        self._since: float | None = None
+        self._worked_at: float | None = None
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         now = time.monotonic()
-        self._since = (self._since or now) if error else None
-        if not isinstance(error, BackendError) or not self._session.jvm.is_alive:
+        if error is None:
+            self._worked_at = now
+        if self._worked_at is None or not isinstance(error, BackendError) or not self._session.jvm.is_alive:
             return False
-        return now < min(self._deadline, (self._since or now) + _OUTAGE_PATIENCE_S)
+        return now < min(self._deadline, self._worked_at + _OUTAGE_PATIENCE_S)

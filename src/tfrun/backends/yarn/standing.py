@@ -10,6 +10,7 @@ from tfrun.core.ledger import CANCELLED
 from tfrun.core.status import JobStatus, abandoned
 
 UNKNOWN_TO_YARN = "UNKNOWN"
+KILLED_BY_US = "Cancelled with tfrun."
 _ENDED = ("FINISHED", "FAILED", "KILLED")
 # Until then the client that made the job's folder may still be about to submit it.
 _SUBMITTING_S = 600.0
@@ -33,7 +34,7 @@ def reconcile(recorded: JobStatus, report: Report, now: float) -> JobStatus:
     """`recorded` has not ended, and was read after the report was."""
     said, at, attempt = gist(report.diagnostics), report.finished_at or now, recorded.restarts + 1
     if report.state == "KILLED":
-        note = f"YARN killed {report.id}: {said}" if "with tfrun" not in said else ""
+        note = f"YARN killed {report.id}: {said}" if KILLED_BY_US not in said else ""
         stopped = abandoned(recorded, causes.Failure(None, causes.LOST, "", at, attempt))
         return replace(stopped, state=CANCELLED, cause=None, advice=None, detail="killed in YARN", note=note)
     if report.is_over:

@@ -84,19 +84,10 @@ def submit(session: Session, request: Request) -> None:
             undo(files.remove, job["store"])
         if request.resume_dir:
             _upload_folder(session, request.resume_dir, job["outputs"])
-        undo(kill, session, job["application_id"])
+        undo(session.kill, job["application_id"])
         _hand_over(session, request.details)
         rollback.pop_all()
-    home.remember(plan.spec.name, YARN, {"hadoop_conf_dir": session.installation.conf_dir}, plan["project"])
-
-
-def kill(session: Session, application_id: str) -> None:
-    try:
-        with session.asking(f"kill {application_id}") as yarn:
-            yarn.killApplication(session.application(application_id), "Cancelled with tfrun.")
-    except HadoopError as error:
-        if "ApplicationNotFoundException" not in error.kinds:
-            raise
+    home.remember(plan.spec.name, YARN, session.place(), plan["project"])
 
 
 def _quietly(action: Any, *arguments: Any) -> None:

@@ -37,6 +37,8 @@ def describe(status: int, diagnostics: str) -> str:
 def gist(diagnostics: str) -> str:
     """YARN's own words, without stack traces, process trees and repeats."""
     text = re.sub(r"\[\d{4}-\d\d-\d\d [\d:.]+\]", "\n", diagnostics.partition("Dump of the process-tree")[0])
-    lines = (line.strip() for line in text.splitlines() if not _NOISE.match(line))
+    # They quote the end of the container's stderr, where tfrun may have said it better.
+    own = re.findall(r"^tfrun: (.+)", text, re.MULTILINE)
+    lines = own[-1:] or [line.strip() for line in text.splitlines() if not _NOISE.match(line)]
     said = " ".join(dict.fromkeys(filter(None, lines)))
     return said if len(said) <= _MOST_CHARS else f"{said[: _MOST_CHARS // 2]} … {said[-_MOST_CHARS // 2 :]}"

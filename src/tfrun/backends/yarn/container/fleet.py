@@ -59,12 +59,12 @@ class Fleet:
         for task, each in saved.items():
             self._held[task] = Holding(each["id"], each["node"], each["door"])
         self._release_unknown(survivors)
+        self._changed()
 
     def attach(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         for task, holding in self._held.items():
             holding.placement_before = supervisor.seats[task].placement
-        self._changed()
         self._spread_news()
         supervisor.loop.every(_NEWS_INTERVAL_S, self._spread_news)
 

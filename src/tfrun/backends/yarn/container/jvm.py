@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import locale
 import logging
 import os
 import select
@@ -13,6 +14,7 @@ import threading
 import time
 from typing import IO, Any, Iterable, Iterator, Mapping, Sequence
 
+from py4j import java_gateway
 from py4j.java_gateway import GatewayParameters, JavaClass, JavaGateway
 from py4j.protocol import Py4JError, Py4JJavaError
 
@@ -29,6 +31,8 @@ _FLAGS = (
     "-XX:TieredStopAtLevel=1",
     "-XX:+UseSerialGC",
     "-XX:-UsePerfData",
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",
     # The JVM reserves a gigabyte for classes, which YARN's check of virtual memory counts.
     "-XX:CompressedClassSpaceSize=96m",
     "-XX:ReservedCodeCacheSize=48m",
@@ -44,9 +48,10 @@ _SETTINGS = {
 _START_TIMEOUT_S = 120.0
 _CAUSES_READ = 8
 
-# Py4J logs a traceback for each object that is collected after the JVM has gone.
-logging.getLogger("py4j").addHandler(logging.NullHandler())
+# Py4J logs a traceback for Ctrl-C during a call, and for each object that is collected after the JVM has gone.
+# Some of them go to the root logger, whose first use would also configure the program's logging.
 logging.getLogger("py4j").propagate = False
+java_gateway.logging = java_gateway.logger
 
 
 class HadoopError(BackendError):
@@ -95,10 +100,12 @@ class Jvm:
         """`classpath` includes Py4J's jar. Hadoop's own messages go to `log`."""
         self._log = log or tempfile.TemporaryFile()  # noqa: SIM115 - the JVM writes to it for as long as it lives
         realm = [f"-Djava.security.krb5.conf={os.environ['KRB5_CONFIG']}"] if os.environ.get("KRB5_CONFIG") else []
+        # Java names local files in the locale's encoding.
+        utf8 = {} if locale.nl_langinfo(locale.CODESET) == "UTF-8" else {"LC_ALL": "C.UTF-8"}
         self._process = subprocess.Popen(
             [java, *_FLAGS, *realm, *options, "py4j.GatewayServer", "--die-on-broken-pipe", "--enable-auth", "0"],
             # As a variable, since the jars of a large installation do not fit a command line.
-            env={**os.environ, "CLASSPATH": os.pathsep.join(classpath), "MALLOC_ARENA_MAX": "2"},
+            env={**os.environ, "CLASSPATH": os.pathsep.join(classpath), "MALLOC_ARENA_MAX": "2", **utf8},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

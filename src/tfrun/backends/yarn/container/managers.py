@@ -6,6 +6,7 @@ import contextlib
 import queue
 import sys
 import threading
+import time
 from typing import Any, Callable, Mapping, NamedTuple
 
 from tfrun.backends.yarn.container import launching
@@ -15,6 +16,8 @@ from tfrun.backends.yarn.container.launching import RECORDS
 
 _CLIENTS = "org.apache.hadoop.yarn.client.api"
 _HEARTBEAT_S, _EAGER_HEARTBEAT_S = 1.0, 0.1
+_STARTS_AT_ONCE = 32
+_RESOURCES_FRESH_S = 5.0
 # After these the ResourceManager has given this ApplicationMaster up, and may have started another.
 _DISOWNED = {"ApplicationAttemptNotFoundException", "InvalidToken"}
 _REFUSED = {"InvalidResourceRequestException", "InvalidLabelResourceRequestException"}
@@ -49,7 +52,8 @@ class Managers:
         self._roles = list(job["roles"])
         self._asked: dict[str, list[Any]] = {role: [] for role in self._roles}
         self._errands: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        self._resources: dict[str, dict[str, Any]] = {}
+        self._resources: dict[str, tuple[float, dict[str, Any]]] = {}
+        self._starting = threading.Semaphore(_STARTS_AT_ONCE)
         self._woken, self._beating = threading.Event(), threading.Lock()
         self._hurried_beats = 0
         jvm.conf.set("yarn.client.nodemanager-connect.max-wait-ms", "20000")
@@ -108,11 +112,8 @@ class Managers:
             self._woken.wait(_EAGER_HEARTBEAT_S if is_eager else _HEARTBEAT_S)
 
     def start(self, grant: Grant, arguments: list[str], tokens: bytes) -> None:
-        with explained(f"start a container on {grant.node}"):
-            if grant.role not in self._resources:
-                links = {**self._job["links"], **self._job["roles"][grant.role]["links"]}
-                self._resources[grant.role] = launching.local_resources(self._jvm, self._files, links)
-            context = launching.launch_context(self._jvm, self._job, self._resources[grant.role], arguments, tokens)
+        with self._starting, explained(f"start a container on {grant.node}"):
+            context = launching.launch_context(self._jvm, self._job, self._resources_of(grant.role), arguments, tokens)
             self._nodes.startContainer(grant.container, context)
 
     def look_at(self, container_id: str, node: str) -> Exit:
@@ -120,6 +121,14 @@ class Managers:
         with explained(f"ask {node} about {container_id}"):
             node_id = self._jvm.java(f"{RECORDS}.NodeId").fromString(node)
             return _exit(self._nodes.getContainerStatus(self._container_id(container_id), node_id))
+
+    def _resources_of(self, role: str) -> dict[str, Any]:
+        """A node refuses a file whose time has changed, and an input's may have since the job began."""
+        if role not in self._resources or time.monotonic() > self._resources[role][0]:
+            links = {**self._job["links"], **self._job["roles"][role]["links"]}
+            described = launching.local_resources(self._jvm, self._files, links)
+            self._resources[role] = (time.monotonic() + _RESOURCES_FRESH_S, described)
+        return self._resources[role][1]
 
     def _soon(self, errand: Callable[[], object]) -> None:
         self._errands.put(errand)
