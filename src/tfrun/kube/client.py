@@ -21,6 +21,7 @@ _CONNECT_TIMEOUT_S, _READ_TIMEOUT_S = 5.0, 30.0
 # A log stream that says nothing for this long may be a dead connection, so it is opened again.
 _STREAM_QUIET_S = 120.0
 _PAGE = 500
+_ONLY_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 
 
 class ApiError(BackendError):
@@ -163,19 +164,28 @@ class Kube:
         return {"authorization": token} if token else {}
 
     def call(
-        self, method: str, path: str, query: Mapping[str, Any] | None = None, body: Object | None = None
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, Any] | None = None,
+        body: Object | None = None,
+        brief: bool = False,
     ) -> Object:
-        data = self._request(method, path, query or {}, body, streamed=False).data
+        """With `brief`, the reply may hold only the object's metadata."""
+        data = self._request(method, path, query or {}, body, streamed=False, brief=brief).data
         try:
             return dict(json.loads(data))
         except (ValueError, TypeError) as error:
             host = self.login.configuration.host
             raise BackendError(f"{host} does not answer like Kubernetes. Check `server` in the kubeconfig.") from error
 
-    def _request(self, method: str, path: str, query: Mapping[str, Any], body: Object | None, streamed: bool) -> Any:
+    def _request(
+        self, method: str, path: str, query: Mapping[str, Any], body: Object | None, streamed: bool, brief: bool = False
+    ) -> Any:
         import urllib3
 
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"content-type": content_type, "user-agent": "tfrun", **({"accept": _ONLY_METADATA} if brief else {})}
         timeout = urllib3.Timeout(connect=_CONNECT_TIMEOUT_S, read=_STREAM_QUIET_S if streamed else _READ_TIMEOUT_S)
         deadline, pause_s = time.monotonic() + self.patience_s, 0.1
         while True:
@@ -185,7 +195,7 @@ class Kube:
                     method,
                     self.url(path, query),
                     body=None if body is None else json.dumps(body).encode(),
-                    headers={"content-type": content_type, "user-agent": "tfrun", **self.credentials()},
+                    headers={**headers, **self.credentials()},
                     timeout=timeout,
                     retries=False,
                     preload_content=not streamed,

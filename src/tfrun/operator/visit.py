@@ -28,8 +28,6 @@ class Memory:
     refusals: dict[str, Wait] = field(default_factory=dict)
     retry_at: float = 0.0
     retries: int = 0
-    # The server has named fields that it does not know, and is now asked to pass over them.
-    is_lenient: bool = False
     # By the uid of a pod.
     log_tails: dict[str, str] = field(default_factory=dict)
     waits: dict[str, Wait | None] = field(default_factory=dict)

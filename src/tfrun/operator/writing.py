@@ -45,17 +45,20 @@ class Writer:
     def create(self, kind: str, names: Iterable[tuple[str, str, str]], render: Callable[[str], Object]) -> bool:
         """Return whether all were made. Each has a name, a part of the job that a refusal holds up, and a version."""
         made: list[str] = []
+        # Looking for unknown fields costs the server time, and the objects of one part have the same fields.
+        vetted: set[str] = set()
 
         def one(item: tuple[str, str, str]) -> None:
             name, part, version = item
             if part not in self._refusals:
-                refusal = self._create(render(name))
+                refusal = self._create(render(name), is_strict=part not in vetted)
                 if refusal:
                     self._refusals[part] = refusal
                     self._visit.warn_once(f"FailedCreate{kind}", f"Error creating {kind.lower()}: {refusal.words}")
                 else:
                     self._memory.sent["create", kind, name, version] = self._visit.now
                     made.append(name)
+                    vetted.add(part)
 
         missing = [item for item in names if self._is_due("create", kind, item[0], item[2])]
         self._has_tried |= bool(missing)
@@ -158,20 +161,18 @@ class Writer:
             raise
         return True
 
-    def _create(self, body: Object) -> Wait | None:
+    def _create(self, body: Object, is_strict: bool) -> Wait | None:
         visit, kind, name = self._visit, body["kind"], body["metadata"]["name"]
         path = api_path(body["apiVersion"], f"{kind.lower()}s", visit.kube.namespace)
-        is_strict = not self._memory.is_lenient
         try:
-            visit.kube.call("POST", path, {"fieldValidation": "Strict" if is_strict else "Ignore"}, body)
+            visit.kube.call("POST", path, {"fieldValidation": "Strict" if is_strict else "Ignore"}, body, brief=True)
         except ApiError as error:
             if error.status == 409 and "already exists" in error.words:
                 # A Secret's name holds the run, and the operator may not read one.
                 return None if kind == "Secret" else self._clash(f"{path}/{name}", kind, name)
             if is_strict and error.status == 400 and "strict decoding error: " in error.words:
-                self._memory.is_lenient = True
                 visit.warn_once("IgnoredSetting", f"left out: {error.words.rpartition('strict decoding error: ')[2]}")
-                return self._create(body)
+                return self._create(body, is_strict=False)
             # An admission webhook that is down gives a 500.
             if error.status not in (*_MALFORMED, 403, 404, 500):
                 raise

@@ -35,7 +35,7 @@ class Server(Kube):
     def __init__(self, world):
         self.namespace, self.world = NAMESPACE, world
 
-    def call(self, method, path, query=None, body=None):
+    def call(self, method, path, query=None, body=None, brief=False):
         world, body = self.world, json.loads(json.dumps(body))
         resource, name, *_ = [*path.partition(f"/namespaces/{NAMESPACE}/")[2].split("/"), ""]
         resource = resource.removeprefix("late")
