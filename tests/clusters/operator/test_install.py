@@ -53,6 +53,7 @@ def test_the_chart_installs_passes_its_test_twice_runs_the_examples_and_outlives
     assert home.objects("alltfjobs") == []
 
     the_examples_train(space)
+    a_job_gets_agents(space)
     the_standby_finishes_a_job(home, space)
 
     helm("uninstall", "tfrun", "-n", home.name)
@@ -68,6 +69,15 @@ def the_examples_train(space):
     for name, words in {"example-1": "slope 3.00 on 2 replicas", "counted": "workers: 2"}.items():
         space.reaches(name, "Succeeded", timeout_s=240)
         assert words in space.kubectl("logs", f"{name}-worker-1")
+
+
+def a_job_gets_agents(space):
+    """Their code comes out of the operator's image."""
+    manifest = tfjob("agents", {"Worker": {"template": template("import os; print(os.environ['TFRUN_TASK'])")}})
+    manifest["metadata"]["annotations"] = {"tfrun/agent": "true"}
+    space.create(manifest)
+    space.reaches("agents", "Succeeded")
+    assert cli("logs", "agents").stdout == "[worker-0] worker-0\n"
 
 
 def the_standby_finishes_a_job(home, space):

@@ -15,7 +15,7 @@ from tfrun.backends.kubernetes.tfjobs import finding, logs
 from tfrun.core.errors import BackendError, BadInput, NoSuchJob
 from tfrun.core.log import Entry
 from tfrun.core.status import JobStatus
-from tfrun.kube import tfjobs
+from tfrun.kube import marks, tfjobs
 from tfrun.kube.client import ApiError, Kube, Object
 from tfrun.kube.pods import CONTAINER
 from tfrun.kube.remote import run_attached
@@ -92,6 +92,8 @@ class TFJobRun:
         labels = finding.pod_labels(tfjob)
         if all(finding.owns(tfjob, pod) for pod in kube.items("pods", labels)):
             remove_pods(kube, labels)
+        if tfjobs.has_agents(tfjob):
+            remove_pods(kube, marks.selector(tfjobs.run_of(tfjob)))
 
     def fetch(self, name: str, destination: str, only: str | None = None) -> None:
         raise no_outputs(name)
