@@ -9,16 +9,16 @@ from tfrun.runtime import wire
 WORKERS = ("worker-0", "worker-1")
 
 
-def final_status(cluster, backend, job):
+def final_status(backend, job):
     application = backend.application_id(job)
-    return wait_until(lambda: cluster.application(application), lambda seen: seen["finalStatus"] != "UNDEFINED")
+    return wait_until(lambda: backend.cluster.application(application), lambda seen: seen["finalStatus"] != "UNDEFINED")
 
 
-def test_a_restarted_master_keeps_its_tasks_and_can_still_replace_them(cluster, backend, jobs):
+def test_a_restarted_master_keeps_its_tasks_and_can_still_replace_them(backend, jobs):
     job = jobs.start("print('started'); hold(); (OUTPUTS / TASK).write_text(str(ATTEMPT))")
     wait_for_line(job, "holding", *WORKERS)
     before = {task.name: task.pid for task in job.status().tasks}
-    assert {host for host, _, _ in cluster.listeners()} <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert {host for host, _, _ in backend.cluster.listeners()} <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
 
     backend.kill_supervisor(job)
     wait_until(lambda: any("replaced" in entry.text for entry in job.backend.entries(job.name, False)))
@@ -31,10 +31,10 @@ def test_a_restarted_master_keeps_its_tasks_and_can_still_replace_them(cluster, 
     ends(job, "Succeeded", restarts=1)
     assert attempts_run(job) == {"worker-0": [1, 2], "worker-1": [1, 2]}
     assert [(job.fetch() / task).read_text() for task in WORKERS] == ["2", "2"]
-    assert final_status(cluster, backend, job)["finalStatus"] == "SUCCEEDED"
+    assert final_status(backend, job)["finalStatus"] == "SUCCEEDED"
 
 
-def test_a_job_is_run_watched_cancelled_and_fetched_from_behind_a_firewall(cluster, backend, jobs, monkeypatch):
+def test_a_job_is_run_watched_cancelled_and_fetched_from_behind_a_firewall(backend, jobs, monkeypatch):
     def refuse(*_):
         raise ConnectionRefusedError("a firewall")
 
@@ -47,26 +47,26 @@ def test_a_job_is_run_watched_cancelled_and_fetched_from_behind_a_firewall(clust
     assert job.cancel().state == "Cancelled"
     assert texts(job) == ["holding", "saved"]
     assert (job.fetch() / "saved-worker-0").exists()
-    assert final_status(cluster, backend, job)["finalStatus"] == "KILLED"
+    assert final_status(backend, job)["finalStatus"] == "KILLED"
 
 
-def test_a_partial_allocation_is_given_back_at_the_deadline(cluster, backend, jobs):
+def test_a_partial_allocation_is_given_back_at_the_deadline(backend, jobs):
     # One node has GPUs, and only two.
     job = jobs.start("hold()", workers=2, gpus=2, start_timeout=7)
     cause = ends(job, "Failed").cause
 
     assert cause.kind == "unschedulable"
     assert "has no room for a container (2 GiB, 1 vcore, 2 GPUs)" in cause.message
-    application = final_status(cluster, backend, job)
+    application = final_status(backend, job)
     assert application["finalStatus"] == "FAILED"
     assert "had no machine" in application["diagnostics"]
     jobs.assert_nothing_left(job)
 
 
-def test_a_job_that_is_killed_in_yarn_is_cancelled_and_its_processes_end(cluster, backend, jobs):
+def test_a_job_that_is_killed_in_yarn_is_cancelled_and_its_processes_end(backend, jobs):
     job = jobs.start("ignore_sigterm(); hold()", workers=1)
     wait_for_line(job, "holding", "worker-0")
-    cluster.kill_application(backend.application_id(job))
+    backend.cluster.kill_application(backend.application_id(job))
 
     status = wait_until(job.status, lambda seen: seen.ended)
     assert status.state == "Cancelled"
@@ -75,7 +75,7 @@ def test_a_job_that_is_killed_in_yarn_is_cancelled_and_its_processes_end(cluster
     jobs.assert_nothing_left(job)
 
 
-def test_a_master_that_cannot_start_fails_the_job_in_its_own_words(cluster, jobs, monkeypatch):
+def test_a_master_that_cannot_start_fails_the_job_in_its_own_words(backend, jobs, monkeypatch):
     monkeypatch.setattr("tfrun.backends.yarn.submission._classpath", lambda session: ["/no/such/jars/*"])
     status = ends(jobs.start("pass", workers=1), "Failed")
 
@@ -84,7 +84,7 @@ def test_a_master_that_cannot_start_fails_the_job_in_its_own_words(cluster, jobs
     assert "yarn logs -applicationId application_" in status.advice
 
 
-def test_a_task_that_cannot_reach_its_environment_names_the_node(cluster, jobs):
+def test_a_task_that_cannot_reach_its_environment_names_the_node(backend, jobs):
     cause = ends(jobs.start("pass", workers=1, environment="node:/no/such/venv"), "Failed").cause
 
     assert cause.kind == "start_failed"

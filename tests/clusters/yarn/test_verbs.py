@@ -9,14 +9,15 @@ import pytest
 
 import tfrun
 from tests.conformance.jobs import ends, texts, unique_name, wait_for_line, write_script
-from tests.local.commands import cli, cli_json
+from tests.local.commands import cli, cli_json, detached
+from tfrun.backends.yarn.container.hadoop_files import HadoopFiles
 from tfrun.backends.yarn.store import open_store
 
 
-def test_inputs_come_from_hdfs_and_outputs_and_logs_go_to_a_store_there(cluster, jobs):
+def test_inputs_come_from_hdfs_and_outputs_and_logs_go_to_a_store_there(backend, jobs):
     folder = f"/user/alice/{unique_name()}"
-    cluster.hdfs.write(f"{folder}/shards/deep/part-0", b"1,2")
-    cluster.hdfs.write(f"{folder}/words", b"cat")
+    backend.cluster.hdfs.write(f"{folder}/shards/deep/part-0", b"1,2")
+    backend.cluster.hdfs.write(f"{folder}/words", b"cat")
     source = """
         inputs = Path(os.environ["TFRUN_INPUT_DIR"])
         print((inputs / "data/deep/part-0").read_text(), (inputs / "words").read_text())
@@ -25,53 +26,50 @@ def test_inputs_come_from_hdfs_and_outputs_and_logs_go_to_a_store_there(cluster,
         (OUTPUTS / "model").write_text("weights")
         (OUTPUTS / "empty").touch()
     """
-    inputs = {"data": f"hdfs://{folder}/shards", "words": f"{cluster.hdfs_url}{folder}/words"}
+    inputs = {"data": f"hdfs://{folder}/shards", "words": f"{backend.cluster.hdfs_url}{folder}/words"}
     store = f"/tmp/{unique_name()}"
     job = jobs.start(source, workers=1, input=inputs, store=f"hdfs://{store}")
     status = ends(job, "Succeeded")
 
     assert texts(job) == ["1,2 cat", "alice False True", "True"]
-    assert status.outputs == f"{cluster.hdfs_url}{store}/{job.name}/outputs"
-    assert cluster.hdfs.read(f"{store}/{job.name}/outputs/model") == b"weights"
-    assert b"1,2 cat" in cluster.hdfs.read(f"{store}/{job.name}/log.jsonl")
+    assert status.outputs == f"{backend.cluster.hdfs_url}{store}/{job.name}/outputs"
+    assert backend.cluster.hdfs.read(f"{store}/{job.name}/outputs/model") == b"weights"
+    assert b"1,2 cat" in backend.cluster.hdfs.read(f"{store}/{job.name}/log.jsonl")
     assert job.outputs() == {"empty": 0, "model": 7}
     with open_store(status.outputs) as outputs:
         assert sorted(outputs.versions()) == ["empty", "model"]
-    assert cluster.hdfs.status(f"/user/alice/.tfrun/jobs/{job.name}")["permission"] == "700"
+    assert backend.cluster.hdfs.status(f"/user/alice/.tfrun/jobs/{job.name}")["permission"] == "700"
     job.delete()
-    assert cluster.hdfs.list(store) == []
+    assert backend.cluster.hdfs.list(store) == []
 
 
-def test_a_role_has_its_own_packages_and_a_second_job_uploads_nothing(cluster, backend, capsys):
+def test_a_role_has_its_own_packages_and_a_second_job_uploads_nothing(backend, monkeypatch):
     script = write_script(
         """
         import importlib.util
         print(*(name for name in ("six", "idna", "pytest") if importlib.util.find_spec(name)))
         """
     )
-    job = tfrun.Job(script=script, pip="six", roles={"chief": {"pip": "idna"}, "worker": {"count": 1}})
-
-    def cache():
-        folder = "/user/alice/.tfrun/cache"
-        return {name: cluster.hdfs.status(f"{folder}/{name}")["modificationTime"] for name in cluster.hdfs.list(folder)}
+    job = tfrun.Job(script=script, backend="yarn", pip="six", roles={"chief": {"pip": "idna"}, "worker": {"count": 1}})
 
     first = tfrun.submit(job)
     ends(first, "Succeeded")
     assert (texts(first, "chief"), texts(first, "worker")) == (["idna"], ["six"])
 
-    before = cache()
+    written, create = [], HadoopFiles.create
+    monkeypatch.setattr(HadoopFiles, "create", lambda files, url: written.append(url) or create(files, url))
     Path(script).write_text("print('edited')")
     second = tfrun.submit(job)
     ends(second, "Succeeded")
     assert texts(second) == ["edited"] * 2
-    assert cache() == before
+    assert [url.rpartition("/")[2] for url in written] == ["job.json", "status.json", "code.tar.gz"]
 
 
-def test_the_verbs_need_only_the_name(cluster, backend):
-    script = write_script("print('as first written'); ATTEMPT and os.path.exists('stay') and hold()")
+def test_the_verbs_need_only_the_name(backend):
+    script = write_script("print('as first written'); os.path.exists('stay') and hold()")
     Path("stay").touch()
-    name = cli("-d", "-w", "1", "--environment", f"node:{sys.prefix}", "-e", "WORD=s3cret", script).stdout.strip()
-    job = tfrun.get(name)
+    job = detached("-b", "yarn", "-w", "1", "--environment", f"node:{sys.prefix}", "-e", "WORD=s3cret", script)
+    name = job.name
     wait_for_line(job, "holding", "worker-0")
 
     command = ["tfrun", "exec", name, "worker-0", "--", "sh", "-c", 'cat; ls stay; echo "$WORD" >&2; exit 7']
@@ -79,7 +77,9 @@ def test_the_verbs_need_only_the_name(cluster, backend):
     assert (beside.returncode, beside.stdout, beside.stderr) == (7, "piped\nstay\n", "s3cret\n")
     assert job.exec("worker-0", ["no-such-program"], print) == 127
     assert [each["state"] for each in cli_json("status") if each["name"] == name] == ["Running"]
-    assert "s3cret" not in json.dumps(cluster.applications(name)) + cluster.container_logs(backend.application_id(job))
+    assert "s3cret" not in json.dumps(backend.cluster.applications(name)) + backend.cluster.container_logs(
+        backend.application_id(job)
+    )
 
     job.cancel()
     Path(script).write_text("print('edited')")
@@ -94,28 +94,29 @@ def test_the_verbs_need_only_the_name(cluster, backend):
         ({"input": {"data": "hdfs:///no/such"}}, "there is nothing at hdfs:///no/such"),
     ],
 )
-def test_what_the_cluster_cannot_give_is_refused_before_any_upload(cluster, monkeypatch, options, fix):
+def test_what_the_cluster_cannot_give_is_refused_before_any_upload(backend, monkeypatch, options, fix):
     staging = f"/tmp/{unique_name()}"
     monkeypatch.setenv("TFRUN_STAGING_DIR", staging)
     name = unique_name()
 
     with pytest.raises(tfrun.BadInput) as refusal:
-        tfrun.submit(tfrun.Job(script=write_script("pass"), name=name, **options))
+        tfrun.submit(tfrun.Job(script=write_script("pass"), backend="yarn", name=name, **options))
 
     assert fix in str(refusal.value)
-    assert not cluster.hdfs.exists(staging)
-    assert cluster.applications(name) == []
+    assert not backend.cluster.hdfs.exists(staging)
+    assert backend.cluster.applications(name) == []
 
 
-def test_an_interrupted_submission_leaves_nothing(cluster, jobs, monkeypatch):
+def test_an_interrupted_submission_leaves_nothing(backend, jobs, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("tfrun.backends.yarn.submission._hand_over", interrupt)
-    before, store = cluster.hdfs.list("/user/alice/.tfrun/jobs"), f"/tmp/{unique_name()}"
+    staging, store = f"/tmp/{unique_name()}", f"/tmp/{unique_name()}"
+    monkeypatch.setenv("TFRUN_STAGING_DIR", staging)
 
     with pytest.raises(KeyboardInterrupt):
         jobs.start("pass", store=f"hdfs://{store}")
 
-    assert cluster.hdfs.list("/user/alice/.tfrun/jobs") == before
-    assert cluster.hdfs.list(store) == []
+    assert backend.cluster.hdfs.list(f"{staging}/jobs") == []
+    assert backend.cluster.hdfs.list(store) == []
