@@ -1,5 +1,6 @@
 """Getting Hadoop from Maven Central, laid out as in its tarball, and Java and Kerberos from Debian."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -28,7 +29,7 @@ _COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:2.8:copy-dependen
 def install(secure: bool) -> None:
     if not shutil.which("apt-get"):
         raise ClusterError("The test cluster is made of Debian's packages. Run it on Debian, or in a VM.")
-    programs = {"default-jre-headless": "java", "maven": "mvn"}
+    programs = {"default-jdk-headless": "javac", "maven": "mvn"}
     missing = [package for package, program in programs.items() if not shutil.which(program)]
     # A NodeManager signals its containers with `kill`, and its Hadoop has no native code to do it.
     if missing := missing + [package for package in ["procps"] if not installed(package)]:
@@ -36,6 +37,7 @@ def install(secure: bool) -> None:
         apt("install", "--no-install-recommends", *missing)
     fill(HADOOP_HOME, [f"{name}:{HADOOP_VERSION}" for name in ARTIFACTS], _fetch_jars)
     _install_scripts()
+    _compile_file_system()
     fill(EMPTY_NAMESPACES, [f"empty-hdfs:{HADOOP_VERSION}"], _format_namespaces)
     if secure:
         fill(KERBEROS, KERBEROS_PACKAGES, _unpack_kerberos)
@@ -76,6 +78,20 @@ def _install_scripts() -> None:
         # Another cluster may be running it.
         if not path.exists() or path.read_text() != script:
             write(path, script).chmod(0o755)
+
+
+def _compile_file_system() -> None:
+    source, common = Path(__file__).with_name("QuickLocalFileSystem.java"), HADOOP_HOME / "share/hadoop/common"
+    jar = common / f"tfrun-tests-{hashlib.sha256(source.read_bytes()).hexdigest()[:8]}.jar"
+    if jar.exists():
+        return
+    with tempfile.TemporaryDirectory(dir=HADOOP_HOME) as work:
+        classpath = f"{common}/*:{common}/lib/*"
+        run(shutil.which("javac"), "-proc:none", "-classpath", classpath, "-d", f"{work}/classes", source)
+        packed = shutil.make_archive(f"{work}/classes", "zip", f"{work}/classes")
+        for earlier in common.glob("tfrun-tests-*.jar"):
+            earlier.unlink()
+        os.rename(packed, jar)
 
 
 def _format_namespaces() -> None:
