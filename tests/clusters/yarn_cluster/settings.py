@@ -102,6 +102,7 @@ def _yarn(site: Site) -> Settings:
 
 def _daemon_core(site: Site, name: str) -> Settings:
     return {
+        "fs.file.impl": "QuickLocalFileSystem",
         "hadoop.tmp.dir": site.folder / name / "tmp",
         "hadoop.http.filter.initializers": "org.apache.hadoop.security.AuthenticationFilterInitializer",
         "ipc.client.connect.retry.interval": 200,
