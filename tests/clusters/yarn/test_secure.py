@@ -11,7 +11,7 @@ from tests.conformance.jobs import attempts_run, ends, texts, unique_name, wait_
 
 ON_NODES = f"--environment=node:{sys.prefix}"
 # Long enough for an ApplicationMaster to start on a busy machine.
-TOKEN_LIFETIME_S = 30
+TOKEN_LIFETIME_S = 20
 # A task has no ticket, so its `hadoop` gets in by its tokens or not at all.
 TOOLS = """
 from pathlib import Path
@@ -87,7 +87,7 @@ def test_a_keytab_stands_in_for_a_ticket_if_it_has_the_principal(secure, no_tick
 
 
 def test_a_job_outlives_a_failover_and_then_its_master(secure, jobs, backend):
-    job = jobs.start("print('started'); hold()")
+    job = jobs.start("print('started'); hold()", workers=1)
     wait_for_line(job, "holding", "worker-0")
     application, leader = backend.application_id(job), secure.active_resource_manager()
 
@@ -98,7 +98,7 @@ def test_a_job_outlives_a_failover_and_then_its_master(secure, jobs, backend):
     backend.kill_supervisor(job)
     wait_until(
         lambda: secure.application(application),
-        lambda seen: "_02_" in seen["amContainerLogs"] and seen["state"] == "RUNNING",
+        lambda seen: "_02_" in seen.get("amContainerLogs", "") and seen["state"] == "RUNNING",
     )
     jobs.go(job, "worker-0")
     ends(job, "Succeeded")
@@ -121,7 +121,7 @@ if ATTEMPT == 1:
     keytab = {"keytab": secure.keytab("alice"), "principal": secure.principal("alice")}
     with secure.short_tokens(TOKEN_LIFETIME_S), monkeypatch.context() as unattended:
         unattended.setenv("KRB5CCNAME", no_ticket["KRB5CCNAME"])
-        job = jobs.start(TOOLS + source, **keytab)
+        job = jobs.start(TOOLS + source, workers=1, **keytab)
         wait_for_line(job, "holding", "worker-0")
         staged = f"/user/alice/.tfrun/jobs/{job.name}"
         assert secure.hdfs.status(staged)["permission"] == "700" and "keytab" in secure.hdfs.list(staged)

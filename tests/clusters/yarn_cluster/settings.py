@@ -164,6 +164,8 @@ def _resource_manager(site: Site, name: str) -> Settings:
         "yarn.nm.liveness-monitor.expiry-interval-ms": 10_000,
         # It runs from the launch, and an ApplicationMaster is slow to start on a busy machine.
         "yarn.am.liveness-monitor.expiry-interval-ms": 120_000,
+        # It gives up on a token if its connection is from before the name node's restart.
+        "ipc.client.connection.maxidletime": 1000,
         "yarn.node-labels.enabled": True,
         "yarn.node-labels.fs-store.root-dir": (site.folder / name / "labels").as_uri(),
     }
