@@ -1,12 +1,13 @@
-"""Choosing lines of a log, and output that could break a view."""
+"""Looking at a job: its log, its use, and output that could break a view."""
 
 import json
+import re
 import subprocess
 from datetime import datetime
 from pathlib import Path
 
 import tfrun
-from tests.conformance.jobs import DEADLINE_S, ends, wait_for_line, write_script
+from tests.conformance.jobs import DEADLINE_S, ends, wait_for_line, wait_until, write_script
 from tests.local.commands import cli, detached
 
 UNRULY = r"""
@@ -43,6 +44,13 @@ def test_bad_bytes_escapes_and_a_line_of_100_mb_break_no_view():
         assert len(shown) < (200_000 if view[0] == "logs" else 3000)
     assert json.loads(cli("why", "-o", "json").stdout)["cause"]["exception"] == "OSError"
     assert sum(line.text.count("x") for line in tfrun.get("job").logs() if line.text.startswith("x")) == 10**8
+
+
+def test_status_shows_what_a_live_task_uses():
+    job = detached("-w", "1", write_script("held = b'x' * 300 * 2**20; hold()"))
+    wait_until(job.status, lambda seen: (seen.tasks[0].memory_bytes or 0) > 300 * 2**20 and seen.usage)
+
+    assert re.search(r"^worker-0 .* [\d.]+ cores +3\d\d(\.\d)? MiB$", cli("status", job.name).stdout, re.MULTILINE)
 
 
 def test_a_script_that_would_train_alone_is_pointed_out():

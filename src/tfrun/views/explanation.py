@@ -79,7 +79,8 @@ def _sentence(text: str) -> str:
 
 def _evidence(cause: Failure) -> str:
     if cause.traceback:
-        return _own_frames(cause.traceback).rstrip()
+        # A hung task raised nothing: this is where it stood.
+        return ("" if cause.exception else "Its stack:\n") + _own_frames(cause.traceback).rstrip()
     last_lines = "\n".join(map(_cut, cause.last_lines.rstrip().splitlines()[-_LAST_LINES_SHOWN:]))
     return last_lines and f"Its last lines:\n{last_lines}"
 

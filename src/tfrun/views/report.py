@@ -10,18 +10,18 @@ from tfrun.core.status import JobStatus
 from tfrun.core.units import format_duration, name_some, plural
 from tfrun.views.explanation import Explanation, Folded, explain
 from tfrun.views.tables import table
-from tfrun.views.timeline import attempts
+from tfrun.views.timeline import attempts, time_spent
 
 
 def outcome(status: JobStatus, folded: Folded | None = None) -> str:
     """What `run` says last."""
     held_back = "" if status.state == FAILED else _held_back(folded or {})
-    return _paragraphs(_explained(explain(status, folded)), held_back, _next_steps(status))
+    return _paragraphs(_explained(explain(status, folded)), held_back, _time(status), _next_steps(status))
 
 
 def why(status: JobStatus) -> str:
-    ending = _next_steps(status) if status.ended else ""
-    return _paragraphs(_explained(explain(status)), _timeline(status), ending)
+    ending = (_time(status), _next_steps(status)) if status.ended else ()
+    return _paragraphs(_explained(explain(status)), _timeline(status), *ending)
 
 
 def _explained(found: Explanation) -> str:
@@ -42,6 +42,11 @@ def _timeline(status: JobStatus) -> str:
         times = map(format_duration, (each.began_at - status.created_at, each.duration_s))
         rows.append([f"  {each.number}", *times, each.tasks, each.outcome])
     return f"It restarted {plural(status.restarts, 'time')}:\n{table(rows)}"
+
+
+def _time(status: JobStatus) -> str:
+    spent = time_spent(status)
+    return spent and f"Time: {spent}."
 
 
 def _held_back(folded: Folded) -> str:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import time
 
 from tfrun.core.ledger import RUNNING
-from tfrun.core.status import JobStatus
-from tfrun.core.units import format_duration
+from tfrun.core.status import JobStatus, TaskStatus
+from tfrun.core.units import format_bytes, format_duration
+from tfrun.views.timeline import time_spent
 
+_USE_HEADERS = ("CPU", "MEMORY", "GPU")
 _AGE_UNITS = ((86400, "d"), (3600, "h"), (60, "m"), (1, "s"))
 
 
@@ -27,20 +29,43 @@ def job_list(jobs: list[JobStatus]) -> str:
 
 
 def job_details(job: JobStatus) -> str:
+    spent = time_spent(job)
     facts = [
         ["Job:", f"{job.name} ({job.backend})"],
         ["State:", f"{job.state}: {job.detail}" if job.detail else job.state],
-        ["Time:", format_duration(job.duration_s)],
+        ["Time:", format_duration(job.duration_s) + (spent and f" ({spent})")],
         ["Restarts:", str(job.restarts)],
         ["Outputs:", job.outputs or "-"],
     ]
-    rows = [["TASK", "STATE", "ATTEMPT", "ADDRESS", "PID", "EXIT"]]
-    for task in job.tasks:
+    uses = [task_use(task) for task in job.tasks]
+    measured = [column for column in range(len(_USE_HEADERS)) if any(use[column] != "-" for use in uses)]
+    rows = [["TASK", "STATE", "ATTEMPT", "ADDRESS", "PID", "EXIT", *(_USE_HEADERS[column] for column in measured)]]
+    for task, use in zip(job.tasks, uses, strict=True):
         address = f"{task.host}:{task.port}" if task.port else task.host
-        cells = (task.name, task.state, task.attempt, address, task.pid, task.exit_code)
+        cells = (
+            task.name,
+            task.state,
+            task.attempt,
+            address,
+            task.pid,
+            task.exit_code,
+            *(use[column] for column in measured),
+        )
         rows.append(["-" if cell is None else str(cell) for cell in cells])
     step = f"Why:  tfrun why {job.name}" if job.cause or job.restarts else f"Logs:  tfrun logs {job.name}"
     return f"{table(facts)}\n\n{table(rows)}\n\n{step}"
+
+
+def task_use(task: TaskStatus) -> tuple[str, str, str]:
+    """CPU, memory and GPU in words, or "-" where nothing was measured."""
+    cpu = "" if task.cpu_cores is None else f"{task.cpu_cores:.2f} cores"
+    peak = f"peak {format_bytes(task.peak_memory_bytes)}" if task.peak_memory_bytes else ""
+    memory = peak if task.memory_bytes is None else format_bytes(task.memory_bytes)
+    gpu = [
+        *([] if task.gpu_percent is None else [f"{task.gpu_percent:.0f}%"]),
+        *([] if task.gpu_memory_bytes is None else [format_bytes(task.gpu_memory_bytes)]),
+    ]
+    return cpu or "-", memory or "-", ", ".join(gpu) or "-"
 
 
 def _age(job: JobStatus) -> str:

@@ -1,4 +1,4 @@
-"""A job's attempts in order."""
+"""A job's attempts in order, and where its time went."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from tfrun.core.causes import Failure
 from tfrun.core.ledger import FAILED
 from tfrun.core.phrases import in_full
 from tfrun.core.status import JobStatus
-from tfrun.core.units import name_some
+from tfrun.core.units import format_duration, name_some
 
 
 @dataclass(frozen=True)
@@ -47,3 +47,9 @@ def attempts(status: JobStatus) -> list[Attempt]:
     duration_s = max(status.created_at + status.duration_s - at, 0)
     outcome = in_full(cause) if cause else status.state.lower()
     return [*found, Attempt(number, at, status.ended_at, duration_s, tasks, status.state, outcome, cause)]
+
+
+def time_spent(status: JobStatus) -> str:
+    """Such as "queued 3m, starting 12s, training 41m". Empty if nothing counted it."""
+    spent = {"queued": status.queued_s, "starting": status.starting_s, "training": status.training_s}
+    return ", ".join(f"{name} {format_duration(s)}" for name, s in spent.items()) if any(spent.values()) else ""

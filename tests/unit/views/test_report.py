@@ -92,6 +92,19 @@ def test_success_ends_with_the_next_commands():
     ]
 
 
+def test_the_end_tells_where_the_time_went():
+    job = Story({"worker": 2})
+    job.at(180)
+    job.place("worker-0")
+    job.place("worker-1")
+    job.at(192)
+    job.start().at(2652)
+    job.ends("worker-0", 0)
+    job.ends("worker-1", 0)
+    for report in (outcome, why):
+        assert "\n\nTime: queued 3m, starting 12s, training 41m.\n\n" in report(job.status)
+
+
 def test_why_gives_the_schedulers_reason_and_the_time_waited():
     job = Story({"worker": 1})
     job.report("worker-0", reason="no node has 2 free GPUs")
