@@ -8,7 +8,7 @@ export NO_GCE_CHECK := true
 K8S := .venv/bin/python -m tests.clusters.k8s_cluster
 YARN := .venv/bin/python -m tests.clusters.yarn_cluster
 
-.PHONY: setup demo lint test test-clusters fuzz bench bench-k8s k8s-up k8s-down yarn-up yarn-down pins
+.PHONY: setup demo lint test test-clusters fuzz bench bench-k8s bench-operator k8s-up k8s-down yarn-up yarn-down pins
 
 setup: .venv/.ready
 
@@ -43,6 +43,10 @@ FUZZ_SECONDS ?= 60
 fuzz: setup
 	.venv/bin/uv pip install --quiet --python .venv/bin/python atheris
 	for target in wire text manifest; do .venv/bin/python -m tests.fuzz $$target $(FUZZ_SECONDS) || exit; done
+
+# UPSTREAM names a binary of Kubeflow's training operator 1.9 to compare with.
+bench-operator: setup
+	$(K8S) with --no-node -- .venv/bin/python -m benchmarks.operator_speed $(if $(UPSTREAM),--upstream $(UPSTREAM))
 
 bench-k8s: setup
 	$(K8S) with -- .venv/bin/python -m benchmarks.kubernetes_start
