@@ -46,7 +46,7 @@ def reconcile(recorded: JobStatus, report: Report, now: float) -> JobStatus:
     if report.state == UNKNOWN_TO_YARN and (recorded.started_at or now - recorded.created_at > _SUBMITTING_S):
         message = f"YARN does not know {report.id}: it was never submitted, or the ResourceManager has lost it"
         return abandoned(recorded, causes.Failure(None, causes.LOST, message, now, attempt))
-    status = replace(recorded, duration_s=round(now - recorded.created_at, 3))
+    status = recorded.aged(now)
     if report.state == "RUNNING":
         return status
     if recorded.started_at is not None:

@@ -30,6 +30,7 @@ from tfrun.runtime.supervisor import Supervisor
 from tfrun.runtime.wire import Message
 
 _FINAL_STATUSES = {SUCCEEDED: "SUCCEEDED", FAILED: "FAILED", CANCELLED: "KILLED"}
+_TOKENS_EXPIRED = "its delegation tokens expired, so it lost HDFS. Give a long job --keytab and --principal."
 _CANCEL_LOOK_S = 0.5
 _CONCLUDE_TRIES = 8
 # The rest of the container is for the JVM's own needs, and for Python.
@@ -107,9 +108,15 @@ class Master:
             self._in_loop(self._supervisor.cancel, at_once or self._is_staged(layout.CANCEL_NOW_FILE))
 
     def _is_staged(self, name: str) -> bool:
-        with contextlib.suppress(HadoopError):
+        try:
             return self._files.exists(f"{self._job['staging']}/{name}")
-        return False
+        except HadoopError as error:
+            # This is for good: nothing can be recorded or saved any more, and no cancel would be seen.
+            if "InvalidToken" in error.kinds and not self._job["principal"]:
+                with contextlib.suppress(HadoopError):
+                    self._managers.unregister(_FINAL_STATUSES[FAILED], _TOKENS_EXPIRED)
+                os._exit(1)
+            return False
 
     def _attend(self, caller: desk.Caller) -> None:
         outputs = ServedOutputs(self._files, self._job["outputs"])
