@@ -40,6 +40,12 @@ def has_ended(pod: Object) -> bool:
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
 
 
+def is_over(pod: Object) -> bool:
+    """Whether nothing of the pod will run again. Its phase says so only a moment later."""
+    names = [each["name"] for each in pod.get("status", {}).get("containerStatuses", ())]
+    return has_ended(pod) or (bool(names) and all(_exit(pod, name) for name in names))
+
+
 def given_up_at(pod: Object) -> float:
     """When a pod that is being deleted, and is still there, is taken to be on a dead node."""
     deleted_at = pod["metadata"].get("deletionTimestamp")

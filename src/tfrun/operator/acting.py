@@ -7,14 +7,15 @@ import contextlib
 from tfrun.core.causes import UNSCHEDULABLE
 from tfrun.core.cluster import role_of
 from tfrun.core.errors import BadInput
-from tfrun.core.ledger import FINISHED, HELD, Ledger
+from tfrun.core.ledger import FAILED, FINISHED, HELD, SUCCEEDED, Ledger
 from tfrun.core.world import PREPARE, STOP, Desired
 from tfrun.kube import tfjobs
 from tfrun.kube.client import ApiError, Object, api_path
-from tfrun.kube.pod_status import STOPPED_ANNOTATION, has_ended
+from tfrun.kube.pod_status import STOPPED_ANNOTATION, has_ended, is_over
 from tfrun.kube.waiting import Wait
 from tfrun.operator import gangs, tensorboard
 from tfrun.operator.blueprint import read_job
+from tfrun.operator.conditions import OPERATORS_OWN_ENDINGS
 from tfrun.operator.objects import Renderer, job_labels, owned
 from tfrun.operator.observing import is_current
 from tfrun.operator.visit import Visit
@@ -86,8 +87,12 @@ def tidy(visit: Visit, writer: Writer, ended_at: float) -> None:
     with contextlib.suppress(BadInput):
         policy = read_job(visit.tfjob).run_policy
     pods, clean = list(visit.pods.values()), policy.get("cleanPodPolicy")
-    is_released = tfjobs.has_agents(visit.tfjob) and any(pod["status"].get("phase") == "Succeeded" for pod in pods)
-    if is_released and clean != "All" and visit.now < ended_at + _AGENTS_EXIT_S and not all(map(has_ended, pods)):
+    if (
+        _has_released_agents(visit.tfjob)
+        and clean != "All"
+        and visit.now < ended_at + _AGENTS_EXIT_S
+        and not all(map(is_over, pods))
+    ):
         visit.wake(ended_at + _AGENTS_EXIT_S)
     elif clean in ("All", "Running"):
         kept = {pod["metadata"]["name"] for pod in pods if clean == "Running" and _ended_by_itself(pod)}
@@ -103,8 +108,13 @@ def tidy(visit: Visit, writer: Writer, ended_at: float) -> None:
         _expire(visit, ended_at + policy["ttlSecondsAfterFinished"])
 
 
+def _has_released_agents(tfjob: Object) -> bool:
+    final = tfjobs.true_condition(tfjob, SUCCEEDED, FAILED) or {}
+    return tfjobs.has_agents(tfjob) and final.get("reason") not in OPERATORS_OWN_ENDINGS
+
+
 def _ended_by_itself(pod: Object) -> bool:
-    return has_ended(pod) and STOPPED_ANNOTATION not in pod["metadata"]["annotations"]
+    return is_over(pod) and STOPPED_ANNOTATION not in pod["metadata"]["annotations"]
 
 
 def _services_but_tensorboard(visit: Visit) -> list[Object]:

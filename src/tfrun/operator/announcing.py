@@ -52,12 +52,14 @@ def announce(visit: Visit, metrics: Metrics, old: Object, before: JobStatus | No
 
 
 def _tell_exits(visit: Visit, before: JobStatus | None, after: JobStatus) -> None:
-    known = {(task.name, task.attempt) for task in (before.tasks if before else ()) if task.exit_code is not None}
-    exits = {task.name: task.exit_code for task in after.tasks if (task.name, task.attempt) not in known}
-    for restart in after.history:
-        cause, is_new = restart.cause, restart.attempt > (before.restarts if before else 0) + 1
-        if is_new and cause.task and (cause.task, cause.attempt) not in known:
-            exits[cause.task] = cause.exit_code
-    for code in sorted({code for code in exits.values() if code is not None}):
-        pods = [visit.pod_name(task) for task, own in exits.items() if own == code]
+    new = _exits(after) - (_exits(before) if before else set())
+    for code in sorted({code for _, _, code in new}):
+        pods = [visit.pod_name(task) for task, _, own in sorted(new) if own == code]
         visit.events.tell_each(visit.tfjob, "ExitedWithCode", f"Pod: {{}} exited with code {code}", pods)
+
+
+def _exits(status: JobStatus) -> set[tuple[str, int, int]]:
+    """Each is a task, its attempt and its exit code."""
+    ends = [(task.name, task.attempt, task.exit_code) for task in status.tasks]
+    ends += [(each.cause.task or "", each.cause.attempt, each.cause.exit_code) for each in status.history]
+    return {(task, attempt, code) for task, attempt, code in ends if task and code is not None}

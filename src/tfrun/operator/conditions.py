@@ -31,6 +31,9 @@ _FAILED_REASONS = {
     START_LIMIT: "StartDeadlineExceeded",
     INVALID: "TFJobFailedValidation",
 }
+_CANCELLED_REASON = "TFJobCancelled"
+# A supervisor knows nothing of these, and so has not let its agents go.
+OPERATORS_OWN_ENDINGS = (_CANCELLED_REASON, _FAILED_REASONS[RUN_LIMIT], _FAILED_REASONS[START_LIMIT])
 _COUNTED = {RUNNING: "active", SUCCEEDED: "succeeded", FAILED: "failed"}
 _LONGEST_MESSAGE = 2000
 
@@ -108,10 +111,12 @@ def _ending(who: str, record: Record, report: JobStatus) -> tuple[str, str]:
     if report.state == SUCCEEDED:
         return "TFJobSucceeded", f"{who} successfully completed. {report.note}".strip()
     if report.state == CANCELLED:
-        return "TFJobCancelled", f"{who} was cancelled."
+        return _CANCELLED_REASON, f"{who} was cancelled."
     limit = record.ledger.verdict.limit if record.ledger and record.ledger.verdict else ""
     # Every problem of a bad spec is worth telling, and of an exception only the first line.
     told = report.cause.message.replace("\n", " ") if limit == INVALID and report.cause else _told(report)
+    if limit == RESTART_LIMIT and not report.note:
+        told += " Its backoffLimit allows no restart."
     return _FAILED_REASONS.get(limit, "TFJobFailed"), f"{who} has failed: {told}"
 
 

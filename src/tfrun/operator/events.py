@@ -17,6 +17,7 @@ from tfrun.operator.telemetry import log, timestamp
 _BACKLOG, _SENDERS, _LONGEST_MESSAGE = 10_000, 2, 1024
 # For more objects than this, an event each would double the writes of a large job.
 _MOST_NAMED = 16
+_OF_REPLICAS = ("Pod", "Service", "ExitedWithCode")
 
 
 def name_in_logs(tfjob: Object) -> str:
@@ -60,7 +61,7 @@ class Events:
             return
         prefix = f"{tfjob['metadata']['name']}-"
         for name in names:
-            task = name.removeprefix(prefix) if name.startswith(prefix) else None
+            task = name.removeprefix(prefix) if reason.endswith(_OF_REPLICAS) and name.startswith(prefix) else None
             self.tell(tfjob, reason, wording.format(name), task=task)
 
     def _send(self) -> None:

@@ -17,12 +17,18 @@ from tfrun.operator.blueprint import Blueprint
 RUN_ANNOTATION = marks.RUN_LABEL
 _PEERS_PATIENCE_S = 300
 # The arguments are the end of every host's name, and then the start of each role's names with their number.
-_AWAIT_PEERS = f"""command -v getent >/dev/null || exit 0
+_AWAIT_PEERS = f"""if command -v getent >/dev/null; then
+  resolves() {{ getent hosts "$1"; }}
+elif python=$(command -v python3 || command -v python); then
+  resolves() {{ "$python" -c 'import socket, sys; socket.getaddrinfo(sys.argv[1], None)' "$1"; }}
+else
+  echo "this image has neither getent nor Python, so it cannot wait for its peers"; exit 0
+fi
 suffix=$1; shift; waited=0
 while [ $# -gt 0 ]; do
   index=0
   while [ "$index" -lt "$2" ]; do
-    until getent hosts "$1$index$suffix" >/dev/null; do
+    until resolves "$1$index$suffix" >/dev/null 2>&1; do
       [ $((waited % 10)) -ne 0 ] || echo "waiting for $1$index$suffix to resolve"
       waited=$((waited + 1)); [ "$waited" -le {_PEERS_PATIENCE_S} ] || exit 0
       sleep 1

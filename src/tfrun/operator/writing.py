@@ -11,7 +11,7 @@ from typing import TypeVar
 from tfrun.core.causes import UNSCHEDULABLE
 from tfrun.kube import waiting
 from tfrun.kube.client import ApiError, Object, api_path
-from tfrun.kube.pod_status import STOPPED_ANNOTATION, given_up_at, has_ended
+from tfrun.kube.pod_status import STOPPED_ANNOTATION, given_up_at, is_over
 from tfrun.kube.waiting import Wait
 from tfrun.operator import trimming
 from tfrun.operator.visit import Visit
@@ -108,7 +108,7 @@ class Writer:
             self._call("StopPod", "PATCH", self._visit.kube.path("pods", metadata["name"]), changes)
             self._memory.sent["stop", metadata["uid"]] = self._visit.now
 
-        live = [pod for pod in pods if not (has_ended(pod) or "deletionTimestamp" in pod["metadata"])]
+        live = [pod for pod in pods if not (is_over(pod) or "deletionTimestamp" in pod["metadata"])]
         self.delete("v1", "Pod", [pod for pod in live if not pod["spec"].get("nodeName")])
         placed = [pod["metadata"] for pod in live if pod["spec"].get("nodeName")]
         unmarked = [each for each in placed if STOPPED_ANNOTATION not in each["annotations"]]

@@ -37,8 +37,8 @@ JOBS = [
     tfjob("queued", {"Worker": unplaced(2)}, runPolicy={"suspend": True}),
     tfjob("remote", {"Worker": unplaced()}, runPolicy={"managedBy": "kueue.x-k8s.io/multikueue"}),
     tfjob("elastic", {"Chief": unplaced(), "Worker": unplaced(2)}, enableDynamicWorker=True),
-    tfjob("imageless", {"Worker": unplaced(image="")}),
-    tfjob("malformed", {"Worker": unplaced(resources={"limits": {"memory": "plenty"}})}),
+    tfjob("imageless", {"Worker": {"template": {"spec": {"containers": [{"name": "tensorflow"}]}}}}),
+    tfjob("malformed", {"Worker": unplaced(volumeMounts=[{"name": "absent", "mountPath": "/data"}])}),
     tfjob("stray", {"Worker": unplaced(securityContext={"runAsUsr": 7})}),
     annotated(tfjob("slip", {"Worker": unplaced()}), start_timeout="soon"),
     _old(),
@@ -134,7 +134,7 @@ def test_dynamic_workers_come_go_and_fail_without_ending_the_job(jobs):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("imageless", "has no image"), ("malformed", "quantities must match"), ("slip", "tfrun/start-timeout: 'soon'")],
+    [("imageless", "has no image"), ("malformed", 'Not found: "absent"'), ("slip", "tfrun/start-timeout: 'soon'")],
 )
 def test_a_bad_job_fails_and_says_why(jobs, name, words):
     assert words in jobs.reaches(name, "Failed")["message"]

@@ -10,6 +10,10 @@ from tests.clusters.operator.rig import template, tfjob
 from tfrun.kube.tfjobs import status_of
 
 FOREVER = "echo up; sleep 600"
+LOOKS_UP_PS = """
+    import json, os, socket
+    socket.gethostbyname(json.loads(os.environ["TF_CONFIG"])["cluster"]["ps"][0].partition(":")[0])
+"""
 FIRST_ONLY = 'echo "attempt $ATTEMPT"; [ "$ATTEMPT" != 1 ] || exit {}'
 
 
@@ -50,7 +54,7 @@ JOBS = [
         start_timeout="40s",
     ),
     annotated(
-        tfjob("peers", {"Chief": shell("getent hosts peers-ps-0.peers"), "PS": shell(FOREVER)}),
+        tfjob("peers", {"Chief": {"template": template(LOOKS_UP_PS)}, "PS": shell(FOREVER)}),
         shared_service="true",
         wait_for_peers="true",
     ),
@@ -151,6 +155,7 @@ def test_a_sidecar_may_finish_but_cannot_hold_the_job(jobs):
 def test_one_service_and_a_wait_for_peers_let_names_resolve_at_once(jobs):
     jobs.reaches("peers", "Succeeded")
 
+    assert "cannot wait" not in jobs.kubectl("logs", "peers-chief-0", "-c", "tfrun-peers")
     services = jobs.objects("services", "training.kubeflow.org/job-name=peers")
     assert [each["metadata"]["name"] for each in services] == ["peers"]
 

@@ -78,3 +78,10 @@ def test_rubbish_from_the_users_image_is_passed_over():
     world.logs["fit-supervisor"] = "- eJyLjgUAARUAuQ=="
 
     assert world.settle(10).condition["type"] == "Running"
+
+
+def test_released_agents_get_a_moment_to_exit_by_themselves():
+    world = says(started(), replace(RUNNING, state="Succeeded", ended_at=9))
+    assert not any("activeDeadlineSeconds" in pod["spec"] for pod in world.pods.values())
+
+    assert all("activeDeadlineSeconds" in pod["spec"] for pod in world.settle(15).pods.values())

@@ -189,3 +189,12 @@ def test_a_slip_in_an_edit_does_not_end_a_running_job():
 
     assert world.condition["type"] == "Running"
     assert [reason for reason, _ in world.told[-2:]] == ["IgnoredSetting", "TFJobFailedValidation"]
+
+
+@pytest.mark.parametrize("clean", ["None", "Running"])
+def test_a_pod_whose_phase_lags_its_success_is_neither_stopped_nor_deleted(clean):
+    world = World(job(workers(1), cleanPodPolicy=clean)).run()
+    world.set_state("worker-0", "Running", world.ending(0))
+
+    assert world.settle().condition["type"] == "Succeeded"
+    assert [method for method, resource, _ in world.writes if resource == "pods"] == ["POST"]
