@@ -54,6 +54,7 @@ class Kube:
         # How long a call is tried again for. Once the server has answered, it is worth waiting out a restart.
         self.patience_s = 2.0
         self._has_answered = False
+        self._quiet_s = _STREAM_QUIET_S
         self._pool = RESTClientObject(login.configuration).pool_manager
 
     @classmethod
@@ -74,6 +75,12 @@ class Kube:
         other.namespace = namespace
         if patience_s is not None:
             other.patience_s, other._has_answered = patience_s, True
+        return other
+
+    def hurried(self) -> Kube:
+        """For a log that is only nice to have: the node that holds it may be dead."""
+        other = self.within(self.namespace, patience_s=0)
+        other._quiet_s = _CONNECT_TIMEOUT_S
         return other
 
     def get(self, resource: str, name: str) -> Object | None:
@@ -186,7 +193,7 @@ class Kube:
 
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"content-type": content_type, "user-agent": "tfrun", **({"accept": _ONLY_METADATA} if brief else {})}
-        timeout = urllib3.Timeout(connect=_CONNECT_TIMEOUT_S, read=_STREAM_QUIET_S if streamed else _READ_TIMEOUT_S)
+        timeout = urllib3.Timeout(connect=_CONNECT_TIMEOUT_S, read=self._quiet_s if streamed else _READ_TIMEOUT_S)
         deadline, pause_s = time.monotonic() + self.patience_s, 0.1
         while True:
             failure: BackendError

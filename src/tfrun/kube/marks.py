@@ -46,13 +46,13 @@ def read_about(owner: Object) -> dict[str, Any] | None:
     return parse_document(text, f"the record on {owner['metadata']['name']}") if text else None
 
 
-def read_final(text: str | None) -> JobStatus | None:
+def read_final(text: str | None, most_bytes: int = 2**24) -> JobStatus | None:
     """The status in a termination message or a FINAL_ANNOTATION, as `runtime.farewell` wrote it."""
     _, found, packed = (text or "").rpartition(MARK)
     if not found:
         return None
     try:
-        data = zlib.decompressobj().decompress(base64.b64decode(packed), 2**24)
+        data = zlib.decompressobj().decompress(base64.b64decode(packed), most_bytes)
     except (binascii.Error, zlib.error):
         return None
     return JobStatus.from_plain(parse_document(data, "the job's final status"))

@@ -12,7 +12,7 @@ from tfrun.core.job import JobSpec
 from tfrun.core.ledger import HELD, LAUNCHED, Ledger, TaskEntry
 from tfrun.core.world import PRESENT, Observed, TaskReport
 from tfrun.kube import pod_status, tfjobs, waiting
-from tfrun.kube.client import Object
+from tfrun.kube.client import Object, Unreachable
 from tfrun.kube.pod_status import has_ended, pod_times, seconds
 from tfrun.kube.pods import CONTAINER
 from tfrun.kube.waiting import Wait
@@ -38,6 +38,7 @@ class Observer:
         self._visit, self._spec, self._choices, self._run = visit, spec, choices, run
         # Why each task that has not begun is waiting, where that is known.
         self.waits: dict[str, Wait] = {}
+        self._logs_answer = True
         self._slow: list[tuple[str, Object]] = []
         self._failed: list[tuple[float, str, Object]] = []
 
@@ -112,20 +113,24 @@ class Observer:
         return TaskReport()
 
     def _tail(self, pod: Object) -> str:
+        """The termination message stands in for a log that cannot be read."""
         tails, metadata = self._visit.memory.log_tails, pod["metadata"]
         if metadata["uid"] not in tails:
             if len(tails) > 2 * _MOST_TAILS_READ:
                 del tails[next(iter(tails))]
-            tails[metadata["uid"]] = ""
-            # The termination message stands in for a log that cannot be read.
-            with contextlib.suppress(BackendError):
-                kube, tail = self._visit.kube.within(self._visit.kube.namespace, patience_s=0), b""
-                for line in kube.log_lines(metadata["name"], CONTAINER, tailLines=_TAIL_LINES):
-                    tail = (tail + line + b"\n")[-_TAIL_BYTES:]
-                # The kubelet says so in the log's place when the container has been removed.
-                if not tail.startswith(b"unable to retrieve container logs"):
-                    tails[metadata["uid"]] = tail.decode(errors="replace")
+            tails[metadata["uid"]] = self._read_tail(metadata["name"]) if self._logs_answer else ""
         return tails[metadata["uid"]]
+
+    def _read_tail(self, pod: str) -> str:
+        tail = b""
+        try:
+            for line in self._visit.kube.hurried().log_lines(pod, CONTAINER, tailLines=_TAIL_LINES):
+                tail = (tail + line + b"\n")[-_TAIL_BYTES:]
+        except BackendError as error:
+            self._logs_answer = not isinstance(error, Unreachable)
+            return ""
+        # The kubelet says so in the log's place when the container has been removed.
+        return "" if tail.startswith(b"unable to retrieve container logs") else tail.decode(errors="replace")
 
     def _read_events(self) -> None:
         """A volume that cannot be mounted shows nowhere else."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from dataclasses import replace
 
 from tfrun.core import causes
@@ -24,6 +25,7 @@ from tfrun.runtime.farewell import MARK
 
 # The end needs no asking: pods exit then, which the watch tells.
 _ASK_WHILE_RUNNING_S, _ASK_WHILE_CHANGING_S = 5.0, 1.0
+_MOST_UNPACKED_BYTES = 2**21
 
 
 def outer_spec(blueprint: Blueprint) -> JobSpec:
@@ -94,11 +96,12 @@ def _ask(visit: Visit, record: Record, ledger: Ledger, at_once: bool) -> tuple[s
     is_steady = record.report is not None and record.report.state == RUNNING and not ledger.hold
     interval_s = _ASK_WHILE_RUNNING_S if is_steady else _ASK_WHILE_CHANGING_S
     if at_once or visit.now >= asked_at + interval_s:
-        asked_at = visit.now
+        asked_at, began = visit.now, time.monotonic()
         with contextlib.suppress(TfrunError):
-            kube = visit.kube.within(visit.kube.namespace, patience_s=0)
-            for each in kube.log_lines(name, FEED_CONTAINER, tailLines=1, limitBytes=2**15):
+            for each in visit.kube.hurried().log_lines(name, FEED_CONTAINER, tailLines=1, limitBytes=2**15):
                 line = each.decode(errors="replace")
+        # From the end of the call, or one that hangs would be made again at once.
+        asked_at += time.monotonic() - began
         memory.heard = (pod["metadata"]["uid"], line, asked_at)
     visit.wake(asked_at + interval_s)
     limit, _, packed = line.partition(" ")
@@ -118,6 +121,6 @@ def _last_words(visit: Visit, exited: list[str]) -> JobStatus | None:
 def _read(text: str | None) -> JobStatus | None:
     # It comes from the user's own image, so it may be anything.
     try:
-        return marks.read_final(text)
+        return marks.read_final(text, _MOST_UNPACKED_BYTES)
     except (TfrunError, TypeError, AttributeError, ValueError):
         return None

@@ -22,7 +22,7 @@ def started(**spec):
 
 def says(world, status, limit="-"):
     world.logs["fit-supervisor"] = f"{limit} {farewell(steady(status), 15_000).rpartition(MARK)[2]}"
-    return world.settle(5)
+    return world.settle(6)
 
 
 def test_the_supervisor_gets_the_jobs_policy_and_the_operator_needs_no_disk(monkeypatch):
