@@ -176,11 +176,6 @@ spec:
             requests:
               cpu: 100m
               memory: 256Mi
-          volumeMounts:
-            - {name: tmp, mountPath: /tmp}
-      volumes:
-        # What is sent to agents is packed there.
-        - {name: tmp, emptyDir: {sizeLimit: 64Mi}}
       # A standby on the leader's node is lost with it.
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname

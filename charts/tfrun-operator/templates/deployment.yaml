@@ -52,17 +52,10 @@ spec:
           livenessProbe: {httpGet: {path: /healthz, port: health}, periodSeconds: 20, timeoutSeconds: 10}
           readinessProbe: {httpGet: {path: /readyz, port: health}, periodSeconds: 3, timeoutSeconds: 10}
           resources: {{- toYaml .Values.resources | nindent 12 }}
-          volumeMounts:
-            {{- if $configMap }}
-            - {name: config, mountPath: /etc/config, readOnly: true}
-            {{- end }}
-            - {name: tmp, mountPath: /tmp}
-      volumes:
-        {{- if $configMap }}
-        - {name: config, configMap: {name: {{ quote $configMap }}}}
-        {{- end }}
-        # What is sent to agents is packed there.
-        - {name: tmp, emptyDir: {sizeLimit: 64Mi}}
+          {{- if $configMap }}
+          volumeMounts: [{name: config, mountPath: /etc/config, readOnly: true}]
+      volumes: [{name: config, configMap: {name: {{ quote $configMap }}}}]
+          {{- end }}
       # A standby on the leader's node is lost with it.
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
