@@ -53,6 +53,8 @@ class JobSpec:
     cluster_flags: bool = False
     # How agents write their tasks' output to the platform's own logs: "text" or "json".
     log_format: str = "text"
+    # Whether a task may be forked from a process that has imported TensorFlow.
+    warm: bool = True
 
     @cached_property
     def counts(self) -> dict[str, int]:

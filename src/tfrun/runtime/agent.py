@@ -17,6 +17,7 @@ from tfrun.runtime.output import Outbox
 from tfrun.runtime.site import HEARTBEAT_S, Site, StartError
 from tfrun.runtime.task_process import TaskProcess
 from tfrun.runtime.uplink import Uplink
+from tfrun.runtime.warmth import Warmth
 from tfrun.runtime.wire import Message
 
 # The platform replaces an agent that exits with this code.
@@ -43,6 +44,8 @@ class Agent:
         self._backlog = Backlog(self._uplink.send)
         self._record_id = ""
         self._process = TaskProcess(self._loop, 0, self._changed)
+        self._report_path = os.path.join(site.scratch_dir, f"{site.task}.report")
+        self._warmth = Warmth(site.recipe, self._report_path)
         self._assignment: dict[str, Any] = {}
         self._order: Message = {"action": "stop", "attempt": 0, "grace_s": 0.0}
         self._cluster: Cluster = {}
@@ -176,7 +179,7 @@ class Agent:
         # Tasks that share a machine and their variables cannot differ, and are spared the look.
         may_differ = self._site.prepares or self._assignment["roles_differ"]
         describes = self._build is None and may_differ and len(self._addresses()) > 1
-        if not (peers or describes or self._site.prepares):
+        if not (peers or describes or self._site.prepares or self._warmth.is_wanted):
             self._prepared = order["token"]
             return
 
@@ -188,6 +191,8 @@ class Agent:
                 self._build = build.describe(
                     self._assignment["program"], *self._command(order["attempt"]), self._site.python
                 )
+            if self._warmth.is_wanted:
+                self._warmth.get_ready(self._assignment, *self._command(order["attempt"]))
             reason = ports.unreachable(peers)
             if reason:
                 raise ConnectionError(reason)
@@ -223,8 +228,7 @@ class Agent:
         self._port.lend()
         self._process = TaskProcess(self._loop, attempt, self._changed)
         self._saves_owed = _SAVE_TRIES if site.saves else 0
-        report_path = os.path.join(site.scratch_dir, f"{site.task}.report")
-        self._process.start(argv, env, self._outbox, report_path, site.echo, self._assignment)
+        self._process.start(argv, env, self._outbox, self._report_path, site.echo, self._assignment, self._warmth)
 
     def _save_meanwhile(self) -> None:
         if self._welcomed and self._process.facts["attempt"] and not self._busy:
@@ -266,6 +270,7 @@ class Agent:
             usage.sample_oom_kills()
             meter.look()
             measured = {"idle_s": meter.idle_s, "use": meter.use}
+            self._tend_warmth(meter.use.get("memory_bytes", 0))
         self._site.note(self._placement, self._process.facts)
         self._uplink.send({"type": "beat", **measured})
         self._uplink.drop_if_quiet_for(min(_QUIET_LINK_S, self._site.cut_off_s / 2))
@@ -275,6 +280,12 @@ class Agent:
         if alone_s > self._site.orphaned_s and self._exit_code is None:
             self._exit_code = 0
             self._changed()
+
+    def _tend_warmth(self, used_bytes: int) -> None:
+        self._warmth.make_room(used_bytes, self._assignment["memory_bytes"])
+        if self._warmth.take_if_due():
+            command = self._command(self._process.facts["attempt"])
+            self._loop.in_thread(partial(self._warmth.get_ready, self._assignment, *command), lambda error: None)
 
     def _check_memory(self) -> None:
         usage = self._process.usage

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 from typing import Any, Mapping
 
 from tfrun.core.cluster import TENSORBOARD, Cluster, cluster_flags, role_of, task_variables
@@ -12,6 +13,8 @@ PAYLOAD_DIR = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__fil
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "grpc_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 # A caller that is itself a task would otherwise pass its own on.
 _NOT_INHERITED = ("TF_CONFIG", "WORKER_NUMBER", "TOT_WORKERS")
+# A child inherits ignored signals: from Python itself, from nohup, or from a shell's `&`.
+_RESET_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM)
 # The kind of program that a container's command is: `$(NAME)` in its words is filled in as the task starts.
 EXPANDED = "expanded"
 REFERENCE = re.compile(r"\$\$|\$\(([A-Za-z_][\w.-]*)\)")
@@ -61,6 +64,16 @@ def with_exception_hook(env: Mapping[str, str], report_path: str) -> dict[str, s
     hook = os.path.join(PAYLOAD_DIR, "hook")
     path = hook + os.pathsep + env["PYTHONPATH"] if env.get("PYTHONPATH") else hook
     return {**env, "PYTHONPATH": path, "TFRUN_REPORT": report_path}
+
+
+def spawn(argv: list[str], env: Mapping[str, str], fds: list[int], setsid: bool = False) -> int:
+    """Start a process with no stdin and `fds` as its descriptors from 1 on, in a group or a session of its own."""
+    actions: list[Any] = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
+    actions += [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(fds, 1)]
+    apart: dict[str, Any] = {"setsid": True} if setsid else {"setpgroup": 0}
+    return os.posix_spawn(
+        find_program(argv[0], env), argv, env, file_actions=actions, setsigdef=_RESET_SIGNALS, **apart
+    )
 
 
 def find_program(name: str, env: Mapping[str, str]) -> str:

@@ -20,6 +20,23 @@ class Process(NamedTuple):
     cpu_s: float
     memory_bytes: int
     stopped: bool = False
+    session: int = 0
+
+
+# Like the adoption of orphans, these hold for the whole process: the sessions of warm parents, and the waiter under
+# which this agent's own task runs in one of them.
+_sessions_apart: set[int] = set()
+_waiters: set[int] = set()
+
+
+def keep_apart(session: int) -> None:
+    """Leave a session out of the descendants. It may hold the tasks of other agents."""
+    _sessions_apart.add(session)
+
+
+def count_children_of(waiter: int | None) -> None:
+    _waiters.clear()
+    _waiters.update(filter(None, [waiter]))
 
 
 def adopt_orphans() -> None:
@@ -37,7 +54,10 @@ def descendants(group: int | None = None) -> list[Process]:
     children: dict[int, list[Process]] = {}
     own = os.getpid()
     for process in _read_proc() if _LINUX else read_ps():
-        children.setdefault(own if process.group == group else process.parent, []).append(process)
+        if process.group == group or process.parent in _waiters:
+            children.setdefault(own, []).append(process)
+        elif process.parent != own or process.session not in _sessions_apart:
+            children.setdefault(process.parent, []).append(process)
     found = children.pop(own, [])
     for process in found:
         found.extend(children.pop(process.pid, ()))
@@ -116,7 +136,7 @@ def _read_proc() -> list[Process]:
         if fields and fields[0] != b"Z":
             cpu_s = sum(map(int, fields[11:15])) * tick_s
             memory, stopped = int(fields[21]) * page_bytes, fields[0] in b"Tt"
-            processes.append(Process(pid, int(fields[1]), int(fields[2]), cpu_s, memory, stopped))
+            processes.append(Process(pid, int(fields[1]), int(fields[2]), cpu_s, memory, stopped, int(fields[3])))
     return processes
 
 

@@ -38,6 +38,8 @@ class Site:
         self.port: int = settings.get("port", 0)
         self.bind_host: str = settings.get("bind_host", LOOPBACK)
         self.peer_hosts: list[str] = settings.get("peer_hosts", [LOOPBACK, "localhost"])
+        # How the script will import TensorFlow, where that is known before its first start: see runtime.warm.
+        self.recipe: Mapping[str, Any] | None = settings.get("recipe")
         self.echo: bool = settings.get("echo", False)
         self.enforce_memory: bool = settings.get("enforce_memory", False)
         # How long a preempted task has, where no platform follows its SIGTERM with a SIGKILL.

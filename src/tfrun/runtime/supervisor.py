@@ -201,6 +201,7 @@ class Supervisor:
             "cluster_flags": self.job.cluster_flags,
             "gpus": seat.role.gpus,
             "log_format": self.job.log_format,
+            "warm": self.job.warm,
             "patience_s": self.inspector.patience_s(seat.task),
             "roles_differ": any(role.env != seat.role.env for role in self.job.roles),
         }

@@ -6,26 +6,21 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import time
-from typing import Any, Callable, Mapping
+from typing import TYPE_CHECKING, Any, Callable, Mapping
 
-from tfrun.runtime import processes
-from tfrun.runtime.launch import find_program, with_exception_hook
+from tfrun.runtime import launch, processes
 from tfrun.runtime.loop import Loop
 from tfrun.runtime.meter import Meter
 from tfrun.runtime.output import Echo, Outbox, Stream
 from tfrun.runtime.usage import Usage
+from tfrun.runtime.warmth import Warmth
+
+if TYPE_CHECKING:
+    from tfrun.runtime.warm import WarmParent
 
 _KILLED = 128 + signal.SIGKILL
-# A child inherits ignored signals: from Python itself, from nohup, or from a shell's `&`.
-_RESET_SIGNALS = (
-    signal.SIGPIPE,
-    signal.SIGXFSZ,
-    signal.SIGINT,
-    signal.SIGQUIT,
-    signal.SIGHUP,
-    signal.SIGTERM,
-)
 _RECHECK_S = 0.02
 # A process stuck in the kernel, on a dead NFS server for one, does not die of SIGKILL.
 _UNKILLABLE_AFTER_S = 30.0
@@ -44,6 +39,8 @@ class TaskProcess:
         self._exit_code: int | None = None
         self._kill_at: float | None = None
         self._report = b""
+        # A warm process is not this one's child, and its waiter tells of it.
+        self._waiter: socket.socket | None = None
         self._raised_in_child: dict[str, Any] | None = None
 
     @property
@@ -58,7 +55,9 @@ class TaskProcess:
         report_path: str,
         echo: bool,
         assignment: Mapping[str, Any],
+        warmth: Warmth,
     ) -> None:
+        self._warmth = warmth
         stacks_dir = _emptied(f"{report_path}.stacks")
         with contextlib.suppress(FileNotFoundError):
             os.unlink(report_path)
@@ -79,17 +78,8 @@ class TaskProcess:
             for fd, name in ((1, "stdout"), (2, "stderr"))
         )
         try:
-            self._pid = os.posix_spawn(
-                find_program(argv[0], env),
-                argv,
-                with_exception_hook(env, report_path),
-                file_actions=[
-                    (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-                    (os.POSIX_SPAWN_DUP2, self._stdout.write_fd, 1),
-                    (os.POSIX_SPAWN_DUP2, self._stderr.write_fd, 2),
-                ],
-                setpgroup=0,
-                setsigdef=_RESET_SIGNALS,
+            self._pid = self._fork(warmth.parent, argv, env, report_path) or launch.spawn(
+                argv, launch.with_exception_hook(env, report_path), [self._stdout.write_fd, self._stderr.write_fd]
             )
         except (OSError, ValueError) as error:
             self._close_pipes()
@@ -101,6 +91,18 @@ class TaskProcess:
         self.usage = Usage(self._pid)
         self.meter = Meter(self._loop, self._pid, stacks_dir, env, assignment)
         self._update(running=True, pid=self._pid)
+
+    def _fork(self, parent: WarmParent | None, argv: list[str], env: dict[str, str], report_path: str) -> int | None:
+        if parent is None or not parent.suits(argv, env):
+            return None
+        streams = (self._stdout.write_fd, self._stderr.write_fd)
+        try:
+            pid, waiter, self._waiter = parent.fork(argv, {**env, "TFRUN_REPORT": report_path}, *streams)
+        except OSError:
+            return None
+        processes.count_children_of(waiter)
+        self._loop.watch(self._waiter.fileno(), self.reap)
+        return pid
 
     def fail_to_start(self, reason: str, last_lines: str = "") -> None:
         self._update(start_error=reason, last_lines=last_lines, at=time.time())
@@ -137,19 +139,47 @@ class TaskProcess:
 
     def _collect(self) -> bool:
         """Return whether any child is left."""
+        self._hear_waiter()
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
             except ChildProcessError:
-                return False
+                return self._waiter is not None
             if pid == 0:
                 return True
-            if pid != self._pid:
-                continue
-            if os.WIFSTOPPED(status) or os.WIFCONTINUED(status):
-                self._update(paused=os.WIFSTOPPED(status))
-            else:
-                self._exit_code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+            if pid == self._pid:
+                self._take_status(status)
+
+    def _hear_waiter(self) -> None:
+        if self._waiter is None:
+            return
+        try:
+            statuses = self._waiter.recv(2**16).split()
+        except BlockingIOError:
+            return
+        except OSError:
+            statuses = []
+        for status in statuses:
+            self._take_status(int(status))
+        if not statuses:
+            # The waiter was killed, and nothing else could tell how the process ends.
+            self._dismiss_waiter()
+            if self._exit_code is None:
+                self.signal(signal.SIGKILL)
+                self._exit_code = _KILLED
+
+    def _dismiss_waiter(self) -> None:
+        if self._waiter:
+            self._loop.watch(self._waiter.fileno())
+            self._waiter.close()
+            self._waiter = None
+            processes.count_children_of(None)
+
+    def _take_status(self, status: int) -> None:
+        if os.WIFSTOPPED(status) or os.WIFCONTINUED(status):
+            self._update(paused=os.WIFSTOPPED(status))
+        else:
+            self._exit_code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
     def _clear_up(self, exited_at: float) -> None:
         has_children = self._collect()
@@ -166,6 +196,7 @@ class TaskProcess:
             self._finish()
 
     def _finish(self) -> None:
+        self._dismiss_waiter()
         self._close_pipes()
         code = self._exit_code
         if code == _KILLED and self._kill_at is None and self.usage and self.usage.kernel_killed_for_memory():
@@ -198,6 +229,10 @@ class TaskProcess:
             # Several processes that raise at once can mix their reports. Their stderr is the fallback.
             with contextlib.suppress(ValueError, KeyError, TypeError):
                 report = json.loads(line)
+                if "recipe" in report:
+                    if report["pid"] == self._pid:
+                        self._warmth.learn(report["recipe"])
+                    continue
                 raised = {key: report[key] for key in ("type", "text", "traceback", "at")}
                 if report["pid"] != self._pid:
                     self._raised_in_child = raised

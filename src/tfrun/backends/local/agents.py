@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfrun.backends.local.spawning import DAEMON_LOG, MARKER, is_locked, marker, spawn, take_lock
+from tfrun.core.cluster import role_of
 from tfrun.runtime import processes
 from tfrun.runtime.ports import LOOPBACK
 from tfrun.runtime.supervisor import Supervisor
@@ -113,6 +114,7 @@ class LocalAgents:
                 "python": local["python"],
                 "port": int(self._wanted[task].rpartition(":")[2] or 0),
                 "enforce_memory": True,
+                "recipe": local.get("recipes", {}).get(role_of(task)),
                 "lock_fd": lock,
             }
             own = {MARKER: marker(local["run_id"], task), "TFRUN_AGENT": json.dumps(settings)}

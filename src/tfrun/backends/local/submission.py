@@ -14,6 +14,7 @@ from typing import Any
 
 from tfrun.backends import home
 from tfrun.backends.base import CALL_INPUT, Request
+from tfrun.backends.local.first_import import recipe_of
 from tfrun.backends.local.rendering import LocalDetails
 from tfrun.backends.local.spawning import SUPERVISOR_LOCK, spawn, take_lock
 from tfrun.core.errors import BadInput
@@ -112,6 +113,7 @@ def _write_record(plan: Plan, details: LocalDetails, draft: str, port: int) -> N
             "outputs": details.outputs,
             "variables": variables,
             "task_variables": details.task_variables,
+            "recipes": {role.name: recipe_of(role.program, plan.cwd) for role in spec.roles if spec.warm},
         },
     }
     write_document(os.path.join(draft, JOB_FILE), document)

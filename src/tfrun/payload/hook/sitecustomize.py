@@ -1,4 +1,4 @@
-"""Tells the agent of an uncaught exception when it is raised, and where each thread is when the agent asks.
+"""Tells the agent of an uncaught exception, of TensorFlow's import, and where each thread is when the agent asks.
 
 Python imports this file because the agent puts its folder on PYTHONPATH. It undoes that, and loads the
 sitecustomize that it stood in front of, so the script finds its process as it would without tfrun.
@@ -11,6 +11,8 @@ import time
 
 _MOST_CHARS = 16000
 _MOST_FRAMES = 100
+# It can matter that these come before TensorFlow: they bring native libraries like its own, or patch Python.
+_LOADED_FIRST = ("torch", "jax", "gevent", "eventlet")
 
 
 def _shortened(text: str) -> str:
@@ -19,21 +21,25 @@ def _shortened(text: str) -> str:
 
 
 def _report(path: str, error: BaseException, raised_at: float) -> None:
-    import json
     import traceback
 
     report = {
-        "pid": os.getpid(),
         "at": raised_at,
         "type": type(error).__name__,
         "text": _shortened(str(error).strip()),
         "traceback": _shortened("".join(traceback.format_exception(type(error), error, error.__traceback__))),
     }
+    _send(path, report)
+
+
+def _send(path: str, report: "dict[str, object]") -> None:
+    import json
+
     # Opening without blocking fails at once if the agent has gone.
     fd = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
     os.set_blocking(fd, True)
     with open(fd, "w") as pipe:
-        pipe.write(json.dumps(report) + "\n")
+        pipe.write(json.dumps({"pid": os.getpid(), **report}) + "\n")
 
 
 def _install_hook(path: str) -> None:
@@ -49,6 +55,51 @@ def _install_hook(path: str) -> None:
         original(kind, error, trace)  # type: ignore[arg-type]
 
     sys.excepthook = hook
+
+
+def _watch_for_tensorflow(path: str) -> None:
+    """Report the recipe of runtime/warm.py, or none if the script has done what a warm parent cannot repeat."""
+    variables, folders, finders, importer = dict(os.environ), list(sys.path), list(sys.meta_path), __import__
+
+    def recipe() -> "dict[str, object] | None":
+        # The finders of six and setuptools only give old names to modules of their own.
+        new_finders = [type(finder).__name__ for finder in sys.meta_path if finder not in (*finders, Watcher)]
+        is_hooked = __import__ is not importer or set(new_finders) - {"_SixMetaPathImporter", "VendorImporter"}
+        if is_hooked or set(folders) - set(sys.path) or any(name in sys.modules for name in _LOADED_FIRST):
+            return None
+        changed = [name for name in {*variables, *os.environ} if variables.get(name) != os.environ.get(name)]
+        return {
+            "variables": {name: os.environ.get(name) for name in changed},
+            "folders": [os.path.abspath(folder) for folder in sys.path if folder not in folders],
+        }
+
+    class Watcher:
+        @staticmethod
+        def find_spec(name: str, *_: object, **__: object) -> None:
+            if name == "tensorflow":
+                try:  # noqa: SIM105
+                    _send(path, {"recipe": recipe()})
+                except Exception:
+                    pass  # Restarts are then cold.
+
+    sys.meta_path.insert(0, Watcher)
+
+
+def _become_warm_parent(settings: str) -> str:
+    """Return only in a forked process, with the path for its reports."""
+    try:
+        import json
+
+        payload = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+        source = os.path.join(payload, "warm_parent.py")
+        with open(source, "rb") as file:
+            names = {"__file__": source, "__name__": "tfrun_warm_parent"}
+            exec(compile(file.read(), source, "exec"), names)
+        names["serve"](json.loads(settings))  # type: ignore[operator]
+        return os.environ.pop("TFRUN_REPORT")
+    except BaseException:
+        # Python would only print the error, and go on to run the script.
+        os._exit(1)
 
 
 def _stacks_text(main_thread: int, own_thread: int) -> str:
@@ -121,6 +172,10 @@ _report_path = os.environ.pop("TFRUN_REPORT", "")
 try:
     _step_aside()
 finally:
+    if "TFRUN_WARM" in os.environ:
+        _report_path = _become_warm_parent(os.environ.pop("TFRUN_WARM"))
+    elif _report_path:
+        _watch_for_tensorflow(_report_path)
     if _report_path:
         _install_hook(_report_path)
         try:  # noqa: SIM105 - contextlib is not loaded yet

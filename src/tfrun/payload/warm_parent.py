@@ -1,0 +1,187 @@
+"""Imports TensorFlow once, and forks a task's process from that for each request.
+
+The hook loads this while Python starts, in a process that has the task's own command line. `serve` returns only in a
+forked process, and Python then goes on to run the script itself. That is why `__main__`, `sys.path`, tracebacks and
+the exit are as in a cold start: nothing imitates them.
+
+    agent ··· parent ── waiter ── the task's process
+"""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import importlib.machinery
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import warnings
+from typing import Any, Iterator
+
+_WAITER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "warm_waiter.py")
+_ROOM = "TFRUN_ROOM"
+_PR_SET_CHILD_SUBREAPER = 36
+_REQUEST_FDS = 3
+
+
+def serve(settings: dict[str, Any]) -> None:
+    """Raises if a forked process might differ from a cold one. The agents then see the socket close, and start cold."""
+    os.environ.pop(_ROOM, None)
+    unset = {name: value for name, value in settings.get("defaults", {}).items() if name not in os.environ}
+    printed = _import_tensorflow({**unset, **settings["variables"]}, settings["folders"])
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    stdout, stderr, channel = _fork_on_request(socket.socket(fileno=settings["listener"]))
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.setpgid(0, 0)
+    request = json.loads(_read_line(channel))
+    _take_variables(settings["own_names"], request["variables"])
+    _fork_under_waiter(channel, stdout, stderr)
+    # The agent may have given up and started cold.
+    if not os.read(channel, 1):
+        os._exit(1)
+    os.close(channel)
+    for fd, number, data in zip((stdout, stderr), (1, 2), printed):
+        os.dup2(fd, number)
+        os.close(fd)
+        os.write(number, data)
+    for argv in (sys.argv, getattr(sys, "orig_argv", None)):
+        if argv:
+            argv[len(argv) - settings["argument_count"] :] = request["arguments"]
+    # Python's own generator is seeded anew by the fork. NumPy's is not.
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+
+
+def _import_tensorflow(variables: dict[str, str | None], folders: list[str]) -> list[bytes]:
+    """Return what the import wrote to stdout and to stderr."""
+    sought: set[str] = set()
+
+    class Witness:
+        @staticmethod
+        def find_spec(name: str, path: object = None, target: object = None) -> None:
+            sought.add(name)
+
+    captures = [os.memfd_create(name) for name in ("stdout", "stderr")]
+    for number, fd in enumerate(captures, 1):
+        os.dup2(fd, number)
+    sys.meta_path.insert(0, Witness)
+    with _variables_set(variables):
+        from tensorflow.python.eager import context
+    sys.meta_path.remove(Witness)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    printed = [os.pread(fd, 2**16, 0) for fd in captures]
+    for fd in captures:
+        os.close(fd)
+
+    for name in (sought | set(sys.modules)) - {"__main__", "sitecustomize"}:
+        spec = None if "." in name else importlib.machinery.PathFinder.find_spec(name, folders)
+        if spec and spec.origin:
+            raise RuntimeError(f"a cold start would import {spec.origin}")
+    if getattr(context.context_safe(), "_initialized", False) or sys.modules["threading"].active_count() > 1:
+        raise RuntimeError("the import started work that a fork would not carry on")
+    return printed
+
+
+@contextlib.contextmanager
+def _variables_set(variables: dict[str, str | None]) -> Iterator[None]:
+    """The script will set them itself, and must not find them there before."""
+    before = {name: os.environ.get(name) for name in variables}
+    _assign(variables)
+    yield
+    _assign(before)
+
+
+def _assign(variables: dict[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def _fork_on_request(listener: socket.socket) -> list[int]:
+    """Return in a child, with the descriptors that came with its request. Exit when the last agent has gone."""
+    agents: list[socket.socket] = []
+    while True:
+        for ready in select.select([listener, *agents], [], [])[0]:
+            if ready is listener:
+                agents.append(listener.accept()[0])
+                with contextlib.suppress(OSError):
+                    agents[-1].sendall(b"%d\n" % os.getsid(0))
+                continue
+            fds = _receive_fds(ready)
+            if not fds:
+                agents.remove(ready)
+                ready.close()
+                if not agents:
+                    os._exit(0)
+            elif _fork() == 0:
+                for sock in (listener, *agents):
+                    sock.close()
+                return fds
+            for fd in fds:
+                os.close(fd)
+
+
+def _receive_fds(agent: socket.socket) -> list[int]:
+    fds = array.array("i")
+    with contextlib.suppress(OSError):
+        for _, _, data in agent.recvmsg(1, socket.CMSG_SPACE(_REQUEST_FDS * fds.itemsize))[1]:
+            fds.frombytes(data)
+    return list(fds)
+
+
+def _fork() -> int:
+    with warnings.catch_warnings():
+        # Python warns of OpenBLAS's threads, which that library stops and starts around a fork.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return os.fork()
+
+
+def _read_line(fd: int) -> bytes:
+    data = b""
+    while not data.endswith(b"\n"):
+        more = os.read(fd, 2**16)
+        if not more:
+            raise EOFError
+        data += more
+    return data
+
+
+def _take_variables(own_names: list[str], variables: dict[str, str]) -> None:
+    """Tasks are found by /proc/PID/environ, which `setenv` does not change. `_ROOM` kept space there for the new."""
+    _assign(dict.fromkeys(own_names))
+    with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as shown, open("/proc/self/stat", "rb") as stat:
+        entries = shown.read().split(b"\0")
+        for place, entry in enumerate(entries):
+            name, new = os.fsdecode(entry.partition(b"=")[0]), b""
+            if name == _ROOM:
+                for own in sorted((os.fsencode(f"{key}={value}\0") for key, value in variables.items()), key=len):
+                    new += own if len(new + own) < len(entry) else b""
+            if name == _ROOM or name in own_names:
+                entries[place] = new.ljust(len(entry))
+        with open("/proc/self/mem", "r+b", buffering=0) as memory:
+            memory.seek(int(stat.read().rpartition(b")")[2].split()[47]))
+            memory.write(b"\0".join(entries))
+    os.environ.update(variables)
+
+
+def _fork_under_waiter(channel: int, *streams: int) -> None:
+    """Return in the task's process. This one becomes the waiter, by an exec that gives its memory back."""
+    import ctypes
+
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    pid = _fork()
+    if pid == 0:
+        return
+    os.setpgid(pid, pid)
+    os.write(channel, b"%d %d\n" % (pid, os.getpid()))
+    for fd in streams:
+        os.close(fd)
+    os.set_inheritable(channel, True)
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    os.execve(sys.executable, [sys.executable, "-S", _WAITER, str(channel), str(pid)], env)

@@ -1,0 +1,161 @@
+"""The agent's side of a warm start: whether to have a parent that has imported TensorFlow, and forking from it.
+
+A *recipe* says what a script has changed by the time that it imports TensorFlow: `variables`, any `defaults` of
+variables, and the `folders` that it searches for modules. Agents that share a scratch folder, and would start equal
+parents, share one.
+"""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import fcntl
+import json
+import os
+import re
+import socket
+import sys
+import zlib
+from typing import Any, Mapping
+
+from tfrun.runtime import launch, processes
+
+# A parent costs about 300 MiB beside a task that started cold, and the task has first call on a limit.
+SPARE_MEMORY_BYTES = 768 * 2**20
+_LEAST_LIMIT_BYTES = 2 * 2**30
+# What differs between the tasks and attempts that one parent serves. TensorFlow reads none at its import.
+_OWN_VARIABLES = (
+    *("TF_CONFIG", "TFRUN_TASK", "TFRUN_ATTEMPT", "TFRUN_RUN", "WORKER_NUMBER", "TOT_WORKERS"),
+    *("no_proxy", "no_grpc_proxy"),
+)
+_GPU_DEVICES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
+_PYTHON = re.compile(r"python[\d.]*")
+_HAS_HOOK = "import sys; sys.exit(sys.excepthook.__module__ != 'sitecustomize')"
+_IMPORT_TIMEOUT_S = 300.0
+_PROBE_TIMEOUT_S = 30.0
+_FORK_TIMEOUT_S = 5.0
+
+
+def program_of(argv: list[str]) -> list[str] | None:
+    """The words of a command that come before its script's arguments, if it is a Python with a script or a module."""
+    at = 2 if argv[1:2] == ["-u"] else 1
+    at += argv[at : at + 1] == ["-m"]
+    is_python = _PYTHON.fullmatch(os.path.basename(argv[0]))
+    return argv[: at + 1] if is_python and len(argv) > at and not argv[at].startswith("-") else None
+
+
+def may_start_warm(assignment: Mapping[str, Any], argv: list[str], env: Mapping[str, str]) -> bool:
+    sees_gpus = env.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") and any(map(os.path.exists, _GPU_DEVICES))
+    has_room = (assignment["memory_bytes"] or _LEAST_LIMIT_BYTES) >= _LEAST_LIMIT_BYTES
+    return sys.platform == "linux" and assignment["warm"] and has_room and not sees_gpus and bool(program_of(argv))
+
+
+class WarmParent:
+    """A parent that is ready to fork. It exits when no agent holds it."""
+
+    def __init__(self, recipe: Mapping[str, Any], argv: list[str], env: dict[str, str], report_path: str) -> None:
+        """Blocks for as long as the import takes. Raises OSError if the parent refuses."""
+        self._program, self._shared = program_of(argv) or [], _shared(env)
+        self._socket = socket.socket(socket.AF_UNIX)
+        try:
+            self._connect(recipe, argv, env, report_path)
+            self._socket.settimeout(_IMPORT_TIMEOUT_S)
+            processes.keep_apart(_read_numbers(self._socket)[0])
+        except OSError:
+            self.close()
+            raise
+
+    def suits(self, argv: list[str], env: Mapping[str, str]) -> bool:
+        try:
+            self._socket.setblocking(False)
+            self._socket.recv(1, socket.MSG_PEEK)
+        except BlockingIOError:  # A parent that lives has nothing to say.
+            return (program_of(argv), _shared(env)) == (self._program, self._shared)
+        except OSError:
+            pass
+        return False
+
+    def fork(self, argv: list[str], env: Mapping[str, str], stdout: int, stderr: int) -> tuple[int, int, socket.socket]:
+        """Return the new process, its waiter, and the socket on which its statuses come. Raises OSError."""
+        variables = {name: env[name] for name in (*_OWN_VARIABLES, "TFRUN_REPORT") if name in env}
+        channel, theirs = socket.socketpair()
+        try:
+            with theirs:
+                fds = array.array("i", [stdout, stderr, theirs.fileno()])
+                self._socket.sendmsg([b"!"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, fds)])
+            channel.settimeout(_FORK_TIMEOUT_S)
+            request = {"arguments": argv[len(self._program) :], "variables": variables}
+            channel.sendall(json.dumps(request).encode() + b"\n")
+            pid, waiter = _read_numbers(channel)
+            channel.sendall(b"!")
+        except OSError:
+            channel.close()
+            raise
+        channel.setblocking(False)
+        return pid, waiter, channel
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _connect(self, recipe: Mapping[str, Any], argv: list[str], env: dict[str, str], report_path: str) -> None:
+        likeness = json.dumps([self._program, self._shared, recipe, os.getcwd()], sort_keys=True).encode()
+        folder = os.open(os.path.dirname(report_path), os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            # By way of the descriptor, because a socket's whole path may have only 107 bytes.
+            path = f"/proc/self/fd/{folder}/warm-{zlib.crc32(likeness):x}{zlib.adler32(likeness):x}"
+            if self._socket.connect_ex(path):
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(path)
+                with socket.socket(socket.AF_UNIX) as listener:
+                    listener.bind(path)
+                    os.chmod(path, 0o600)
+                    listener.listen(socket.SOMAXCONN)
+                    self._socket.connect(path)
+                    self._spawn(recipe, argv, launch.with_exception_hook(env, report_path), listener.fileno())
+        finally:
+            os.close(folder)
+
+    def _spawn(self, recipe: Mapping[str, Any], argv: list[str], env: dict[str, str], listener: int) -> None:
+        import subprocess
+
+        # A Python that passed the hook over would not become a parent: it would run the script.
+        try:
+            subprocess.run(
+                [argv[0], "-c", _HAS_HOOK],
+                env=env,
+                input=b"",
+                capture_output=True,
+                timeout=_PROBE_TIMEOUT_S,
+                check=True,
+            )
+        except subprocess.SubprocessError as error:
+            raise OSError("this Python does not load the hook") from error
+        settings = {
+            **recipe,
+            "listener": 3,
+            "own_names": [*_OWN_VARIABLES, "TFRUN_REPORT"],
+            "argument_count": len(argv) - len(self._program),
+        }
+        # Python chooses the buffering of its streams as it starts, so they must be pipes, as a task's are.
+        read_fd, write_fd = os.pipe()
+        try:
+            parent_env = {**env, "TFRUN_WARM": json.dumps(settings), "TFRUN_ROOM": " " * 8192}
+            processes.keep_apart(launch.spawn(argv, parent_env, [write_fd, write_fd, listener], setsid=True))
+        finally:
+            os.close(read_fd)
+            os.close(write_fd)
+
+
+def _shared(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name not in _OWN_VARIABLES}
+
+
+def _read_numbers(sock: socket.socket) -> list[int]:
+    line = b""
+    while not line.endswith(b"\n"):
+        byte = sock.recv(1)
+        if not byte:
+            raise ConnectionError("the warm parent has gone")
+        line += byte
+    return [int(word) for word in line.split()]
