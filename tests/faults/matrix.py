@@ -1,0 +1,133 @@
+"""The fault matrix: each fault, at each stage, on each backend where it can happen."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from dataclasses import dataclass
+
+BACKENDS = LOCAL, KUBERNETES, OPERATOR, YARN = "local", "kubernetes", "operator", "yarn"
+SUPERVISED = (LOCAL, KUBERNETES, YARN)
+# Of a soak's runs. A case on a cluster costs several times the processor time of a local one.
+SHARES = {LOCAL: 0.66, KUBERNETES: 0.16, OPERATOR: 0.10, YARN: 0.08}
+
+# The state in which each stage leaves a job to end.
+STAGES = {
+    "submitting": "Succeeded",
+    "starting": "Succeeded",
+    "running": "Succeeded",
+    "restarting": "Succeeded",
+    "finishing": "Succeeded",
+    "failing": "Failed",
+    "cancelling": "Cancelled",
+}
+ALL = tuple(STAGES)
+SUBMITTED = ALL[1:]
+LAUNCHED = ALL[2:]
+
+
+@dataclass(frozen=True)
+class Fault:
+    # Of its function in strikes.py.
+    name: str
+    words: str
+    backends: tuple[str, ...]
+    stages: tuple[str, ...] = SUBMITTED
+    # What it costs a running job.
+    restarts: int = 0
+    # It lasts past the time after which a silent task is replaced.
+    is_long: bool = False
+    # It would hit every job in the cluster, so its cases run one at a time.
+    is_shared: bool = False
+
+
+FAULTS = (
+    Fault("kill_process", "SIGKILL to the user's process", BACKENDS, restarts=1),
+    Fault("kill_agent", "SIGKILL to the agent alone", SUPERVISED, restarts=1),
+    Fault("kill_supervisor", "SIGKILL to the supervisor", SUPERVISED),
+    Fault("kill_client", "SIGKILL to `tfrun run`", SUPERVISED, ALL),
+    Fault("kill_operator", "SIGKILL to the operator", (OPERATOR,)),
+    Fault("pause_process", "SIGSTOP to the user's process, for 2 s", BACKENDS),
+    Fault("pause_agent", "SIGSTOP to the agent, for 6 s", SUPERVISED),
+    Fault("pause_supervisor", "SIGSTOP to the supervisor, for 6 s", SUPERVISED),
+    Fault("pause_client", "SIGSTOP to `tfrun run`, until the job has ended", SUPERVISED, LAUNCHED),
+    Fault("freeze_process", "SIGSTOP to the user's process, for good", SUPERVISED, ("running", "finishing"), 1),
+    Fault("freeze_agent", "SIGSTOP to the agent, past the lost timeout", SUPERVISED, restarts=1, is_long=True),
+    Fault(
+        "freeze_supervisor",
+        "SIGSTOP to the supervisor, which cuts every task off, past the lost timeout",
+        SUPERVISED,
+        restarts=1,
+        is_long=True,
+    ),
+    Fault("freeze_operator", "SIGSTOP to the leading operator, until a standby leads", (OPERATOR,), is_long=True),
+    Fault(
+        "cut_off",
+        "A task's packets to the supervisor dropped, past the lost timeout",
+        (KUBERNETES,),
+        restarts=1,
+        is_long=True,
+    ),
+    Fault("lose_machine", "A task's agent, process and pod or container gone at once", BACKENDS, restarts=1),
+    Fault("lose_node", "A NodeManager killed with its containers", (YARN,), ("running",), 1, is_shared=True),
+    Fault("evict", "A task evicted or preempted", BACKENDS, LAUNCHED, restarts=1),
+    Fault("evict_supervisor", "The supervisor's pod evicted", (KUBERNETES,)),
+    Fault(
+        "restart_manager",
+        "The API server or ResourceManager killed and started again",
+        (KUBERNETES, OPERATOR, YARN),
+        ("starting", "restarting"),
+        is_shared=True,
+    ),
+    Fault("reply_409", "409 to the first try of every write", (KUBERNETES, OPERATOR), ALL),
+    Fault("reply_410", "Every watch dropped, and 410 when it is resumed", (OPERATOR,), ALL),
+    Fault("reply_429", "429 to the first try of every call", (KUBERNETES, OPERATOR), ALL),
+    Fault("reply_500", "500 to the first try of every call", (KUBERNETES, OPERATOR), ALL),
+    Fault("lose_reply", "The first try of every write done, and its reply lost", (KUBERNETES, OPERATOR), ALL),
+    Fault("fill_disk", "`TFRUN_HOME` full, until the job has ended", (LOCAL,), ALL),
+    Fault("reboot", "Every process of the job gone at once, as in a reboot", (LOCAL,)),
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    backend: str
+    fault: Fault
+    stage: str
+
+    def __str__(self) -> str:
+        return f"{self.backend}/{self.fault.name}/{self.stage}"
+
+
+CASES = {
+    str(case): case
+    for fault in FAULTS
+    for case in (Case(backend, fault, stage) for backend in fault.backends for stage in fault.stages)
+}
+
+
+def draw(cases: list[Case], runs: int, seed: int) -> list[tuple[Case, int]]:
+    """Cases at random, each with a seed for its timing. None comes again until its backend has had all the others."""
+    chance = random.Random(seed)
+    backends = [backend for backend in BACKENDS if any(case.backend == backend for case in cases)]
+    counts: Counter[str] = Counter()
+    decks: dict[str, list[Case]] = {}
+    drawn = []
+    for _ in range(runs):
+        backend = min(backends, key=lambda each: (counts[each] + 0.5) / SHARES[each])
+        counts[backend] += 1
+        if not decks.get(backend):
+            decks[backend] = [case for case in cases if case.backend == backend]
+            chance.shuffle(decks[backend])
+        drawn.append((decks[backend].pop(), chance.randrange(10**6)))
+    return drawn
+
+
+def table() -> str:
+    """As docs/faults.md shows it."""
+    rows = ["| Fault | Is | Backends | Stages |", "|---|---|---|---|"]
+    for fault in FAULTS:
+        stages = {ALL: "all", SUBMITTED: "from starting", LAUNCHED: "from running"}.get(fault.stages)
+        backends = "all" if fault.backends == BACKENDS else ", ".join(fault.backends)
+        rows.append(f"| `{fault.name}` | {fault.words} | {backends} | {stages or ', '.join(fault.stages)} |")
+    return "\n".join(rows)
