@@ -103,7 +103,7 @@ def test_what_the_cluster_cannot_give_is_refused_before_any_upload(backend, monk
         tfrun.submit(tfrun.Job(script=write_script("pass"), backend="yarn", name=name, **options))
 
     assert fix in str(refusal.value)
-    assert not backend.cluster.hdfs.exists(staging)
+    assert backend.cluster.hdfs.list(staging) == []
     assert backend.cluster.applications(name) == []
 
 

@@ -89,6 +89,10 @@ def mentions_hdfs(plan: Plan) -> bool:
     return any(map(_HADOOP_URL.search, texts))
 
 
+def runtime_archive() -> bytes:
+    return runtime_zip(_MAIN, _CONTAINER_SIDE)
+
+
 class Shipper:
     """Archives are named by their content, so each is uploaded once, and stays in the nodes' caches."""
 
@@ -98,7 +102,7 @@ class Shipper:
 
     def for_agents(self) -> Links:
         python = environments.agent_environment(self._cache, self._target).archive
-        runtime = runtime_zip(_MAIN, _CONTAINER_SIDE)
+        runtime = runtime_archive()
         with tempfile.NamedTemporaryFile() as file:
             file.write(runtime)
             file.flush()
