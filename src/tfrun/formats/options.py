@@ -135,6 +135,7 @@ class Job:
 
     max_restarts: int | None = _option(FAULTS, values.COUNT, "Restarts after crashes.", default=3)
     retry_errors: bool | None = _option(FAULTS, values.SWITCH, "Restart after the script's own errors too.")
+    no_warm: bool | None = _option(FAULTS, values.SWITCH, "Have every start of a task import TensorFlow anew.")
     timeout: Duration | None = _option(FAULTS, values.LIMIT, "Fail this long after the first start.")
     start_timeout: Duration | None = _option(
         FAULTS, values.LIMIT, "Fail if some tasks wait this long for the others.", default=1800.0

@@ -153,7 +153,8 @@ def _plan_job(settings: Layer, cwd: str) -> Plan:
         **{f"{name}_s": _setting(settings, name) for name in limits},
     )
     name = settings.get("name") or with_suffix(name_stem(roles[0].program))
-    spec = JobSpec(name, roles, policy, bool(settings.get("cluster_flags")), _setting(settings, "log_format"))
+    cluster_flags, warm = bool(settings.get("cluster_flags")), not settings.get("no_warm")
+    spec = JobSpec(name, roles, policy, cluster_flags, _setting(settings, "log_format"), warm)
     alone = distribution_warning(spec, settings["project"])
     return Plan(spec, settings, cwd, [*_warnings(settings, counts), *filter(None, [alone])])
 
