@@ -1,6 +1,7 @@
 """Jobs under Kerberos, on ViewFS, with two ResourceManagers. One module, so that the cluster starts once."""
 
 import functools
+import re
 import sys
 
 import pytest
@@ -8,6 +9,9 @@ import pytest
 from tests.clusters.yarn.command import doctor, failed, tfrun_says
 from tests.clusters.yarn_harness import YarnHarness
 from tests.conformance.jobs import attempts_run, ends, texts, unique_name, wait_for_line, wait_until, write_script
+from tfrun.backends.yarn import login
+from tfrun.backends.yarn.session import open_session
+from tfrun.core.errors import BackendError
 
 ON_NODES = f"--environment=node:{sys.prefix}"
 # Long enough for an ApplicationMaster to start on a busy machine.
@@ -86,6 +90,18 @@ def test_a_keytab_stands_in_for_a_ticket_if_it_has_the_principal(secure, no_tick
     assert f"has no key for {secure.principal('alice')}" in said
 
 
+def test_a_client_inside_another_job_passes_that_jobs_tokens_on(secure, monkeypatch, no_ticket, tmp_path):
+    parents, last_until = login.collect_tokens(open_session({}).jvm, [])
+    (tmp_path / "tokens").write_bytes(parents)
+    monkeypatch.setenv("HADOOP_TOKEN_FILE_LOCATION", str(tmp_path / "tokens"))
+    monkeypatch.setenv("KRB5CCNAME", no_ticket["KRB5CCNAME"])
+    jvm = open_session({}).jvm
+
+    assert login.collect_tokens(jvm, []) == (parents, last_until)
+    with pytest.raises(BackendError, match=f"cannot get a delegation token for {secure.extra_hdfs_url}"):
+        login.collect_tokens(jvm, [secure.extra_hdfs_url])
+
+
 def test_a_job_outlives_a_failover_and_then_its_master(secure, jobs, backend):
     job = jobs.start("print('started'); hold()", workers=1)
     wait_for_line(job, "holding", "worker-0")
@@ -106,7 +122,7 @@ def test_a_job_outlives_a_failover_and_then_its_master(secure, jobs, backend):
     wait_until(lambda: secure.application(application), lambda seen: seen["finalStatus"] == "SUCCEEDED")
 
 
-def test_a_job_with_a_keytab_outlives_its_tokens(secure, jobs, backend, monkeypatch, no_ticket):
+def test_only_a_job_with_a_keytab_outlives_its_tokens(secure, jobs, backend, monkeypatch, no_ticket, tmp_path):
     source = f"""
 assert not list(TOKENS.parents[1].rglob("*keytab*"))
 if ATTEMPT == 1:
@@ -119,9 +135,14 @@ if ATTEMPT == 1:
 (OUTPUTS / "model").write_text("saved")
 """
     keytab = {"keytab": secure.keytab("alice"), "principal": secure.principal("alice")}
-    with secure.short_tokens(TOKEN_LIFETIME_S), monkeypatch.context() as unattended:
-        unattended.setenv("KRB5CCNAME", no_ticket["KRB5CCNAME"])
-        job = jobs.start(TOOLS + source, workers=1, **keytab)
+    with secure.short_tokens(TOKEN_LIFETIME_S):
+        # Its session would otherwise still be connected to the name node as it was before.
+        monkeypatch.setenv("KRB5CCNAME", f"FILE:{secure.ticket('alice', tmp_path / 'ticket')}")
+        doomed = jobs.start("hold()", workers=1)
+        wait_for_line(doomed, "holding", "worker-0")
+        with monkeypatch.context() as unattended:
+            unattended.setenv("KRB5CCNAME", no_ticket["KRB5CCNAME"])
+            job = jobs.start(TOOLS + source, workers=1, **keytab)
         wait_for_line(job, "holding", "worker-0")
         staged = f"/user/alice/.tfrun/jobs/{job.name}"
         assert secure.hdfs.status(staged)["permission"] == "700" and "keytab" in secure.hdfs.list(staged)
@@ -135,4 +156,11 @@ if ATTEMPT == 1:
         assert newest == "newest: alice"
         assert not_asked_for.startswith("not asked for: refused")
         assert (job.fetch() / "model").read_text() == "saved"
-        wait_until(lambda: secure.hdfs.list(staged), lambda names: "keytab" not in names)
+        assert "keytab" not in secure.hdfs.list(staged)
+        # Each is renewed when it is new. A second time is for the processes that still hold it.
+        renewed = re.findall(r"Token renewal .*renewer=alice.*sequenceNumber=(\d+)", secure.site.log("nn1").read_text())
+        assert len(renewed) > len(set(renewed))
+
+    # A token is checked only on connecting, which the name node's restart has made the other job do.
+    cause = ends(doomed, "Failed").cause
+    assert "tokens expired" in cause.message and "--keytab" in cause.message
