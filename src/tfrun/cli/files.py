@@ -58,7 +58,8 @@ def convert(context: click.Context, /, source: str, words: tuple[str, ...], to: 
     if as_json:
         print_json(documents[0] if len(documents) == 1 else {"apiVersion": "v1", "kind": "List", "items": documents})
     else:
-        print_result(False, None, as_yaml(documents).removesuffix("\n"))
+        # A file is being written, so a terminal's encoding must not cost it any character.
+        click.echo(as_yaml(documents).encode(), nl=False)
 
 
 @click.command()

@@ -39,3 +39,9 @@ def test_a_script_becomes_either_with_its_options():
     assert 'value: "on"' in done.stdout
     assert "--pip" in done.stderr
     assert checked(converted(*flags, "--to", "job").stdout).roles == {"worker": 3, "ps": 1}
+
+
+def test_no_character_is_lost_to_the_terminals_encoding():
+    source = saved(tfjob({"Worker": {"template": pod(args=["Zoë 报"])}}))
+
+    assert "Zoë 报" in tfrun("convert", source, "--to", "tfjob", PYTHONIOENCODING="ascii").stdout
