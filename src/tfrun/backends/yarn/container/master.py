@@ -10,13 +10,14 @@ import sys
 import tempfile
 import threading
 import time
+from dataclasses import replace
 from functools import partial
 from typing import Any, Callable, Mapping
 
 from tfrun.backends.yarn.container import desk, exits, keeping, layout
 from tfrun.backends.yarn.container.fleet import Fleet
 from tfrun.backends.yarn.container.hadoop_files import HadoopFiles
-from tfrun.backends.yarn.container.jvm import HadoopError, Jvm, find_java
+from tfrun.backends.yarn.container.jvm import HadoopError, Jvm, explained, find_java
 from tfrun.backends.yarn.container.managers import Managers
 from tfrun.backends.yarn.container.outputs import ServedOutputs
 from tfrun.backends.yarn.container.tokens import Tokens
@@ -56,7 +57,7 @@ class Master:
         last_status = self._left_behind(record.STATUS_FILE)
         if last_status and JobStatus.from_plain(last_status).ended:
             return self._unregister(JobStatus.from_plain(last_status))
-        spec, ledger = JobSpec.from_plain(self._job["spec"]), self._left_behind(record.LEDGER_FILE)
+        spec, ledger = self._spec(), self._left_behind(record.LEDGER_FILE)
         self._recorder = keeping.StagingRecorder(self._files, self._job, self._attempt)
 
         def save_containers(containers: dict[str, Any]) -> None:
@@ -85,6 +86,13 @@ class Master:
         for work in (self._beat, self._watch_for_cancel, self._renew_tokens):
             threading.Thread(target=work, daemon=True).start()
         return self._conclude(self._supervisor.run())
+
+    def _spec(self) -> JobSpec:
+        spec = JobSpec.from_plain(self._job["spec"])
+        # A warm parent is a second TensorFlow, whose virtual size would count against the container.
+        with explained("read the node's configuration"):
+            counts_virtual = self._jvm.conf.getBoolean("yarn.nodemanager.vmem-check-enabled", True)
+        return replace(spec, warm=spec.warm and not counts_virtual)
 
     def _left_behind(self, name: str) -> dict[str, Any] | None:
         return keeping.read_document(self._files, f"{self._job['staging']}/{name}") if self._attempt > 1 else None
