@@ -8,7 +8,8 @@ export NO_GCE_CHECK := true
 K8S := .venv/bin/python -m tests.clusters.k8s_cluster
 YARN := .venv/bin/python -m tests.clusters.yarn_cluster
 
-.PHONY: setup demo lint test test-clusters fuzz bench bench-k8s bench-operator k8s-up k8s-down yarn-up yarn-down pins
+.NOTPARALLEL:
+.PHONY: setup demo lint test test-clusters test-k8s test-yarn fuzz bench bench-k8s bench-operator k8s-up k8s-down yarn-up yarn-down pins
 
 setup: .venv/.ready
 
@@ -32,11 +33,19 @@ lint: setup
 	.venv/bin/lint-imports
 
 test: lint
-	.venv/bin/pytest --ignore tests/clusters
+	.venv/bin/pytest -n 3 --dist worksteal --ignore tests/clusters
 
 # A cluster that was already up is used and left up.
-test-clusters: setup
-	$(K8S) with -- .venv/bin/pytest tests/clusters tests/conformance --backend kubernetes
+test-clusters: test-k8s test-yarn
+
+# These tests mostly wait, so more run at once than there are cores.
+in_two_passes = sh -c 'pytest -n 4 --dist loadfile -m "not alone" $(1) && pytest -m alone $(1)'
+
+test-k8s: setup
+	$(K8S) with -- $(call in_two_passes,--backend kubernetes --ignore tests/clusters/yarn tests/clusters tests/conformance)
+
+test-yarn: setup
+	$(YARN) with -- $(call in_two_passes,--backend yarn tests/clusters/yarn tests/conformance)
 
 FUZZ_SECONDS ?= 60
 # atheris is not among the pins, because it has wheels for few platforms.

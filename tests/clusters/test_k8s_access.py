@@ -123,6 +123,7 @@ def test_a_colleague_finds_reads_reruns_and_cancels_a_job_from_the_cluster_alone
     assert k8s.everything(f"tfrun/job={job.name}") == []
 
 
+@pytest.mark.alone
 def test_following_survives_a_restart_of_the_api_server_with_no_line_lost_or_doubled(k8s, jobs):
     source = """
         number = 0

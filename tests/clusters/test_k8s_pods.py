@@ -28,6 +28,7 @@ spec:
 """
 
 
+@pytest.mark.alone
 def test_options_and_a_pod_file_reach_the_pods_and_a_sidecar_does_not_outlive_the_job(k8s, jobs):
     k8s.kubectl("create", "secret", "generic", "keys", "--from-literal=token=abc")
     k8s.kubectl("create", "serviceaccount", "trainer")

@@ -134,6 +134,7 @@ def test_waiting_has_a_reason(user):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.alone
 def test_interrupted_submission_leaves_nothing(user, number):
     with subprocess.Popen(["tfrun", *SHELL, "-w", "300", "--cpus", "900", *SLEEP]) as run:
         kube = Kube.connect({})
