@@ -28,6 +28,10 @@ def install_crds() -> None:
     Cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", CRDS)
     # `kubectl wait` fails on a CRD that has no conditions yet.
     wait_for("the CRDs", lambda: Cluster.kubectl("wait", "--for=condition=Established", "-f", CRDS))
+    # kubectl keeps its list of resources for hours, and an unknown category does not make it ask again.
+    wait_for(
+        "kubectl to know them", lambda: Cluster.kubectl("api-resources", "--categories=alltfjobs").count("\n") == 5
+    )
 
 
 def template(script: str, **container: Any) -> dict:

@@ -50,7 +50,7 @@ def test_the_chart_installs_passes_its_test_twice_runs_the_examples_and_outlives
     install(home, "--wait", "--set=extraArgs={--lease-duration=8s}")
     for _ in range(2):
         assert "Succeeded" in helm("test", "tfrun", "-n", home.name)
-    assert home.objects("alltfjobs") == []
+    assert home.objects(TFJOBS) == []
 
     the_examples_train(space)
     a_job_gets_agents(space)
