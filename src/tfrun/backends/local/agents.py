@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import time
@@ -12,6 +11,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from tfrun.backends.local.scratch import SCRATCH_DIR, clear_scratch
 from tfrun.backends.local.spawning import DAEMON_LOG, MARKER, is_locked, marker, spawn, take_lock
 from tfrun.core.cluster import role_of
 from tfrun.runtime import processes
@@ -34,7 +34,7 @@ class LocalAgents:
     def __init__(self, folder: str, document: Mapping[str, Any]) -> None:
         self._folder, self._local = folder, document["local"]
         self._cwd = document["cwd"]
-        self._scratch = os.path.join(folder, "scratch")
+        self._scratch = os.path.join(folder, SCRATCH_DIR)
         self._children: list[subprocess.Popen[bytes]] = []
         self._wanted: dict[str, str] = {}
         self._starts: Counter[str] = Counter()
@@ -63,7 +63,7 @@ class LocalAgents:
         for child in self._children:
             child.kill()
             child.wait()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        clear_scratch(self._folder)
 
     def _lock(self, task: str) -> str:
         return os.path.join(self._scratch, f"{task}.lock")

@@ -13,20 +13,22 @@ from typing import Any
 
 from tfrun.backends import home
 from tfrun.backends.base import ASK_TIMEOUT_S, CALL_INPUT, Request, SavedJob, Tell
-from tfrun.backends.local import beside, rendering, saved_code, submission
+from tfrun.backends.local import beside, rendering, saved_code, scratch, submission
 from tfrun.backends.local.spawning import SUPERVISOR_LOCK, is_locked
 from tfrun.core import causes
 from tfrun.core.errors import BackendError, BadInput, NoSuchJob
-from tfrun.core.ledger import UNKNOWN
+from tfrun.core.job import JobSpec
+from tfrun.core.ledger import UNKNOWN, Ledger
 from tfrun.core.log import Entry, LogReader
-from tfrun.core.status import JobStatus, abandoned
+from tfrun.core.status import JobStatus, abandoned, job_status
+from tfrun.core.world import Observed
 from tfrun.formats.options import LOCAL
 from tfrun.formats.plan import Plan
 from tfrun.packing.folders import copy_folder, is_inside
 from tfrun.runtime import files
 from tfrun.runtime.log_files import LogFollower
 from tfrun.runtime.ports import LOOPBACK
-from tfrun.runtime.record import LOG_FILE, STATUS_FILE, UnreadableRecord, read_document, write_document
+from tfrun.runtime.record import LEDGER_FILE, LOG_FILE, STATUS_FILE, UnreadableRecord, read_document, write_document
 
 _FOLLOW_INTERVAL_S = 0.05
 _CALL_TIMEOUT_S = 10.0
@@ -67,6 +69,7 @@ class LocalBackend:
         return status if status.ended else self._bury(status)
 
     def jobs(self) -> list[JobStatus]:
+        scratch.clear_drafts(os.path.join(home.home_dir(), "jobs"))
         found = []
         for name in home.job_names():
             try:
@@ -207,11 +210,25 @@ class LocalBackend:
         """Close the record of a job whose supervisor and keeper have both gone without doing so."""
         from tfrun.backends.local.agents import sweep
 
-        sweep(self._document(status.name)["local"]["run_id"])
+        document = self._document(status.name)
+        sweep(document["local"]["run_id"])
+        scratch.clear_scratch(home.job_dir(status.name))
         paths = (self._path(status.name, name) for name in (STATUS_FILE, LOG_FILE))
         last_seen = max(os.path.getmtime(path) for path in paths if os.path.exists(path))
         message = "its supervisor is gone: the machine restarted, or the process was killed"
-        status = abandoned(status, causes.Failure(None, causes.LOST, message, last_seen, status.restarts + 1))
+        lost = causes.Failure(None, causes.LOST, message, last_seen, status.restarts + 1)
+        status = self._as_judged(document, status, last_seen) or abandoned(status, lost)
         with contextlib.suppress(OSError):
             write_document(self._path(status.name, STATUS_FILE), status.to_dict())
         return status
+
+    def _as_judged(self, document: dict[str, Any], last: JobStatus, at: float) -> JobStatus | None:
+        """A verdict stands, though the supervisor went while the tasks were still stopping."""
+        from tfrun.core.lifecycle import decide
+
+        saved = read_document(self._path(last.name, LEDGER_FILE))
+        if not (saved and saved.get("verdict")):
+            return None
+        job = JobSpec.from_plain(document["spec"])
+        ledger, _ = decide(job, Ledger.from_plain(saved), Observed(), at)
+        return job_status(job, ledger, Observed(), at, LOCAL, last.outputs)

@@ -16,6 +16,7 @@ from tfrun.backends import home
 from tfrun.backends.base import CALL_INPUT, Request
 from tfrun.backends.local.first_import import recipe_of
 from tfrun.backends.local.rendering import LocalDetails
+from tfrun.backends.local.scratch import make_scratch
 from tfrun.backends.local.spawning import SUPERVISOR_LOCK, spawn, take_lock
 from tfrun.core.errors import BadInput
 from tfrun.core.ledger import Ledger
@@ -81,6 +82,7 @@ def _make_outputs(request: Request, draft: str, undo: contextlib.ExitStack) -> N
 
 def _write_record(plan: Plan, details: LocalDetails, draft: str, port: int) -> None:
     spec, now = details.spec, time.time()
+    make_scratch(draft, len(spec.tasks))
     os.mkdir(os.path.join(draft, INPUTS_DIR))
     for name, path in (plan["input"] or {}).items():
         os.symlink(path, os.path.join(draft, INPUTS_DIR, name))
