@@ -7,6 +7,7 @@ import hashlib
 import hmac
 import http.client
 import shutil
+import socket
 import ssl
 import time
 import urllib.error
@@ -21,6 +22,8 @@ from tfrun.runtime.stores import StoreError
 PART_BYTES = 16 * 2**20
 _TRIES = 4
 _TIMEOUT_S = 60.0
+# S3 gives these a status of 400 or 409, though they pass.
+_PASSING = ("RequestTimeout", "PriorRequestNotComplete", "OperationAborted", "ConditionalRequestConflict")
 _FIXES = {
     "NoSuchBucket": "Create the bucket, or correct its name.",
     "AccessDenied": "Give keys that may use it, as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in an --env-file.",
@@ -88,7 +91,8 @@ class S3Store:
             result = self._xml(self._send("POST", key, upload, ElementTree.tostring(parts)))
         except StoreError:
             # Parts that are left behind are charged for.
-            self._send("DELETE", key, upload).close()
+            with contextlib.suppress(StoreError):
+                self._send("DELETE", key, upload).close()
             raise
         return result.findtext("{*}ETag", "").strip('"')
 
@@ -98,7 +102,7 @@ class S3Store:
                 while offset > 0 and (skipped := response.read(min(offset, PART_BYTES))):
                     offset -= len(skipped)
                 shutil.copyfileobj(response, into)
-            except (http.client.HTTPException, ConnectionError, ssl.SSLError) as error:
+            except (http.client.HTTPException, ConnectionError, socket.timeout, ssl.SSLError) as error:
                 raise StoreError(f"{self.url}/{name} broke off ({error})") from error
             if response.length:
                 raise StoreError(f"{self.url}/{name} broke off before its end")
@@ -135,7 +139,7 @@ class S3Store:
                     raise FileNotFoundError(key) from error
                 failure = f"{self.url}: S3 answered {error.code} {code}. {_FIXES.get(code, '')}".strip()
                 region = error.headers.get("x-amz-bucket-region") or self._region
-                if region == self._region and error.code < 500 and error.code != 429:
+                if region == self._region and error.code < 500 and error.code != 429 and code not in _PASSING:
                     raise StoreError(failure, lasting=True) from error
                 self._region = region
             except (OSError, ValueError, http.client.HTTPException) as error:
