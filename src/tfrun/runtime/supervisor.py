@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import resource
 import socket
 import time
 import zlib
@@ -62,6 +63,10 @@ class Supervisor:
         self._lost_after_s = cut_off_s + _LOST_MARGIN_S
         self._seated: dict[Connection, Seat] = {}
         self._strangers: dict[Connection, None] = {}
+        # Callers that have proved nothing must leave descriptors for the record and the agents. macOS gives 256.
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        spare = _MAX_STRANGERS if descriptors == resource.RLIM_INFINITY else min(_MAX_STRANGERS, descriptors // 4)
+        self._most_strangers = spare + len(self.seats)
         self._cancelled = self._at_once = False
         self._cluster: Cluster = {}
         self._cluster_id = ""
@@ -132,7 +137,7 @@ class Supervisor:
             return
         with contextlib.suppress(OSError):
             without_delay(sock)
-        if len(self._strangers) >= _MAX_STRANGERS + len(self.seats):
+        if len(self._strangers) >= self._most_strangers:
             next(iter(self._strangers)).close()
         handshake = Handshake(self._secret, serving=True)
         self._strangers[Connection(self.loop, sock, handshake, self._trust, self._receive, self._closed)] = None
