@@ -8,6 +8,8 @@ import threading
 from functools import partial
 from pathlib import Path
 
+import pytest
+
 from tests.clusters.k8s_cluster import PYTHON_IMAGE
 from tests.conformance.jobs import ends, task_of, texts, wait_for_line, wait_until, write_script
 from tests.local.commands import cli
