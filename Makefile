@@ -9,7 +9,7 @@ K8S := .venv/bin/python -m tests.clusters.k8s_cluster
 YARN := .venv/bin/python -m tests.clusters.yarn_cluster
 
 .NOTPARALLEL:
-.PHONY: setup demo lint test test-clusters test-k8s test-yarn fuzz bench bench-k8s bench-operator k8s-up k8s-down yarn-up yarn-down pins
+.PHONY: setup demo lint test test-clusters test-k8s test-yarn soak fuzz bench bench-k8s bench-operator k8s-up k8s-down yarn-up yarn-down pins
 
 setup: .venv/.ready
 
@@ -46,6 +46,10 @@ test-k8s: setup
 
 test-yarn: setup
 	$(YARN) with -- $(call in_two_passes,--backend yarn tests/clusters/yarn tests/conformance)
+
+SEED ?= 1
+soak: setup
+	.venv/bin/python -m tests.faults --runs 200 --seed $(SEED)
 
 FUZZ_SECONDS ?= 60
 # atheris is not among the pins, because it has wheels for few platforms.
