@@ -1,1 +1,1 @@
-"""Measurements of tfrun's own speed. Run one with `python -m benchmarks.NAME`."""
+"""Measurements of tfrun's own speed. `python -m benchmarks` runs the main table, and `-m benchmarks.NAME` the rest."""

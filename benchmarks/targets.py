@@ -1,0 +1,122 @@
+"""The lines of the table: what each compares, and when its target is met."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from benchmarks.commands import BARE, HELP, INTO_A_FILE, UNBUFFERED
+from benchmarks.launchers import OURS, RAY, SHELL, TORCHRUN, TORCHX
+
+Values = Mapping[str, list[float]]
+
+
+@dataclass(frozen=True)
+class Line:
+    measure: str
+    row: str
+    # The name of tfrun's samples in that row.
+    ours: str
+    unit: str
+    target: str = ""
+    # On the ratio to the best of `against`, or on tfrun's own figure if that is empty.
+    limit: float | None = None
+    # Labels, with the names of their samples. Those `beside` are only shown.
+    against: Mapping[str, str] = field(default_factory=dict)
+    beside: Mapping[str, str] = field(default_factory=dict)
+    more_is_better: bool = False
+    # Whether the limit holds for the worst run, and not only for the median.
+    every_run: bool = False
+
+    def others(self, values: Values) -> dict[str, list[float]]:
+        return {label: values[name] for label, name in {**self.against, **self.beside}.items() if name in values}
+
+    def rival(self, values: Values) -> list[float] | None:
+        """None while any is missing, since that one might be the best."""
+        if not self.against or any(name not in values for name in self.against.values()):
+            return None
+        best = max if self.more_is_better else min
+        return best((values[name] for name in self.against.values()), key=statistics.median)
+
+    def ratio(self, values: Values) -> float | None:
+        rival = self.rival(values)
+        return statistics.median(values[self.ours]) / statistics.median(rival) if rival else None
+
+    def verdict(self, values: Values) -> str:
+        """It is in doubt if some run of ours and some run of the rival's would give the other verdict."""
+        if self.ours not in values or (self.against and self.rival(values) is None):
+            return "not measured"
+        if self.limit is None:
+            return ""
+        ours, rival, limit = values[self.ours], self.rival(values) or [1.0], self.limit
+
+        def holds(figure: float) -> bool:
+            return figure >= limit if self.more_is_better else figure <= limit
+
+        extremes = {holds(min(ours) / max(rival)), holds(max(ours) / min(rival))}
+        if self.every_run:
+            return "met" if all(extremes) else "missed"
+        word = "met" if holds(statistics.median(ours) / statistics.median(rival)) else "missed"
+        return word if len(extremes) == 1 else f"{word}, within the spread"
+
+
+def _of(measure: str, *launchers: str) -> dict[str, str]:
+    return {launcher: f"{launcher}: {measure}" for launcher in launchers}
+
+
+def _same(*names: str) -> dict[str, str]:
+    return {name: name for name in names}
+
+
+def _first_step(workers: int, row: str, limit: float) -> Line:
+    against, beside = _of("first step", SHELL), _of("first step", TORCHX, TORCHRUN, RAY)
+    measure = f"To the first step, {workers} workers"
+    return Line(measure, row, f"{OURS}: first step", "s", f"{limit} of the shell loop", limit, against, beside)
+
+
+def _cluster_restart(where: str, row: str, units: str) -> Line:
+    against = {f"{units} made anew": "made anew"}
+    return Line(f"From a killed worker to the next step, on {where}", row, "in place", "s", "1/4", 1 / 4, against)
+
+
+def _supervisor(measure: str, name: str, unit: str, target: str, limit: float | None) -> Line:
+    smaller = {"200 agents": f"200 agents: {name}"}
+    return Line(
+        f"Supervisor of 2,000: {measure}", "supervisor", f"2000 agents: {name}", unit, target, limit, {}, smaller
+    )
+
+
+# fmt: off
+LINES = (
+    Line("Empty script, 2 workers, to exit", "empty", OURS, "s", "1/4 of the faster", 1 / 4, _same(TORCHX, TORCHRUN)),
+    _first_step(2, "two-workers", 1.05),
+    _first_step(4, "four-workers", 0.6),
+    Line("From a killed worker to the next step", "two-workers", f"{OURS}: restart", "s",
+         "1/6 of the faster", 1 / 6, _of("restart", TORCHRUN, RAY)),
+    _cluster_restart("Kubernetes", "kubernetes", "pods"),
+    _cluster_restart("YARN", "yarn", "containers"),
+    Line("Steps a second, once running", "two-workers", f"{OURS}: pace", "a second",
+         "0.98 or more", 0.98, _of("pace", SHELL), more_is_better=True),
+    Line("A million lines printed", "lines", OURS, "s", "3 times, beside the first", 3,
+         _same(INTO_A_FILE), _same(UNBUFFERED)),
+    Line("A million lines: lost", "lines", "lost", "lines", "none", 0, every_run=True),
+    Line("Peak memory with 3 million lines", "lines", "peak at 3 million", "MiB",
+         "flat: 1.2", 1.2, {"1 million": "peak at 1 million"}),
+    Line("Supervisor of 2,000: CPU a task", "supervisor", "2000 agents: cpu a task", "s",
+         "linear: 1.25", 1.25, {"200 agents": "200 agents: cpu a task"}),
+    _supervisor("all told to restart", "told", "s", "1 s", 1),
+    _supervisor("all told to run again", "running again", "s", "", None),
+    _supervisor("peak memory", "memory", "MiB", "200 MiB", 200),
+    Line("An idle agent: memory", "idle", "memory", "MiB", "25 MiB", 25),
+    Line("An idle agent: share of a core", "idle", "cpu", "%", "0.5%", 0.5),
+    Line("tfrun status, 1,000 finished jobs", "status", "tfrun status", "s", "3 times", 3, _same(HELP)),
+    Line("The operator, 1,000 replicas", "operator", "tfrun operator", "s", "1/5", 1 / 5,
+         {"Kubeflow's, on its defaults": "upstream, defaults"}, {"a bare client": "bare parallel client"}),
+    Line("The operator, beside no rate limit", "operator", "tfrun operator", "s", "no slower", 1,
+         {"Kubeflow's, limit lifted": "upstream, no rate limit"}),
+    Line(HELP, "empty", HELP, "s", beside=_same(BARE)),
+    Line("To the script's first line, on Kubernetes", "kubernetes-start", OURS, "s", "1.25", 1.25,
+         _same("bare Indexed Job")),
+)
+# fmt: on
