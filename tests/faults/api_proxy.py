@@ -33,13 +33,17 @@ class ApiProxy:
         self._status: int | None = None
         self._watches: set[asyncio.StreamWriter] = set()
         config = json.loads(kubeconfig.read_text())
-        self._upstream = _as_client(config["users"][0]["user"], folder)
+        login = config["users"][0]["user"]
+        self._upstream = _as_client(login, folder)
         serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         serving.load_cert_chain(pki.SERVER_CERT, pki.SERVER_KEY)
         self._loop = asyncio.new_event_loop()
         self._loop.set_exception_handler(lambda *_: None)
         server = self._loop.run_until_complete(asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=serving))
-        config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        # With no inline certificate, which the Kubernetes library would copy to a temporary file of its own.
+        address = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        config["clusters"][0]["cluster"] = {"server": address, "certificate-authority": str(pki.CA_CERT)}
+        config["users"][0]["user"] = {key: value for key, value in login.items() if key == "token"}
         self.kubeconfig = folder / "proxy.kubeconfig"
         self.kubeconfig.write_text(json.dumps(config))
         threading.Thread(target=self._loop.run_forever, daemon=True).start()

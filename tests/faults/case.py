@@ -31,6 +31,7 @@ def play(scene: Scene, chance: random.Random) -> None:
         time.sleep(chance.uniform(0, 0.05))
         strike(scene)
     elif not _is_submitted_through(scene, strike, chance):
+        scene.let_a_day_pass()
         checks.never_two_copies(scene)
         checks.nothing_left(scene, exists=False)
         return
@@ -51,7 +52,7 @@ def play(scene: Scene, chance: random.Random) -> None:
 
 
 def _is_submitted_through(scene: Scene, strike, chance: random.Random) -> bool:
-    """A submission that a fault breaks off may leave a whole job or none."""
+    """A submission that a fault breaks off leaves a whole job, none, or one that says it never had a supervisor."""
     fault = scene.case.fault.name
     if fault != "kill_client":
         strike(scene)
@@ -66,11 +67,17 @@ def _is_submitted_through(scene: Scene, strike, chance: random.Random) -> bool:
     strike(scene)
     scene.client.wait()
     scene.witness.cue("leave", *TASKS)
+    if scene.is_half_made():
+        return False
 
     def has_begun() -> bool | None:
         with contextlib.suppress(NoSuchJob):
             job = scene.find()
-            return bool(job) and (job.status().state == "Running" or None)
+            status = job and job.status()
+            if status and status.state == "Failed" and status.cause.kind == "lost" and status.started_at is None:
+                job.delete()
+            elif status:
+                return status.state == "Running" or None
         return False
 
     return bool(wait_until(has_begun, lambda seen: seen is not None))

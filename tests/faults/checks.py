@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 
 from tests.conformance.jobs import wait_until
@@ -15,14 +16,15 @@ _EXIT_CODES = {"Succeeded": 0, "Failed": 1, "Cancelled": 130}
 
 def one_right_final_state(scene: Scene, status: JobStatus) -> None:
     case = scene.case
-    state, cause = STAGES[case.stage], (BYSTANDER, "error")
-    if case.fault.name == "reboot":
-        state, cause = "Failed", (None, "lost")
+    state, causes = STAGES[case.stage], [(BYSTANDER, "error")]
+    if case.fault.name == "reboot" and state != "Cancelled":
+        # The exception is the cause only if it had been judged by then.
+        state, causes = "Failed", [(None, "lost"), *(causes if state == "Failed" else [])]
     assert status.state == state, f"it should have ended as {state}"
     assert status.restarts in _restarts(case), f"it should have restarted {list(_restarts(case))} times"
     assert not {task.state for task in status.tasks} & {"Pending", "Running", "Unknown"}, "a task shows as live"
     if state == "Failed":
-        assert (status.cause.task, status.cause.kind) == cause, f"the cause should be {cause}"
+        assert (status.cause.task, status.cause.kind) in causes, f"the cause should be one of {causes}"
     for task in TASKS:
         events = scene.witness.events(task)
         assert events.count("started") <= status.restarts + 1, f"{task} ran more often than the status says"
@@ -32,7 +34,7 @@ def one_right_final_state(scene: Scene, status: JobStatus) -> None:
         assert code == _EXIT_CODES[state], f"the client exited with {code}"
     again = scene.find().status()
     assert (again.state, again.restarts) == (state, status.restarts), f"a second look says {again.state}"
-    assert "/tfrun/" not in "".join(line for line in scene.own_logs().split("\n") if 'File "' in line), "tfrun raised"
+    assert not re.search(r'File \\?"[^"]*/tfrun/(?!payload/|work/)\w+/', scene.own_logs()), "tfrun's own code raised"
 
 
 def never_two_copies(scene: Scene) -> None:

@@ -51,7 +51,13 @@ FAULTS = (
     Fault("pause_agent", "SIGSTOP to the agent, for 6 s", SUPERVISED),
     Fault("pause_supervisor", "SIGSTOP to the supervisor, for 6 s", SUPERVISED),
     Fault("pause_client", "SIGSTOP to `tfrun run`, until the job has ended", SUPERVISED, LAUNCHED),
-    Fault("freeze_process", "SIGSTOP to the user's process, for good", SUPERVISED, ("running", "finishing"), 1),
+    Fault(
+        "freeze_process",
+        "SIGSTOP to the user's process, until `--hang-timeout` ends it",
+        SUPERVISED,
+        ("running", "finishing"),
+        1,
+    ),
     Fault("freeze_agent", "SIGSTOP to the agent, past the lost timeout", SUPERVISED, restarts=1, is_long=True),
     Fault(
         "freeze_supervisor",

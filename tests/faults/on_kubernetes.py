@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +73,6 @@ class KubernetesScene(Scene):
     def lose_machine(self, task: str) -> None:
         pod, first = self.pod(task)
         doomed = [first, *first.children(recursive=True)]
-        # Dead before its pod goes, as the platform promises, and so briefly that the kubelet seldom restarts it.
         kill_at_once(doomed)
         with contextlib.suppress(ClusterError):  # The operator may have deleted it already.
             self.harness.kubectl("delete", "pod", pod, "--force", "--grace-period=0", "--wait=false")
@@ -82,6 +82,13 @@ class KubernetesScene(Scene):
 
     def has_first_trace(self) -> bool:
         return self.proxy.created.wait(1)
+
+    def is_half_made(self) -> bool:
+        time.sleep(2)  # For a write that was on its way.
+        return "activeDeadlineSeconds" in self.harness.objects("jobs", self.labels(None))[0]["spec"]
+
+    def let_a_day_pass(self) -> None:
+        self.harness.kubectl("patch", "job", self.name, "-p", '{"spec": {"activeDeadlineSeconds": 1}}')
 
     def remains(self) -> list[str]:
         return [*super().remains(), *self.harness.everything()]

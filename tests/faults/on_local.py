@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+import tfrun
 from tests.conformance.jobs import DEADLINE_S
 from tests.conformance.local_harness import LocalHarness
 from tests.faults.scene import Scene
@@ -34,13 +35,12 @@ class LocalScene(Scene):
         return self._as_soon_as(lambda: self._titled("tfrun-agent", self.name, task))[0]
 
     def supervisor(self) -> psutil.Process:
-        # The supervisor makes this folder, and is the keeper's child.
-        self._as_soon_as((self.home / f"jobs/{self.name}/scratch").exists)
+        self._as_soon_as((self.home / "jobs" / self.name).exists)
 
         def find() -> list[psutil.Process]:
             parents = {process: process.ppid() for process in self._keeper_and_supervisor()}
             children = [each for each in parents if any(other.pid == parents[each] for other in parents)]
-            # While the supervisor starts an agent, a third process has its title.
+            # It is the keeper's child. While it starts an agent, a third process has its title.
             return children if len(parents) == 2 else []
 
         return self._as_soon_as(find)[0]
@@ -54,6 +54,11 @@ class LocalScene(Scene):
 
     def has_first_trace(self) -> bool:
         return self._as_soon_as(lambda: any(self.home.glob("jobs/*")), pause_s=0.0002)
+
+    def let_a_day_pass(self) -> None:
+        for draft in self.home.glob("jobs/.*"):
+            os.utime(draft, (0, time.time() - 86401))
+        tfrun.jobs(backend="local")
 
     def leftovers(self) -> list[str]:
         record = self.home / "jobs" / self.name

@@ -24,7 +24,7 @@ class OperatorScene(KubernetesScene):
 
     def start_operator(self) -> Operator:
         # Where the fault does not wait for the lease to run out, an API server has the time to restart.
-        lease = "10s" if self.case.fault.name.endswith("_operator") else "2m"
+        lease = "15s" if self.case.fault.name.endswith("_operator") else "2m"
         flags = ("--kubeconfig", str(self.proxy.kubeconfig), "--lease-duration", lease)
         operator = Operator(self.harness.name, self.folder, *flags)
         self.cleanup.callback(operator.kill)

@@ -37,6 +37,9 @@ class YarnScene(Scene):
 
         return self.once(find)
 
+    def lose_machine(self, task: str) -> None:
+        self.harness.lose_machine(self._named(), task)
+
     def lose_node(self, task: str) -> None:
         node = self.harness.agent(self._named(), task)[0].node
         self.cluster.kill_node(node)

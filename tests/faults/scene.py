@@ -64,6 +64,11 @@ class Scene:
         shutil.copy(SCRIPT, "task.py")
         # A task that is told to stop stays until its cue.
         settings = {"name": self.name, "script": "task.py", "workers": 2, "grace": "10m", **self.options()}
+        if not self.case.fault.restarts:
+            # The harness's is short, and a busy machine could then turn a harmless fault into a restart.
+            settings.pop("lost_timeout", None)
+        if self.case.fault.name == "freeze_process":
+            settings["hang_timeout"] = "10s"
         Path("job.json").write_text(json.dumps(settings))
         with (self.folder / "client.log").open("w") as log:
             command = [sys.executable, "-m", "tfrun", "run", "-f", "job.json"]
@@ -128,6 +133,13 @@ class Scene:
         self.witness.cue("leave", BYSTANDER)
         self.evict(BYSTANDER)
         self.await_event(VICTIM, "saving")
+
+    def is_half_made(self) -> bool:
+        """Whether a killed client has left a job that is bound to remove itself."""
+        return False
+
+    def let_a_day_pass(self) -> None:
+        """Where what a killed client leaves is removed by its age."""
 
     def lines(self) -> list[tuple[str, str]]:
         """Those that must stay readable."""
