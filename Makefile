@@ -9,7 +9,7 @@ K8S := .venv/bin/python -m tests.clusters.k8s_cluster
 YARN := .venv/bin/python -m tests.clusters.yarn_cluster
 
 .NOTPARALLEL:
-.PHONY: setup demo lint test test-clusters test-k8s test-yarn soak fuzz bench bench-k8s bench-operator k8s-up k8s-down yarn-up yarn-down pins
+.PHONY: setup demo lint test test-clusters test-k8s test-yarn soak fuzz bench bench-operator k8s-up k8s-down yarn-up yarn-down pins
 
 setup: .venv/.ready
 
@@ -61,11 +61,11 @@ fuzz: setup
 bench-operator: setup
 	$(K8S) with --no-node -- .venv/bin/python -m benchmarks.operator_speed $(if $(UPSTREAM),--upstream $(UPSTREAM))
 
-bench-k8s: setup
-	$(K8S) with -- .venv/bin/python -m benchmarks.kubernetes_start
-
+ROWS ?= all
+RUNS ?= 3
+# ROWS=local needs no cluster. UPSTREAM is as for bench-operator.
 bench: setup
-	.venv/bin/python -m benchmarks.startup
+	.venv/bin/python -m benchmarks --rows $(ROWS) --runs $(RUNS) $(if $(UPSTREAM),--upstream $(UPSTREAM))
 
 k8s-up: setup
 	$(K8S) up
