@@ -157,8 +157,9 @@ def small_jobs(client: BareClient, options: argparse.Namespace) -> str:
         began = time.monotonic()
         client.send_all(_submission(space, f"small-{number}", _SMALL_JOB_WORKERS) for number in range(options.jobs))
         # All are alive at once before any ends, which is when the operator holds the most.
-        pods = _await_pods(client, space, options.jobs * _SMALL_JOB_WORKERS)
-        client.send_all(_status(space, pod, "Succeeded") for pod in pods)
+        pods = _core(space, "pods")
+        wait_for("the jobs' pods", lambda: client.count(pods) == options.jobs * _SMALL_JOB_WORKERS, _LIMIT_S)
+        client.send_all(_status(space, pod, "Succeeded") for pod in client.names(pods))
         while (ended := _count_in_state(client, space, "Succeeded")) < options.jobs:
             if time.monotonic() - began > _LIMIT_S:
                 raise SystemExit(f"only {ended} jobs ended:\n{operator.log()[-2000:]}")
@@ -166,8 +167,8 @@ def small_jobs(client: BareClient, options: argparse.Namespace) -> str:
         taken_s = time.monotonic() - began
 
         client.send(*_submission(space, "running", _SMALL_JOB_WORKERS))
-        more = _await_pods(client, space, len(pods) + _SMALL_JOB_WORKERS) - pods
-        client.send_all(_status(space, pod, "Running") for pod in more)
+        wait_for("one more job's pods", lambda: len(space.pods("running")) == _SMALL_JOB_WORKERS)
+        client.send_all(_status(space, pod, "Running") for pod in space.pods("running"))
         space.reaches("running", "Running")
         _await_quiet()
         before = len(Cluster.current().api_calls(operator.user))
@@ -182,11 +183,6 @@ def small_jobs(client: BareClient, options: argparse.Namespace) -> str:
         f"Idle for {options.idle_seconds:g} s beside those and a running job, it made {len(writes) - renewals} writes "
         f"other than {renewals} to its Lease. The target is 0."
     )
-
-
-def _await_pods(client: BareClient, space: Space, count: int) -> set[str]:
-    wait_for(f"{count} pods", lambda: client.count(_core(space, "pods")) == count, _LIMIT_S)
-    return set(client.names(_core(space, "pods")))
 
 
 def _count_in_state(client: BareClient, space: Space, state: str) -> int:
