@@ -1,0 +1,62 @@
+"""What the steps of one decision share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tfrun.core.causes import Failure
+from tfrun.core.cluster import role_of
+from tfrun.core.job import JobSpec
+from tfrun.core.ledger import (
+    HELD,
+    Ledger,
+    Verdict,
+)
+from tfrun.core.policy import Policy
+from tfrun.core.world import Observed
+
+
+@dataclass(frozen=True)
+class Look:
+    """All that one decision is made from, besides the ledger."""
+
+    job: JobSpec
+    policy: Policy
+    observed: Observed
+    now: float
+
+
+def members_of(policy: Policy, ledger: Ledger) -> list[str]:
+    return [task for task in ledger.tasks if role_of(task) not in policy.bystanders]
+
+
+def awaited_in(policy: Policy, ledger: Ledger) -> list[str]:
+    return [
+        task for task, entry in ledger.tasks.items() if entry.phase == HELD and role_of(task) not in policy.bystanders
+    ]
+
+
+def failures_in(ledger: Ledger) -> tuple[Failure, ...]:
+    return ledger.incident.failures if ledger.incident else ()
+
+
+def drop_failures(ledger: Ledger, tasks: list[str]) -> Ledger:
+    if ledger.incident is None or not tasks:
+        return ledger
+    dropped = set(tasks)
+    kept = tuple(failure for failure in ledger.incident.failures if failure.task not in dropped)
+    return replace(ledger, incident=replace(ledger.incident, failures=kept) if kept else None)
+
+
+def set_phase(ledger: Ledger, tasks: list[str], phase: str) -> Ledger:
+    changed = {task: replace(ledger.tasks[task], phase=phase) for task in tasks}
+    return replace(ledger, tasks={**ledger.tasks, **changed}) if changed else ledger
+
+
+def hold_tasks(ledger: Ledger, tasks: list[str], attempt: int) -> Ledger:
+    held = {task: replace(ledger.tasks[task], attempt=attempt, phase=HELD, relapses=0) for task in tasks}
+    return replace(ledger, tasks={**ledger.tasks, **held})
+
+
+def conclude(ledger: Ledger, verdict: Verdict) -> Ledger:
+    return replace(ledger, verdict=verdict, incident=None)

@@ -1,0 +1,198 @@
+"""The steps of a decision, in their order, with those that start a job and end it well."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from tfrun.core import causes
+from tfrun.core.causes import Failure
+from tfrun.core.cluster import EVALUATOR, role_of
+from tfrun.core.job import JobSpec
+from tfrun.core.ledger import (
+    CANCELLED,
+    FAILED,
+    FINISHED,
+    GIVEN_UP,
+    HELD,
+    LAUNCHED,
+    RUN_LIMIT,
+    START_LIMIT,
+    SUCCEEDED,
+    Ledger,
+    Verdict,
+)
+from tfrun.core.lifecycle.failing import address_changed, count_relapses, gather, judge, widen_restart
+from tfrun.core.lifecycle.look import (
+    Look,
+    awaited_in,
+    conclude,
+    drop_failures,
+    failures_in,
+    members_of,
+    set_phase,
+)
+from tfrun.core.lifecycle.orders import deadlines, orders_for, run_deadline, start_deadline
+from tfrun.core.policy import FAIL
+from tfrun.core.units import format_duration, name_some
+from tfrun.core.world import ABSENT, PRESENT, Desired, Observed
+
+
+def decide(job: JobSpec, ledger: Ledger, observed: Observed, now: float) -> tuple[Ledger, Desired]:
+    """Return the next ledger, and what each task should be doing. An unchanged ledger is the same object."""
+    look = Look(job, job.policy, observed, now)
+    # A late step can open the way for an early one, and no report or deadline would come to prompt it.
+    previous, decided = ledger, _advance(look, ledger)
+    while decided != previous:
+        previous, decided = decided, _advance(look, decided)
+    ledger = ledger if decided == ledger else replace(decided, sequence=ledger.sequence + 1)
+    due = [at for at in deadlines(look, ledger) if at is not None and now < at < math.inf]
+    return ledger, Desired(orders_for(look, ledger), min(due, default=None))
+
+
+def waiting_cause(job: JobSpec, ledger: Ledger, observed: Observed, now: float) -> Failure | None:
+    """What the held tasks lack, if they lack anything."""
+    held = awaited_in(job.policy, ledger)
+    unplaced = [task for task in held if observed[task].presence != PRESENT]
+    unready = [task for task in held if observed[task].ready_for != ledger.tasks[task].attempt]
+    missing = unplaced or unready
+    if not missing:
+        return None
+    task = next((task for task in missing if observed[task].reason), missing[0])
+    message = f"{name_some(missing)} {'had no machine' if unplaced else 'did not get ready'}"
+    if observed[task].reason:
+        message += f": {observed[task].reason}"
+    kind = causes.UNSCHEDULABLE if unplaced else causes.START_FAILED
+    return Failure(task, kind, message, now, ledger.attempt)
+
+
+def _advance(look: Look, ledger: Ledger) -> Ledger:
+    steps = (_cancel, count_relapses, _note_finishes, gather, _note_success, judge, _wind_down, _launch, _time_out)
+    for step in steps:
+        if ledger.verdict is None:
+            ledger = step(look, ledger)
+    return _end(look, _keep_time(look, ledger))
+
+
+def _cancel(look: Look, ledger: Ledger) -> Ledger:
+    return conclude(ledger, Verdict(CANCELLED, look.policy.grace_s)) if look.observed.cancelled else ledger
+
+
+def _note_finishes(look: Look, ledger: Ledger) -> Ledger:
+    finished = []
+    # An exit code of 0 can follow the platform's SIGTERM, and a late report may not mention that.
+    failed = {failure.task for failure in failures_in(ledger) if failure.kind != causes.ERROR}
+    for task, entry in ledger.tasks.items():
+        report = look.observed[task]
+        exited_well = report.exit_code == 0 and not (report.running or report.failure or report.stopped_by_us)
+        if entry.phase == LAUNCHED and report.attempt == entry.attempt and exited_well and task not in failed:
+            finished.append(task)
+    return drop_failures(set_phase(ledger, finished, FINISHED), finished)
+
+
+def _note_success(look: Look, ledger: Ledger) -> Ledger:
+    if ledger.trained_at is not None:
+        return ledger
+    # A deciding task that the job has gone on without leaves the decision to the rest of its role.
+    deciders = [
+        role_of(name) if name in ledger.tasks and ledger.tasks[name].phase == GIVEN_UP else name
+        for name in look.policy.deciders
+    ]
+    phases = [entry.phase for task, entry in ledger.tasks.items() if task in deciders or role_of(task) in deciders]
+    if FINISHED not in phases or HELD in phases or LAUNCHED in phases:
+        return ledger
+    if ledger.incident and look.policy.action_for(ledger.incident.failures[0]) == FAIL:
+        return ledger
+    # Training is over, so only the evaluator is still worth restarting.
+    spare = [task for task in ledger.tasks if role_of(task) != EVALUATOR]
+    ledger = set_phase(ledger, [task for task in spare if ledger.tasks[task].phase == HELD], GIVEN_UP)
+    hold = ledger.hold if awaited_in(look.policy, ledger) else None
+    return replace(drop_failures(ledger, spare), trained_at=look.now, hold=hold)
+
+
+def _wind_down(look: Look, ledger: Ledger) -> Ledger:
+    if ledger.trained_at is None or ledger.incident:
+        return ledger
+    policy, waited_s = look.policy, look.now - ledger.trained_at
+    left = {role_of(task) for task in members_of(policy, ledger) if ledger.tasks[task].phase in (HELD, LAUNCHED)}
+    if EVALUATOR in left:
+        if look.now < ledger.trained_at + policy.evaluator_timeout_s:
+            return ledger
+        note = f"The evaluator was stopped {format_duration(waited_s)} after training (--evaluator-timeout)."
+        return conclude(ledger, Verdict(SUCCEEDED, policy.grace_s, note=note))
+    if left and look.now < ledger.trained_at + policy.linger_s:
+        return ledger
+    watching = any(role_of(task) in policy.bystanders and look.observed[task].running for task in ledger.tasks)
+    if watching and look.now < ledger.trained_at + policy.bystander_linger_s:
+        return ledger
+    return conclude(ledger, Verdict(SUCCEEDED, policy.grace_s))
+
+
+def _launch(look: Look, ledger: Ledger) -> Ledger:
+    if ledger.incident:
+        return ledger
+    if ledger.hold and not ledger.hold.together and address_changed(look, ledger):
+        ledger = widen_restart(look, ledger, ledger.hold)
+    hold = ledger.hold
+    ready = [
+        task
+        for task, entry in ledger.tasks.items()
+        if entry.phase == HELD
+        and look.observed[task].presence == PRESENT
+        and look.observed[task].ready_for == entry.attempt
+    ]
+    if hold:
+        awaited, members = set(awaited_in(look.policy, ledger)), members_of(look.policy, ledger)
+        if look.now < hold.not_before or (hold.together and look.policy.barrier and not awaited.issubset(ready)):
+            ready = []
+        if awaited.issubset(ready):
+            started_at = look.now if ledger.started_at is None else ledger.started_at
+            ledger = replace(ledger, hold=None, started_at=started_at, launched_at=look.now)
+        elif all(look.observed[task].presence == ABSENT for task in members):
+            # A job that has been sent back to its queue holds no machine, and may wait there for hours again.
+            ledger = replace(ledger, hold=replace(hold, placed_at=None))
+        elif hold.placed_at is None and any(look.observed[task].presence == PRESENT for task in members):
+            ledger = replace(ledger, hold=replace(hold, placed_at=max(look.now, hold.not_before)))
+    launched = {
+        task: replace(
+            ledger.tasks[task],
+            phase=LAUNCHED,
+            placement=look.observed[task].placement,
+            address=look.observed[task].address,
+        )
+        for task in ready
+    }
+    return replace(ledger, tasks={**ledger.tasks, **launched}) if launched else ledger
+
+
+def _time_out(look: Look, ledger: Ledger) -> Ledger:
+    policy = look.policy
+    if ledger.trained_at is not None:
+        return ledger
+    if look.now >= run_deadline(policy, ledger):
+        message = f"it ran for longer than its --timeout of {format_duration(policy.timeout_s or 0)}"
+        cause = Failure(None, causes.TIMEOUT, message, look.now, ledger.attempt)
+        return conclude(ledger, Verdict(FAILED, policy.grace_s, cause, limit=RUN_LIMIT))
+    if look.now >= start_deadline(policy, ledger):
+        missing = waiting_cause(look.job, ledger, look.observed, look.now)
+        if missing:
+            note = f"It waited {format_duration(policy.start_timeout_s or 0)} (--start-timeout)."
+            return conclude(ledger, Verdict(FAILED, policy.grace_s, missing, note=note, limit=START_LIMIT))
+    return ledger
+
+
+def _keep_time(look: Look, ledger: Ledger) -> Ledger:
+    if ledger.verdict:
+        return ledger
+    placed = all(look.observed[task].presence != ABSENT for task in awaited_in(look.policy, ledger))
+    held = ledger.hold is not None and (ledger.hold.together or ledger.started_at is None)
+    times = ledger.times.seeing(look.now - ledger.created_at, held, placed)
+    return ledger if times is ledger.times else replace(ledger, times=times)
+
+
+def _end(look: Look, ledger: Ledger) -> Ledger:
+    if ledger.verdict is None or ledger.ended_at is not None:
+        return ledger
+    if any(look.observed[task].may_be_running for task in ledger.tasks):
+        return ledger
+    return replace(ledger, ended_at=look.now)
