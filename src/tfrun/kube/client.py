@@ -95,7 +95,14 @@ class Kube:
         query = {"labelSelector": labels, "fieldSelector": fields, "limit": most or _PAGE}
         found: list[Object] = []
         while True:
-            page = self.call("GET", self.path(resource), query)
+            try:
+                page = self.call("GET", self.path(resource), query)
+            except ApiError as error:
+                # The token for the next page expires after some minutes.
+                if error.status != 410 or not query.pop("continue", None):
+                    raise
+                found = []
+                continue
             found += page.get("items") or ()
             if most or not page["metadata"].get("continue"):
                 return found
@@ -212,8 +219,7 @@ class Kube:
                         self._has_answered, self.patience_s = True, max(self.patience_s, 30.0)
                     return response
                 failure = self.refusal(response.status, response.data)
-                # A server that has just restarted refuses everyone until it has read the RBAC rules.
-                if response.status not in _RETRIED and not (response.status == 403 and pause_s > 0.1):
+                if not _may_heal(failure, is_retry=pause_s > 0.1):
                     raise failure
                 asked = response.headers.get("retry-after", "")
                 pause_s = max(pause_s, min(float(asked), 10)) if asked.isdigit() else pause_s
@@ -247,6 +253,14 @@ class Kube:
         if "certificate" in reason.lower():
             fix = "The kubeconfig's certificates are wrong or have expired: get a new kubeconfig."
         return Unreachable(f"cannot reach Kubernetes at {self.login.configuration.host} ({reason}). {fix}")
+
+
+def _may_heal(refusal: ApiError, is_retry: bool) -> bool:
+    if refusal.status == 409:
+        # Writers race to update a quota's use, and the loser's own object is not at fault.
+        return "resourcequotas" in refusal.words and "has been modified" in refusal.words
+    # A server that has just restarted refuses everyone until it has read the RBAC rules.
+    return refusal.status in _RETRIED or (refusal.status == 403 and is_retry)
 
 
 @contextlib.contextmanager
