@@ -14,6 +14,7 @@ SAY_WHERE = """
 """
 
 
+@pytest.mark.alone
 @pytest.mark.tensorflow
 @pytest.mark.timeout(900)
 def test_digits_trains_from_a_shipped_environment_and_resumes_after_a_node_is_killed(cluster, backend, monkeypatch):

@@ -107,7 +107,7 @@ def test_what_the_cluster_cannot_give_is_refused_before_any_upload(backend, monk
     assert backend.cluster.applications(name) == []
 
 
-def test_an_interrupted_submission_leaves_nothing(backend, jobs, monkeypatch):
+def test_an_interrupted_submission_leaves_nothing_and_a_killed_ones_folder_goes_after_a_day(backend, jobs, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
@@ -120,3 +120,10 @@ def test_an_interrupted_submission_leaves_nothing(backend, jobs, monkeypatch):
 
     assert backend.cluster.hdfs.list(f"{staging}/jobs") == []
     assert backend.cluster.hdfs.list(store) == []
+
+    backend.cluster.hdfs.write(f"{staging}/jobs/.application_1_1/keytab", b"key")
+    assert tfrun.jobs(backend="yarn") == []
+    assert backend.cluster.hdfs.list(f"{staging}/jobs") == [".application_1_1"]
+    monkeypatch.setattr("tfrun.backends.yarn.backend._UNSUBMITTED_KEPT_S", -60)
+    tfrun.jobs(backend="yarn")
+    assert backend.cluster.hdfs.list(f"{staging}/jobs") == []

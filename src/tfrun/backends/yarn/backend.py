@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from tfrun.backends.yarn.staged import StagedJob
 
 _PARALLEL_CALLS = 8
+_UNSUBMITTED_KEPT_S = 86400
 
 
 class YarnBackend:
@@ -83,6 +85,7 @@ class YarnBackend:
         remembered, names = home.job_names(), self.session.files.names(f"{self._root}/jobs")
         for name in set(remembered) - set(names):
             self._forget(name)
+        self._remove_unsubmitted([name for name in names if name.startswith(".")])
         with ThreadPoolExecutor(_PARALLEL_CALLS) as pool:
             return list(filter(None, pool.map(look, names)))
 
@@ -181,6 +184,13 @@ class YarnBackend:
 
     def _forget(self, name: str) -> None:
         home.forget(name, self.session.place(self._root))
+
+    def _remove_unsubmitted(self, names: list[str]) -> None:
+        """A client that was killed leaves the folder that it was filling, which may hold a keytab."""
+        for folder in (f"{self._root}/jobs/{name}" for name in names):
+            with contextlib.suppress(FileNotFoundError, BackendError):
+                if time.time() - self.session.files.info(folder).modified_ms / 1000 > _UNSUBMITTED_KEPT_S:
+                    self.session.files.remove(folder)
 
     def _master(self, name: str) -> dict[str, Any]:
         job = self._job(name)

@@ -52,22 +52,33 @@ def listen(host: str) -> socket.socket:
 
 def serve(listener: socket.socket, secret: str, attend: Callable[[Caller], None]) -> None:
     """Return at once. The connection is closed when `attend` returns."""
-    strangers = threading.Semaphore(_MOST_STRANGERS)
+    strangers: dict[socket.socket, None] = {}
+    lock = threading.Lock()
 
     def admit(sock: socket.socket) -> None:
         with sock, contextlib.suppress(OSError, WireError):
             try:
                 caller = Caller(sock, secret)
             finally:
-                strangers.release()
+                with lock:
+                    strangers.pop(sock, None)
             attend(caller)
 
     def accept() -> None:
-        while strangers.acquire():
+        while listener.fileno() >= 0:
             try:
-                threading.Thread(target=admit, args=[listener.accept()[0]], daemon=True).start()
+                sock = listener.accept()[0]
             except OSError:
-                strangers.release()
                 time.sleep(0.1)  # Out of descriptors, for now.
+                continue
+            with lock:
+                # The oldest makes way, so that callers who prove nothing cannot keep the job's own out.
+                if len(strangers) >= _MOST_STRANGERS:
+                    oldest = next(iter(strangers))
+                    del strangers[oldest]
+                    with contextlib.suppress(OSError):
+                        oldest.shutdown(socket.SHUT_RDWR)
+                strangers[sock] = None
+            threading.Thread(target=admit, args=[sock], daemon=True).start()
 
     threading.Thread(target=accept, daemon=True).start()
