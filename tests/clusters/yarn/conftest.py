@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from tests.clusters.yarn_cluster import Cluster, lifecycle
+from tests.clusters.yarn_cluster import Cluster, daemons, lifecycle
 from tests.clusters.yarn_cluster.cluster import is_up
 from tests.clusters.yarn_cluster.layout import LABELLED_NODE, Site
 
@@ -17,7 +17,7 @@ def harness_class():
 
 @pytest.fixture
 def cluster(monkeypatch):
-    """The plain cluster, which `tfrun` uses unasked. Afterwards no application runs, and both nodes do."""
+    """The plain cluster, which `tfrun` uses unasked. Nodes that the test killed are started again."""
     cluster = Cluster.current()
     with _in_use(cluster, monkeypatch):
         yield cluster
@@ -25,7 +25,7 @@ def cluster(monkeypatch):
 
 @pytest.fixture
 def labelled_node(cluster):
-    """The name of a third node, the only one with the label `gpu`."""
+    """The name of a third node, the only one with the label `gpu`. Two tests cannot have it at once."""
     cluster.start_node(LABELLED_NODE)
     yield LABELLED_NODE
     cluster.kill_node(LABELLED_NODE)
@@ -53,11 +53,9 @@ def _in_use(cluster, monkeypatch):
     monkeypatch.setenv("TFRUN_BACKEND", "yarn")
     earlier = {app["id"] for app in cluster.applications()}
     yield
-    # Shown only if the test failed.
+    # Shown only if the test failed. Some may be those of tests beside it.
     for app in cluster.applications():
         if app["id"] not in earlier:
             print(app["id"], app["state"], app.get("diagnostics"), cluster.container_logs(app["id"]), sep="\n")
-            if app["finalStatus"] == "UNDEFINED":
-                cluster.kill_application(app["id"])
-    for node in cluster.site.nodes:
+    for node in set(cluster.site.nodes) - set(daemons.running(cluster.site)):
         cluster.start_node(node)

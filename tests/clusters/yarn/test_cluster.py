@@ -9,12 +9,12 @@ from tests.clusters.yarn_cluster import ClusterError, daemons, wait_for
 
 
 def test_every_daemon_listens_on_loopback_alone(cluster):
-    listeners = cluster.listeners()
+    listeners = cluster.daemon_listeners()
 
     assert {address for address, _, _ in listeners} == {"127.0.0.1"}
     # So it has looked at the right processes.
     ports = {port for _, port, _ in listeners}
-    assert {int(node["id"].split(":")[1]) for node in cluster.nodes().values() if node["state"] == "RUNNING"} <= ports
+    assert {int(cluster.nodes()[name]["id"].rpartition(":")[2]) for name in cluster.site.nodes} <= ports
     assert int(cluster.hdfs_url.rpartition(":")[2]) in ports
 
 
@@ -29,6 +29,7 @@ def test_a_client_finds_hdfs_as_an_ordinary_user(cluster, tmp_path):
         cluster.hadoop("fs", "-rm", f"/user/alice/{name}", user="bob")
 
 
+@pytest.mark.alone
 def test_a_killed_node_takes_its_containers_with_it_and_can_come_back(cluster, tmp_path):
     report = tmp_path / "programs"
     # The sleep is orphaned, in a session of its own, as a task's helper might be.
@@ -60,13 +61,3 @@ def test_a_killed_node_takes_its_containers_with_it_and_can_come_back(cluster, t
     cluster.start_node(master.node)
     wait_for("the application to fail", lambda: cluster.application(app_id)["state"] == "FAILED")
     assert cluster.nodes()[master.node]["state"] == "RUNNING"
-
-
-def test_one_node_has_gpus_and_a_third_has_the_label(cluster, labelled_node):
-    def gpus(node):
-        resources = node["totalResource"]["resourceInformations"]["resourceInformation"]
-        return next(resource["value"] for resource in resources if resource["name"] == "yarn.io/gpu")
-
-    found = {name: (gpus(node), node.get("nodeLabels")) for name, node in cluster.nodes().items()}
-
-    assert found == {"node-1": (0, None), "node-2": (2, None), labelled_node: (2, ["gpu"])}

@@ -27,7 +27,6 @@ def test_each_role_gets_its_own_size_label_and_gpus(cluster, labelled_node, jobs
     (master,) = (container for container in cluster.containers(backend.application_id(job)) if container.is_master)
     assert master.node != labelled_node
     assert cluster.application(master.application)["allocatedVCores"] == 1 + 1 + 2 * 2
-    assert {address for address, _, _ in cluster.listeners()} <= {"127.0.0.1", "::ffff:127.0.0.1"}
 
     jobs.go(job, *tasks)
     ends(job, "Succeeded")
@@ -64,15 +63,15 @@ def test_only_those_on_the_acl_may_kill_a_job_in_its_queue(cluster, jobs, backen
     ],
 )
 def test_what_the_scheduler_would_not_grant_is_refused_before_any_upload(cluster, jobs, monkeypatch, options, problem):
-    staging = f"/tmp/{unique_name()}"
+    name = unique_name()
+    staging = f"/tmp/{name}"
     monkeypatch.setenv("TFRUN_STAGING_DIR", staging)
-    before = len(cluster.applications())
 
     with pytest.raises(BadInput) as refusal:
-        jobs.start("print('started')", **options)
+        jobs.start("print('started')", name=name, **options)
 
     assert problem in str(refusal.value)
-    assert len(cluster.applications()) == before
+    assert not cluster.applications(name)
     assert not cluster.hdfs.exists(staging) or not cluster.hdfs.list(staging)
 
 

@@ -1,8 +1,11 @@
 """A job outlives its ResourceManager. test_secure.py has the failover from one to another."""
 
+import pytest
+
 from tests.conformance.jobs import attempts_run, ends, wait_for_line, wait_until
 
 
+@pytest.mark.alone
 def test_tasks_run_on_through_a_restart_and_can_still_be_replaced(cluster, jobs, backend):
     job = jobs.start("print('started'); hold()", workers=2)
     tasks = ("worker-0", "worker-1")

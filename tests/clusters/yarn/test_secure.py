@@ -13,6 +13,8 @@ from tfrun.backends.yarn import login
 from tfrun.backends.yarn.session import open_session
 from tfrun.core.errors import BackendError
 
+pytestmark = pytest.mark.alone
+
 ON_NODES = f"--environment=node:{sys.prefix}"
 # Long enough for an ApplicationMaster to start on a busy machine.
 TOKEN_LIFETIME_S = 20
@@ -38,7 +40,7 @@ def no_ticket(tmp_path):
 
 
 def test_every_daemon_listens_on_loopback_alone(secure):
-    listeners = secure.listeners()
+    listeners = secure.daemon_listeners()
 
     assert {address for address, _, _ in listeners} == {"127.0.0.1"}
     assert {program for _, _, program in listeners} == {"java", "krb5kdc"}

@@ -1,6 +1,7 @@
 """What tests do with a running cluster."""
 
 import contextlib
+import glob
 import json
 import os
 import signal
@@ -9,11 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import psutil
-
 from ..k8s_cluster.commands import ClusterError, run, wait_for
 from . import containers, daemons, kerberos, settings, web
-from .containers import Container
+from .containers import Container, Listener
 from .layout import COMMAND, HADOOP_HOME, LABELLED_NODE, SUPERUSER, USERS, Site, principal
 
 if TYPE_CHECKING:
@@ -136,21 +135,25 @@ class Cluster:
             if daemons.keeper(self.site, node):
                 self.start_node(node)
 
-    def listeners(self) -> list[tuple[str, int, str]]:
-        """The address, port and program of every TCP listener and UDP socket of the daemons and containers."""
-        found = set()
-        for process in (one for name in daemons.running(self.site) for one in daemons.processes(self.site, name)):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                for socket in process.net_connections():
-                    if not socket.raddr and socket.status in (psutil.CONN_LISTEN, psutil.CONN_NONE):
-                        found.add((socket.laddr.ip, socket.laddr.port, process.name()))
-        return sorted(found)
+    def listeners(self, app_id: str | None = None) -> list[Listener]:
+        """Those of every container, or of one application's."""
+        return containers.listeners(pid for container in self.containers(app_id) for pid in container.pids)
+
+    def daemon_listeners(self) -> list[Listener]:
+        started = (daemons.processes(self.site, name) for name in daemons.running(self.site))
+        return containers.listeners(processes[0].pid for processes in started if processes)
 
     def container_logs(self, app_id: str) -> str:
         """The ends of the logs that are still on the nodes."""
-        logs = sorted(self.site.folder.glob(f"*/logs/{app_id}/*/*"))
+        logs = map(Path, sorted(glob.glob(f"{glob.escape(str(self.site.folder))}/*/logs/{app_id}/*/*")))
         plumbing = ("directory.info", "launch_container.sh", "prelaunch.out")
-        return "\n".join(daemons.tail(log) for log in logs if log.name not in plumbing and log.stat().st_size)
+        tails = []
+        for log in logs:
+            # A node removes them once it has sent them to HDFS.
+            with contextlib.suppress(FileNotFoundError):
+                if log.name not in plumbing and log.stat().st_size:
+                    tails.append(daemons.tail(log))
+        return "\n".join(tails)
 
     def _node_names(self) -> list[str]:
         return [*self.site.nodes, LABELLED_NODE]

@@ -1,12 +1,16 @@
-"""Telling which of a node's processes belong to which container."""
+"""Which of a node's processes belong to which container, and where they listen."""
 
 import contextlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import psutil
 
 from . import daemons
 from .layout import Site
+
+# An address, a port and a program.
+Listener = tuple[str, int, str]
 
 
 @dataclass
@@ -37,3 +41,15 @@ def on_node(site: Site, node: str) -> list[Container]:
                 container.pids.append(process.pid)
                 by_pid[process.pid] = container
     return [container for container in containers.values() if container.pids]
+
+
+def listeners(pids: Iterable[int]) -> list[Listener]:
+    """On TCP and UDP."""
+    found = set()
+    for pid in pids:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = psutil.Process(pid)
+            for socket in process.net_connections():
+                if not socket.raddr and socket.status in (psutil.CONN_LISTEN, psutil.CONN_NONE):
+                    found.add((socket.laddr.ip, socket.laddr.port, process.name()))
+    return sorted(found)

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import shutil
+import signal
 import subprocess
 from collections.abc import Iterator
 
@@ -59,9 +60,12 @@ def call(cluster: Cluster, argv: list[str]) -> int:
     env = {name: value for name, value in os.environ.items() if name != "HADOOP_USER_NAME"} | cluster.env
     argv = argv or [env.get("SHELL", "sh")]
     try:
-        status = subprocess.call(argv, env=env)
+        process = subprocess.Popen(argv, env=env)
     except OSError as error:
         raise ClusterError(f"Could not run {argv[0]}: {error.strerror}") from error
+    # Ctrl-C reaches the command too, which needs the cluster while it cleans up.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    status = process.wait()
     return 128 - status if status < 0 else status
 
 

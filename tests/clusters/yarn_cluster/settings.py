@@ -186,6 +186,8 @@ def _node_manager(site: Site, name: str) -> Settings:
         "admin-env": f"PATH={node_path(site)}",
         "resource.memory-mb": 32768,
         "resource.cpu-vcores": 32,
+        # Otherwise it leaves the killing to cgroups, which it does not have.
+        "resource.memory.enforced": False,
         "vmem-check-enabled": False,
         "resource-monitor.interval-ms": 0,
         "container-monitor.interval-ms": 1000,
