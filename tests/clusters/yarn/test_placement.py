@@ -12,17 +12,17 @@ TELL_NODE = "print('node', os.environ['NM_PORT']); hold()"
 
 def test_each_role_gets_its_own_size_label_and_gpus(cluster, labelled_node, jobs, backend):
     roles = {
-        "chief": tfrun.Role(count=1, memory="256Mi", node_label="gpu", gpus=1),
-        "worker": tfrun.Role(count=2, memory="384Mi", cpus=2, gpus=1),
+        "chief": tfrun.Role(count=1, memory="512Mi", node_label="gpu", gpus=1),
+        "worker": tfrun.Role(count=2, memory="640Mi", cpus=2, gpus=1),
     }
     job = jobs.start(TELL_NODE, roles=roles)
-    tasks = ("chief-0", "worker-0", "worker-1")
+    tasks = ("worker-0", "worker-1", "chief-0")
     wait_for_line(job, "holding", *tasks)
 
     nodes = cluster.nodes()
     names = {f"node {node['id'].rpartition(':')[2]}": name for name, node in nodes.items()}
-    assert [names[texts(job, task)[0]] for task in tasks] == [labelled_node, "node-2", "node-2"]
-    assert _used(nodes[labelled_node]) == {"memory-mb": 256, "vcores": 1, "yarn.io/gpu": 1}
+    assert [names[texts(job, task)[0]] for task in tasks] == ["node-2", "node-2", labelled_node]
+    assert _used(nodes[labelled_node]) == {"memory-mb": 512, "vcores": 1, "yarn.io/gpu": 1}
     assert _used(nodes["node-2"])["yarn.io/gpu"] == 2
     (master,) = (container for container in cluster.containers(backend.application_id(job)) if container.is_master)
     assert master.node != labelled_node
