@@ -104,8 +104,9 @@ class Kube:
                 found = []
                 continue
             found += page.get("items") or ()
-            if most or not page["metadata"].get("continue"):
-                return found
+            # A page may be short, or even empty, with more to come.
+            if (most and len(found) >= most) or not page["metadata"].get("continue"):
+                return found[:most]
             query["continue"] = page["metadata"]["continue"]
 
     def create(self, body: Object, dry_run: bool = False) -> Object:

@@ -70,8 +70,11 @@ def relapses(pod: Object, task: str, attempt: int, memory_bytes: int | None = No
             count += each.get("restartCount", 0) + is_due
             if is_due or last:
                 ends.append((each["name"], ended if is_due else last))
-    if not (count and ends):
+    if not count:
         return 0, None
+    if not ends:
+        # The kubelet removes dead containers, and forgets with them how they ended.
+        return count, Failure(task, causes.ERROR, "failed, and its node no longer says how", attempt=attempt)
     name, end = max(ends, key=lambda pair: pair[1].get("finishedAt") or "")
     at, code = seconds(end.get("finishedAt") or _created(pod)), end.get("exitCode")
     if name != CONTAINER or not code:

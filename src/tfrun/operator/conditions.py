@@ -100,7 +100,7 @@ def _conditions(tfjob: Object, record: Record, is_training: bool, now: float) ->
         conditions.end(SUSPENDED, f"{who} is resumed.", "TFJobResumed")
         if report.state == RESTARTING:
             conditions.by_type.pop(RUNNING, None)
-            conditions.set(RESTARTING, f"{who} is restarting. {_told(report)}")
+            conditions.set(RESTARTING, f"{who} is restarting: {_told(report)}")
         elif is_training or conditions.is_true(RUNNING) or conditions.is_true(RESTARTING):
             conditions.by_type.pop(RESTARTING, None)
             conditions.set(RUNNING, f"{who} is running.{waits}")

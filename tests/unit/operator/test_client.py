@@ -40,3 +40,9 @@ def test_a_list_starts_over_when_its_next_page_has_expired():
     ]
 
     assert answering(*pages).items("pods") == ["new"]
+
+
+def test_an_empty_page_is_not_the_end_of_a_list():
+    pages = [(200, {"items": [], "metadata": {"continue": "x"}}), (200, {"items": ["a", "b"], "metadata": {}})]
+
+    assert answering(*pages).items("pods", most=1) == ["a"]

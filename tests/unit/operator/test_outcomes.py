@@ -198,3 +198,11 @@ def test_a_pod_whose_phase_lags_its_success_is_neither_stopped_nor_deleted(clean
 
     assert world.settle().condition["type"] == "Succeeded"
     assert [method for method, resource, _ in world.writes if resource == "pods"] == ["POST"]
+
+
+@pytest.mark.parametrize(("count", "reason"), [(2, "TFJobRunning"), (5, "BackoffLimitExceeded")])
+def test_restarts_by_the_kubelet_that_were_never_seen_one_by_one_count_too(count, reason):
+    world = World(job(workers(1, "OnFailure"), backoffLimit=2)).run()
+    world.set_state("worker-0", "Running", {"running": {"startedAt": timestamp(world.now)}}, restartCount=count)
+
+    assert (world.settle().condition["reason"], world.status.restarts) == (reason, 2)

@@ -43,19 +43,20 @@ def count_relapses(look: Look, ledger: Ledger) -> Ledger:
             continue
         if entry.phase not in (HELD, LAUNCHED):
             continue
-        if ledger.counted_restarts + new > look.policy.max_restarts:
+        allowed = min(new, look.policy.max_restarts - ledger.counted_restarts)
+        if allowed > 0:
+            restart = Restart(ledger.attempt + allowed, look.now, evidence.brief(cause), (task,))
+            ledger = replace(
+                ledger,
+                tasks={**ledger.tasks, task: replace(entry, relapses=entry.relapses + allowed)},
+                attempt=restart.attempt,
+                counted_restarts=ledger.counted_restarts + allowed,
+                history=(*ledger.history, restart)[-_RESTARTS_REMEMBERED:],
+            )
+        if allowed < new:
             ledger = _out_of_restarts(look, ledger, Incident(look.now, (cause,)))
             if ledger.verdict:
-                return ledger
-            continue
-        restart = Restart(ledger.attempt + new, look.now, evidence.brief(cause), (task,))
-        ledger = replace(
-            ledger,
-            tasks={**ledger.tasks, task: replace(entry, relapses=report.relapses)},
-            attempt=restart.attempt,
-            counted_restarts=ledger.counted_restarts + new,
-            history=(*ledger.history, restart)[-_RESTARTS_REMEMBERED:],
-        )
+                break
     return ledger
 
 
