@@ -28,6 +28,7 @@ from tfrun.views.tables import table
 
 TARGET_RATIO, TARGET_MIB, TARGET_LEAD = 1.25, 300, 5
 _OURS, _BARE = "tfrun operator", "bare parallel client"
+_UNLIMITED, _DEFAULTS = "upstream, no rate limit", "upstream, defaults"
 _POD = {"spec": {**template("pass")["spec"], "schedulerName": "nobody"}}
 _SMALL_JOB_WORKERS = 2
 _LIMIT_S = 900.0
@@ -90,7 +91,9 @@ def by_bare_client(client: BareClient, space: Space, replicas: int) -> tuple[flo
     return time.monotonic() - began, 2 * replicas
 
 
-def large_job(client: BareClient, options: argparse.Namespace) -> str:
+def time_large_job(client: BareClient, options: argparse.Namespace) -> tuple[dict[str, list[float]], list[str]]:
+    """Each maker's seconds, and a note for each time that is projected."""
+
     def ours(space: Space, replicas: int) -> tuple[float, int]:
         with our_operator(space):
             return by_operator(client, space, replicas)
@@ -103,11 +106,9 @@ def large_job(client: BareClient, options: argparse.Namespace) -> str:
         return run
 
     makers = {_BARE: lambda space, replicas: by_bare_client(client, space, replicas), _OURS: ours}
-    targets = {_BARE: f"at least {1 / TARGET_RATIO:.2f}"}
     if options.upstream:
-        makers["upstream, no rate limit"] = upstream(UNLIMITED, _LIMIT_S)
-        makers["upstream, defaults"] = upstream([], options.upstream_seconds)
-        targets.update({"upstream, no rate limit": "at least 1", "upstream, defaults": f"at least {TARGET_LEAD}"})
+        makers[_UNLIMITED] = upstream(UNLIMITED, _LIMIT_S)
+        makers[_DEFAULTS] = upstream([], options.upstream_seconds)
     by_bare_client(client, Space(Cluster.current()), 20)  # Warms the API server.
     times: dict[str, list[float]] = {label: [] for label in makers}
     notes = {}
@@ -121,6 +122,16 @@ def large_job(client: BareClient, options: argparse.Namespace) -> str:
             if made < 2 * options.replicas:
                 notes[label] = f"{label}: projected from the {made} objects of its first {taken_s:.0f} s."
             times[label].append(taken_s * 2 * options.replicas / made)
+    return times, list(notes.values())
+
+
+def large_job(client: BareClient, options: argparse.Namespace) -> str:
+    times, notes = time_large_job(client, options)
+    targets = {
+        _BARE: f"at least {1 / TARGET_RATIO:.2f}",
+        _UNLIMITED: "at least 1",
+        _DEFAULTS: f"at least {TARGET_LEAD}",
+    }
     medians = {label: statistics.median(each) for label, each in times.items()}
     rows = [
         [
@@ -134,7 +145,7 @@ def large_job(client: BareClient, options: argparse.Namespace) -> str:
     ]
     verdict = f"The operator takes {medians[_OURS] / medians[_BARE]:.2f} times the bare client's time."
     heads = [f"{options.replicas} REPLICAS", "MEDIAN", "RANGE", "TIMES OURS", "TARGET"]
-    return "\n".join([table([heads, *rows]), *notes.values(), f"{verdict} The target is {TARGET_RATIO}."])
+    return "\n".join([table([heads, *rows]), *notes, f"{verdict} The target is {TARGET_RATIO}."])
 
 
 def _await_quiet() -> None:

@@ -1,41 +1,24 @@
 import contextlib
-import fcntl
 
 import pytest
 
 from tests.clusters.k8s_cluster import Cluster
-from tests.clusters.k8s_cluster.layout import STATE
 from tests.clusters.operator.rig import CRDS, Space, install_crds
 from tests.clusters.operator.running import Operator, let_users_edit_tfjobs
-
-
-@contextlib.contextmanager
-def _turn(how):
-    """Under pytest-xdist, keeps a test that changes the whole cluster apart from the others here."""
-    with (STATE / "operator-tests.lock").open("w") as lock:
-        fcntl.flock(lock, how)
-        yield
 
 
 @pytest.fixture(scope="session")
 def cluster():
     """The cluster, with the CRDs."""
     current = Cluster.current()
-    with _turn(fcntl.LOCK_SH):
-        install_crds()
-        let_users_edit_tfjobs()
+    install_crds()
+    let_users_edit_tfjobs()
     return current
 
 
 @pytest.fixture
-def _taking_turns(request, cluster):
-    with _turn(fcntl.LOCK_EX if "bare_cluster" in request.fixturenames else fcntl.LOCK_SH):
-        yield
-
-
-@pytest.fixture
-def bare_cluster(cluster, _taking_turns):
-    """The cluster with no CRDs, and with no other test of the operator running."""
+def bare_cluster(cluster):
+    """The cluster with no CRDs. A test that uses it must be marked `alone`."""
     cluster.kubectl("delete", "-f", CRDS)
     yield cluster
     cluster.kubectl("delete", "-f", CRDS, "--ignore-not-found")
@@ -43,7 +26,7 @@ def bare_cluster(cluster, _taking_turns):
 
 
 @pytest.fixture
-def space(cluster, _taking_turns, monkeypatch):
+def space(cluster, monkeypatch):
     """A namespace of its own, whose user the `tfrun` command is."""
     with contextlib.closing(Space(cluster)) as own:
         monkeypatch.setenv("KUBECONFIG", str(own.kubeconfig))

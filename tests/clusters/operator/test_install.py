@@ -11,6 +11,8 @@ from tests.clusters.operator.image import operator_image
 from tests.clusters.operator.rig import CHART, CRDS, JOB_LABEL, TFJOBS, Space, helm, template, tfjob
 from tests.local.commands import cli
 
+pytestmark = pytest.mark.alone
+
 HELD = template("""
     import os, time
     while not os.path.exists("/tmp/go"):
@@ -44,31 +46,17 @@ def release(space, pod):
     space.kubectl("exec", pod, "--", "touch", "/tmp/go")
 
 
-@pytest.mark.tensorflow
-@pytest.mark.timeout(600)
-def test_the_chart_installs_passes_its_test_twice_runs_the_examples_and_outlives_its_leader(home, space):
+def test_the_chart_installs_passes_its_test_twice_and_outlives_its_leader(home, space):
     install(home, "--wait", "--set=extraArgs={--lease-duration=8s}")
     for _ in range(2):
         assert "Succeeded" in helm("test", "tfrun", "-n", home.name)
     assert home.objects(TFJOBS) == []
 
-    the_examples_train(space)
     a_job_gets_agents(space)
     the_standby_finishes_a_job(home, space)
 
     helm("uninstall", "tfrun", "-n", home.name)
     assert space.condition("held", "Succeeded")
-
-
-def the_examples_train(space):
-    helm("install", "example", REPO / "charts/tfjob-example", "-n", space.name)
-    # There is no `oc` here, so tfrun fills the Template in.
-    filled = cli("convert", str(REPO / "deploy/openshift-template.yaml"), "-p", "NAME=counted", "--to", "tfjob")
-    space.create(filled.stdout)
-
-    for name, words in {"example-1": "slope 3.00 on 2 replicas", "counted": "workers: 2"}.items():
-        space.reaches(name, "Succeeded", timeout_s=240)
-        assert words in space.kubectl("logs", f"{name}-worker-1")
 
 
 def a_job_gets_agents(space):

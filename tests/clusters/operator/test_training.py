@@ -5,8 +5,10 @@ import re
 import pytest
 
 from tests.clusters.k8s_cluster import TENSORFLOW_IMAGE, wait_for
-from tests.clusters.operator.rig import template, tfjob
+from tests.clusters.k8s_cluster.layout import REPO
+from tests.clusters.operator.rig import helm, template, tfjob
 from tests.conformance.jobs import EXAMPLES
+from tests.local.commands import cli
 
 pytestmark = pytest.mark.tensorflow
 
@@ -28,3 +30,14 @@ def test_a_chief_workers_and_a_ps_train_together(space, operator):
     # The servers never exit by themselves.
     wait_for("the servers to be stopped", lambda: "Running" not in space.kubectl("get", "pods"))
     assert len(space.pods("digits")) == 4
+
+
+def test_the_example_chart_and_the_openshift_template_each_train(space, operator):
+    helm("install", "example", REPO / "charts/tfjob-example", "-n", space.name)
+    # There is no `oc` here, so tfrun fills the Template in.
+    filled = cli("convert", str(REPO / "deploy/openshift-template.yaml"), "-p", "NAME=counted", "--to", "tfjob")
+    space.create(filled.stdout)
+
+    for name, words in {"example-1": "slope 3.00 on 2 replicas", "counted": "workers: 2"}.items():
+        space.reaches(name, "Succeeded", timeout_s=240)
+        assert words in space.kubectl("logs", f"{name}-worker-1")
