@@ -22,7 +22,7 @@ T = TypeVar("T")
 _CACHE_LAG_S = 30.0
 # A small job does not queue behind a large one's writes.
 _MOST_IN_TURN = 4
-_LONGEST_RETRY_S = 60.0
+_CONFLICT_RETRY_S, _LONGEST_RETRY_S = 1.0, 60.0
 _MALFORMED = (400, 413, 422)
 
 
@@ -93,7 +93,7 @@ class Writer:
             options = {"kind": "DeleteOptions", "apiVersion": "v1", "preconditions": {"uid": metadata["uid"]}}
             if self._call(f"Delete{kind}", "DELETE", path, {**options, "gracePeriodSeconds": grace_s}):
                 deleted.append(metadata["name"])
-            self._memory.sent["delete", metadata["uid"], str(grace_s)] = visit.now
+                self._memory.sent["delete", metadata["uid"], str(grace_s)] = visit.now
 
         staying = (each["metadata"] for each in objects if grace_s == 0 or "deletionTimestamp" not in each["metadata"])
         self._each(one, [each for each in staying if self._is_due("delete", each["uid"], str(grace_s))])
@@ -105,8 +105,8 @@ class Writer:
         def one(metadata: Object) -> None:
             marked = {"uid": metadata["uid"], "annotations": {STOPPED_ANNOTATION: "true"}}
             changes = {"metadata": marked, "spec": {"activeDeadlineSeconds": 1}}
-            self._call("StopPod", "PATCH", self._visit.kube.path("pods", metadata["name"]), changes)
-            self._memory.sent["stop", metadata["uid"]] = self._visit.now
+            if self._call("StopPod", "PATCH", self._visit.kube.path("pods", metadata["name"]), changes):
+                self._memory.sent["stop", metadata["uid"]] = self._visit.now
 
         live = [pod for pod in pods if not (is_over(pod) or "deletionTimestamp" in pod["metadata"])]
         self.delete("v1", "Pod", [pod for pod in live if not pod["spec"].get("nodeName")])
@@ -151,11 +151,12 @@ class Writer:
             raise failures[0]
 
     def _call(self, deed: str, method: str, path: str, body: Object) -> bool:
-        """False if the object has gone, or been replaced."""
+        """False if the object has gone or changed, which the cache should show by the next look."""
         try:
             self._visit.kube.call(method, path, body=body)
         except ApiError as error:
             if error.status in (404, 409) or (error.status == 422 and "uid" in error.words):
+                self._visit.wake(self._visit.now + _CONFLICT_RETRY_S)
                 return False
             self._visit.warn_once(f"Failed{deed}", error.words)
             raise
