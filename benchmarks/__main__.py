@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import os
 import pkgutil
+import signal
 import subprocess
 import sys
 import time
@@ -68,6 +69,8 @@ def main() -> int:
 def _measure(options: argparse.Namespace) -> int:
     """A row that fails does not stop the others."""
     adopt_orphans()
+    # As after Ctrl-C, the row then ends the jobs that it started.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     code = 0
     for row in options.rows:
         path, began = options.into / f"{row}.json", time.monotonic()

@@ -19,6 +19,8 @@ _RAY_SETTINGS = (
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0",
     # On its default of 2 s, it would be slow to notice a death.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S=0.1",
+    # One process fewer to start with each attempt.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER=0",
 )
 
 
@@ -27,7 +29,7 @@ def command(launcher: str, script: str, workers: int) -> list[str]:
         return ["tfrun", "-w", str(workers), script]
     if launcher == RAY:
         driver = [str(peers.RAY / "bin/python"), str(PROGRAMS / "ray_train.py"), str(workers), script]
-        return ["env", *_RAY_SETTINGS, f"RAY_TMPDIR={Path.cwd().parent}", *driver]
+        return ["env", *_RAY_SETTINGS, f"RAY_TMPDIR={Path.cwd().parent}", f"HOME={Path.cwd().parent}", *driver]
     store_port, *ports = _free_ports(workers + 1)
     worker = _write_worker(script, ports)
     if launcher == SHELL:

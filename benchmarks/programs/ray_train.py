@@ -9,6 +9,12 @@ from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.tensorflow import TensorflowTrainer
 
 workers, script = int(sys.argv[1]), os.path.abspath(sys.argv[2])
+
+
+def train():
+    runpy.run_path(script, run_name="__main__")
+
+
 ray.init(
     address="local",
     num_cpus=workers,
@@ -18,7 +24,7 @@ ray.init(
     _node_ip_address="127.0.0.1",
 )
 TensorflowTrainer(
-    lambda: runpy.run_path(script, run_name="__main__"),
+    train,
     scaling_config=ScalingConfig(num_workers=workers),
     run_config=RunConfig(storage_path=os.path.abspath("ray"), failure_config=FailureConfig(max_failures=3)),
 ).fit()
