@@ -11,7 +11,7 @@ from tfrun.core.ledger import Hold, Ledger, TaskEntry
 from tfrun.core.plain import to_plain
 from tfrun.core.world import PRESENT
 from tfrun.runtime.roster import Seat
-from tfrun.runtime.wire import Connection, Message
+from tfrun.runtime.wire import Connection, Message, to_json
 
 # A ledger grows with the tasks, so a copy for every agent would cost their number squared.
 _KEEPERS = 16
@@ -64,9 +64,9 @@ class LedgerCopies:
         keepers = list(itertools.islice(present, _KEEPERS))
         behind = [keeper for keeper in keepers if self._sent.get(keeper) != ledger.sequence]
         if behind:
-            message = {"type": "ledger", "ledger": to_plain(ledger)}
+            copy = to_json(to_plain(ledger))
             for keeper in behind:
-                keeper.send(message)
+                keeper.send({"type": "ledger"}, ledger=copy)
         self._sent = dict.fromkeys(keepers, ledger.sequence)
         return not keepers or self._kept >= ledger.sequence
 

@@ -18,6 +18,9 @@ BATCH_OVERHEAD_CHARS = 400
 _READ_BYTES = 64 * 1024
 _PROGRESS_INTERVAL_S = 1.0
 _TAIL_CHARS = 16 * 1024
+# In a flood of small writes, a read for each would cost more than the task's printing. They gather in the pipe instead.
+# Other output is read at once, which keeps stdout and stderr in order.
+_FLOOD_READS, _FLOOD_GAP_S, _GATHER_S = 100, 0.02, 0.003
 
 
 class Outbox:
@@ -121,6 +124,7 @@ class Stream:
         self._in_traceback = False
         self._progress_timer: Timer | None = None
         self._closed = False
+        self._read_at, self._reads_in_a_row = 0.0, 0
         self._fd, self.write_fd = os.pipe()
         os.set_blocking(self._fd, False)
         self._listen()
@@ -143,10 +147,16 @@ class Stream:
             self._loop.watch(self._fd, self._on_readable)
 
     def _on_readable(self) -> None:
-        if self._read() == b"":
+        data, now = self._read(), time.monotonic()
+        self._reads_in_a_row = self._reads_in_a_row + 1 if now - self._read_at < _FLOOD_GAP_S else 0
+        self._read_at = now
+        if data == b"":
             self.finish()
         elif self._outbox.must_wait(self._listen):
             self._loop.watch(self._fd)
+        elif self._reads_in_a_row > _FLOOD_READS and len(data or b"") < _READ_BYTES // 2:
+            self._loop.watch(self._fd)
+            self._loop.later(_GATHER_S, self._listen)
 
     def _read(self) -> bytes | None:
         try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import resource
 import socket
 import time
@@ -12,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Callable
 
-from tfrun.core.cluster import Cluster, build_cluster, cluster_roles
+from tfrun.core.cluster import build_cluster, cluster_roles
 from tfrun.core.job import JobSpec
 from tfrun.core.ledger import LAUNCHED, Ledger
 from tfrun.core.lifecycle import decide
@@ -25,10 +24,11 @@ from tfrun.runtime.farewell import farewell
 from tfrun.runtime.inspector import Inspector
 from tfrun.runtime.likeness import Likeness
 from tfrun.runtime.loop import Loop, Timer
+from tfrun.runtime.pacing import Paced
 from tfrun.runtime.platform import Platform, Recorder
 from tfrun.runtime.roster import Seat
 from tfrun.runtime.site import CUT_OFF_S, HEARTBEAT_S
-from tfrun.runtime.wire import Connection, Handshake, Message, WireError, without_delay
+from tfrun.runtime.wire import Connection, Handshake, Message, WireError, to_json, without_delay
 
 _LOST_MARGIN_S = 5.0
 # An agent that lives dials again well within this.
@@ -68,10 +68,12 @@ class Supervisor:
         spare = _MAX_STRANGERS if descriptors == resource.RLIM_INFINITY else min(_MAX_STRANGERS, descriptors // 4)
         self._most_strangers = spare + len(self.seats)
         self._cancelled = self._at_once = False
-        self._cluster: Cluster = {}
+        self._cluster_json = b""
         self._cluster_id = ""
         self._cluster_is_stale = True
-        self._step_is_due = False
+        self._observed = Observed()
+        # Orders are urgent. The status is only read by people.
+        self._stepping, self._showing = Paced(loop, self._step, rest=1), Paced(loop, self._show, rest=10)
         self._wake: Timer | None = None
         self._silent: set[str] = set()
         self._shown: JobStatus | None = None
@@ -126,21 +128,28 @@ class Supervisor:
         self.loop.watch(self._listener.fileno(), self._accept)
 
     def _accept(self) -> None:
+        # With one caller for each turn of the loop, a large job's last agents would time out in the queue.
+        for _ in self.seats:
+            if not self._accept_one():
+                return
+
+    def _accept_one(self) -> bool:
         try:
             sock, _ = self._listener.accept()
         except (BlockingIOError, ConnectionError):
-            return
+            return False
         except OSError:
             # Out of descriptors: the listener would stay readable, and spin the loop.
             self.loop.watch(self._listener.fileno())
             self.loop.later(0.1, self._listen)
-            return
+            return False
         with contextlib.suppress(OSError):
             without_delay(sock)
         if len(self._strangers) >= self._most_strangers:
             next(iter(self._strangers)).close()
         handshake = Handshake(self._secret, serving=True)
         self._strangers[Connection(self.loop, sock, handshake, self._trust, self._receive, self._closed)] = None
+        return True
 
     def _trust(self, connection: Connection) -> None:
         del self._strangers[connection]
@@ -264,12 +273,9 @@ class Supervisor:
         self._silent = silent
 
     def _changed(self) -> None:
-        if not self._step_is_due:
-            self._step_is_due = True
-            self.loop.later(0, self._step)
+        self._stepping.soon()
 
     def _step(self) -> None:
-        self._step_is_due = False
         if not self._recover():
             return
         self._likeness.check()
@@ -288,7 +294,8 @@ class Supervisor:
         if desired.wake_at is not None:
             self._wake = self.loop.later(desired.wake_at - time.time(), self._changed)
         if self.ledger.ended_at is None:
-            self._show(observed)
+            self._observed = observed
+            self._showing.now_if_rested()
         elif self._concluded:
             return
         elif all(seat.presence != PRESENT for seat in self.seats.values()):
@@ -327,8 +334,8 @@ class Supervisor:
         listed = cluster_roles(self.job.counts)
         addresses = {task: seat.address for task, seat in self.seats.items() if seat.role.name in listed}
         if all(addresses.values()):
-            self._cluster, self._cluster_is_stale = build_cluster(self.job.counts, addresses), False
-            self._cluster_id = f"{zlib.crc32(json.dumps(self._cluster).encode()):x}"
+            self._cluster_json, self._cluster_is_stale = to_json(build_cluster(self.job.counts, addresses)), False
+            self._cluster_id = f"{zlib.crc32(self._cluster_json):x}"
 
     def _give_orders(self, desired: Desired) -> None:
         for task, order in desired.orders.items():
@@ -352,11 +359,15 @@ class Supervisor:
             if message != seat.sent_order:
                 seat.sent_order = message
                 if action == PREPARE and seat.sent_cluster != self._cluster_id:
-                    message, seat.sent_cluster = {**message, "cluster": self._cluster}, self._cluster_id
-                seat.connection.send(message)
+                    seat.sent_cluster = self._cluster_id
+                    seat.connection.send(message, cluster=self._cluster_json)
+                else:
+                    seat.connection.send(message)
 
-    def _show(self, observed: Observed) -> None:
-        status = self._status(observed)
+    def _show(self) -> None:
+        if self.ledger.ended_at is not None:
+            return
+        status = self._status(self._observed)
         cause = status.cause and replace(status.cause, at=0)
         timeless = replace(status, duration_s=0, queued_s=0, starting_s=0, training_s=0, cause=cause)
         if self._shown is None or timeless != self._shown or timeless.usage is not self._shown.usage:

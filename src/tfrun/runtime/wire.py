@@ -21,14 +21,21 @@ MAX_MESSAGE_BYTES = 8 * 2**20
 MAX_HANDSHAKE_BYTES = 1024
 MAX_UNSENT_BYTES = 64 * 2**20
 HANDSHAKE_TIMEOUT_S = 10.0
+_ENCODER = json.JSONEncoder(separators=(",", ":"))
 
 
 class WireError(Exception):
     """The other side broke the protocol, or does not know the secret."""
 
 
-def encode(message: Message) -> bytes:
-    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+def encode(message: Message, **encoded: bytes) -> bytes:
+    """`encoded` are more keys, with values that are JSON already: a large one that goes to many is encoded once."""
+    more = [part for key, value in encoded.items() for part in (b',"%s":' % key.encode(), value)]
+    return b"".join([to_json(message)[:-1], *more, b"}\n"])
+
+
+def to_json(value: object) -> bytes:
+    return _ENCODER.encode(value).encode()
 
 
 class Reader:
@@ -115,11 +122,11 @@ class Connection:
         loop.watch(sock.fileno(), self._read)
         self.send(handshake.opening())
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Message, **encoded: bytes) -> None:
         if self.closed:
             return
         was_waiting = bool(self._unsent)
-        self._unsent += encode(message)
+        self._unsent += encode(message, **encoded)
         if len(self._unsent) > MAX_UNSENT_BYTES:
             self._loop.later(0, self.close)
         elif not was_waiting and not self._write_some():
