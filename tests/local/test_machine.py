@@ -141,7 +141,8 @@ def test_the_state_is_private_whatever_the_umask_and_secrets_stay_off_command_li
 def test_a_task_inherits_no_descriptor_secret_or_input_of_ours(jobs):
     job = jobs.start(
         """
-        print([fd for fd in range(3, 256) if os.path.exists(f"/dev/fd/{fd}")], repr(sys.stdin.read()))
+        inherited = [fd for fd in range(3, 256) if os.path.exists(f"/dev/fd/{fd}") and os.get_inheritable(fd)]
+        print(inherited, repr(sys.stdin.read()))
         print(json.dumps(dict(os.environ)))
         """,
         workers=1,
