@@ -75,10 +75,13 @@ def test_logs_tell_attempts_apart_and_name_what_is_lost(space, operator):
     space.create(tfjob("in-place", {"Worker": {"restartPolicy": "OnFailure", "template": twice}}))
     space.create(tfjob("replaced", {"Worker": {"restartPolicy": "ExitCode", "template": WAITS}}))
     replaced = tfrun.get("replaced")
-    wait_for_line(replaced, "napping", "worker-0")
+    followed = ((line.attempt, line.text) for line in replaced.logs(follow=True))
+    assert next(followed) == (1, "napping")
     space.cluster.kill_container(space.name, "replaced-worker-0")
 
-    wait_for_line(replaced, "napping", "worker-0", attempt=2)
+    assert next(followed) == (2, "napping")
+    replaced.cancel()
+    assert list(followed) == []
     assert [(line.attempt, "missing" in line.text) for line in replaced.logs()] == [(1, True), (2, False)]
     in_place = tfrun.get("in-place")
     wait_for_line(in_place, "second", "worker-0", attempt=2)
