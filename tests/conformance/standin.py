@@ -56,7 +56,7 @@ def meet():
         for index, address in enumerate(listed)
     }
     host, port = addresses.pop(TASK)
-    with socket.create_server((host if host == "127.0.0.1" else "", port)) as server:
+    with socket.create_server((host if host in ("127.0.0.1", "localhost") else "", port)) as server:
         peers = {task: _connect(address) for task, address in addresses.items()}
         while len(_callers) < len(peers):
             caller = server.accept()[0]

@@ -1,6 +1,5 @@
 """What YARN does to a job, and what the job tells YARN."""
 
-import psutil
 import pytest
 
 import tfrun
@@ -15,16 +14,12 @@ def final_status(backend, job):
     return wait_until(lambda: backend.cluster.application(application), lambda seen: seen["finalStatus"] != "UNDEFINED")
 
 
-def listening_on(backend, job):
-    pids = {pid for each in backend.cluster.containers(backend.application_id(job)) for pid in each.pids}
-    return {each.laddr.ip for each in psutil.net_connections() if each.pid in pids and each.status == "LISTEN"}
-
-
 def test_a_restarted_master_keeps_its_tasks_and_can_still_replace_them(backend, jobs):
     job = jobs.start("print('started'); hold(); (OUTPUTS / TASK).write_text(str(ATTEMPT))")
     wait_for_line(job, "holding", *WORKERS)
     before = {task.name: task.pid for task in job.status().tasks}
-    assert listening_on(backend, job) - {"::ffff:127.0.0.1"} == {"127.0.0.1"}
+    hosts = {host for host, _, _ in backend.cluster.listeners(backend.application_id(job))}
+    assert hosts - {"::ffff:127.0.0.1"} == {"127.0.0.1"}
 
     backend.kill_supervisor(job)
     wait_until(lambda: any("replaced" in entry.text for entry in job.backend.entries(job.name, False)))
