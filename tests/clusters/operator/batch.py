@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 from collections.abc import Iterator
 from pathlib import Path
 
 from tests.clusters.k8s_cluster import NO_PYTHON_IMAGE, Cluster, wait_for
-from tests.clusters.k8s_cluster.layout import STATE
 from tests.clusters.operator.rig import Space, template
 from tests.clusters.operator.running import Operator
 
@@ -36,17 +34,15 @@ def annotated(manifest: dict, **choices: str) -> dict:
 
 @contextlib.contextmanager
 def submitted(cluster: Cluster, folder: Path, manifests: list[dict], *flags: str) -> Iterator[Space]:
-    with (STATE / "operator-tests.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_SH)
-        with contextlib.closing(Space(cluster)) as space:
-            space.operator = Operator(space.name, folder, "--no-leader-elect", *flags)
-            try:
-                space.kubectl("create", "-f", "-", input={"apiVersion": "v1", "kind": "List", "items": manifests})
-                space.operator.says(message="leading")
-                yield space
-                assert '"traceback"' not in space.operator.log(), space.operator.log()
-            finally:
-                space.operator.kill()
+    with contextlib.closing(Space(cluster)) as space:
+        space.operator = Operator(space.name, folder, "--no-leader-elect", *flags)
+        try:
+            space.kubectl("create", "-f", "-", input={"apiVersion": "v1", "kind": "List", "items": manifests})
+            space.operator.says(message="leading")
+            yield space
+            assert '"traceback"' not in space.operator.log(), space.operator.log()
+        finally:
+            space.operator.kill()
 
 
 def pods_when(space: Space, job: str, *suffixes: str, phase: str | None = None, attempt: int | None = None) -> dict:

@@ -31,8 +31,15 @@ def test_a_chief_can_succeed_while_a_worker_has_no_node():
     world = World(job({"Chief": {}, **workers(1)})).settle().run("chief-0")
     assert world.condition["type"] == "Running"
 
-    world.exit("chief-0", 0).settle()
+    world.exit("chief-0", 0).settle(10)
     assert (world.condition["type"], list(world.pods)) == ("Succeeded", ["chief-0"])
+
+
+def test_a_worker_that_starts_just_after_a_quick_success_still_gets_to_run():
+    world = World(job()).settle().exit("worker-0", 0).settle(3).run("worker-1")
+    assert "activeDeadlineSeconds" not in world.pods["worker-1"]["spec"]
+
+    assert world.exit("worker-1", 0).settle().condition["type"] == "Succeeded"
 
 
 def test_the_evaluator_gets_a_bounded_time():

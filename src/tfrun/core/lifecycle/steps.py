@@ -105,7 +105,10 @@ def _note_success(look: Look, ledger: Ledger) -> Ledger:
         return ledger
     # Training is over, so only the evaluator is still worth restarting.
     spare = [task for task in ledger.tasks if role_of(task) != EVALUATOR]
-    ledger = set_phase(ledger, [task for task in spare if ledger.tasks[task].phase == HELD], GIVEN_UP)
+    # With no barrier, a short job can succeed before all have begun. Those get the time that any other does.
+    held = [task for task in spare if ledger.tasks[task].phase == HELD]
+    too_late = [task for task in held if look.policy.barrier or ledger.tasks[task].attempt > 1]
+    ledger = set_phase(ledger, too_late, GIVEN_UP)
     hold = ledger.hold if awaited_in(look.policy, ledger) else None
     return replace(drop_failures(ledger, spare), trained_at=look.now, hold=hold)
 
