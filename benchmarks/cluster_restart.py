@@ -12,6 +12,7 @@ import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from pathlib import Path
 
 import psutil
@@ -74,7 +75,17 @@ def _restart_both_ways(harness: Harness, watched: _Watched, samples: Samples) ->
     third = watched.first_steps(died_at)
     if _places(third) & _places(second):
         raise BenchError(f"{_places(third) & _places(second)} was not made anew.")
+    if isinstance(harness, KubernetesHarness):
+        # A Job waits 20 s before it replaces two pods. An operator would not, so the rival is not charged with that.
+        samples.add("made anew by a Job", latest(third) - died_at)
+        died_at = _newest_pod_made_at(harness, watched.job)
     samples.add("made anew", latest(third) - died_at)
+
+
+def _newest_pod_made_at(harness: KubernetesHarness, job: tfrun.Handle) -> float:
+    """The API gives whole seconds, so this is the middle of that second."""
+    stamps = [pod["metadata"]["creationTimestamp"] for pod in harness.objects("pods", f"tfrun/job={job.name}")]
+    return datetime.fromisoformat(max(stamps)).timestamp() + 0.5
 
 
 def _places(marks: list[Mark]) -> set[str]:

@@ -76,8 +76,9 @@ def _first_step(workers: int, row: str, limit: float) -> Line:
 
 
 def _cluster_restart(where: str, row: str, units: str) -> Line:
-    against = {f"{units} made anew": "made anew"}
-    return Line(f"From a killed worker to the next step, on {where}", row, "in place", "s", "1/4", 1 / 4, against)
+    against, beside = {f"{units} made anew": "made anew"}, {"with a Job's back-off": "made anew by a Job"}
+    measure = f"From a killed worker to the next step, on {where}"
+    return Line(measure, row, "in place", "s", "1/4", 1 / 4, against, beside)
 
 
 def _supervisor(measure: str, name: str, unit: str, target: str, limit: float | None) -> Line:
