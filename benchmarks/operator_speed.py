@@ -43,7 +43,9 @@ def _tfjobs(space: Space) -> str:
 
 
 def _submission(space: Space, name: str, workers: int) -> Call:
-    return call("POST", _tfjobs(space), tfjob(name, {"Worker": {"replicas": workers, "template": _POD}}))
+    # Were worker 0 to decide, the others might be deleted before they had been ended.
+    job = tfjob(name, {"Worker": {"replicas": workers, "template": _POD}}, successPolicy="AllWorkers")
+    return call("POST", _tfjobs(space), job)
 
 
 @contextlib.contextmanager
