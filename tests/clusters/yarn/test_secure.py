@@ -17,7 +17,7 @@ pytestmark = pytest.mark.alone
 
 ON_NODES = f"--environment=node:{sys.prefix}"
 # Long enough for an ApplicationMaster to start on a busy machine.
-TOKEN_LIFETIME_S = 20
+TOKEN_LIFETIME_S = 30
 # A task has no ticket, so its `hadoop` gets in by its tokens or not at all.
 TOOLS = """
 from pathlib import Path
