@@ -1,5 +1,10 @@
 import java.io.IOException;
+import java.net.URI;
+import java.net.URISyntaxException;
 import java.nio.file.Files;
+import java.nio.file.Paths;
+import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.fs.FilterFs;
 import org.apache.hadoop.fs.LocalFileSystem;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.RawLocalFileSystem;
@@ -19,5 +24,23 @@ public class QuickLocalFileSystem extends LocalFileSystem {
     @Override
     public void setPermission(Path path, FsPermission permission) throws IOException {
         getRawFileSystem().setPermission(path, permission);
+    }
+
+    /** The same for FileContext, Hadoop's second way to files, which a node uses for what it has unpacked. */
+    public static class ForContexts extends FilterFs {
+        public ForContexts(URI uri, Configuration unused) throws IOException, URISyntaxException {
+            super(createFileSystem(uri, withUsualFileSystem()));
+        }
+
+        private static Configuration withUsualFileSystem() {
+            Configuration usual = new Configuration(false);
+            usual.set("fs.AbstractFileSystem.file.impl", "org.apache.hadoop.fs.local.LocalFs");
+            return usual;
+        }
+
+        @Override
+        public void setPermission(Path path, FsPermission permission) throws IOException {
+            Files.setAttribute(Paths.get(path.toUri().getPath()), "unix:mode", (int) permission.toShort());
+        }
     }
 }

@@ -103,6 +103,7 @@ def _yarn(site: Site) -> Settings:
 def _daemon_core(site: Site, name: str) -> Settings:
     return {
         "fs.file.impl": "QuickLocalFileSystem",
+        "fs.AbstractFileSystem.file.impl": "QuickLocalFileSystem$ForContexts",
         "hadoop.tmp.dir": site.folder / name / "tmp",
         "hadoop.http.filter.initializers": "org.apache.hadoop.security.AuthenticationFilterInitializer",
         "ipc.client.connect.retry.interval": 200,
