@@ -76,9 +76,8 @@ def test_stacks_find_native_code_and_a_stopped_task_and_status_shows_what_each_u
     )
     wait_for_line(job, "started", "worker-0", "worker-1", "worker-2")
     stacks = job.stacks()
-    assert stacks.summary == (
-        f"2 tasks in <module>, job.py:{line_of('sleep(3600)')}; worker-1 in match_for_ever, job.py:{line_of('re.match')}"
-    )
+    asleep, matching = line_of("sleep(3600)"), line_of("re.match")
+    assert stacks.summary == f"2 tasks in <module>, job.py:{asleep}; worker-1 in match_for_ever, job.py:{matching}"
 
     def is_measured(status):
         busy, idle = task_of(status, "worker-1"), task_of(status, "worker-0")
