@@ -69,7 +69,7 @@ def relapses(pod: Object, task: str, attempt: int, memory_bytes: int | None = No
             is_due = bool(comes_back) and not is_over
             count += each.get("restartCount", 0) + is_due
             if is_due or last:
-                ends.append((each["name"], ended if is_due else last))
+                ends.append((each["name"], (ended if is_due else last) or {}))
     if not count:
         return 0, None
     if not ends:
