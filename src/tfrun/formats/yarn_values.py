@@ -23,7 +23,7 @@ def _matching(pattern: str, metavar: str, example: str) -> Kind:
 
 def _environment(value: Any, base: str) -> str:
     if text(value).startswith(ON_NODES):
-        return ON_NODES + NODE_PATH.read(text(value).removeprefix(ON_NODES), base)
+        return ON_NODES + str(NODE_PATH.read(text(value).removeprefix(ON_NODES), base))
     return str(LOCATION.read(value, base))
 
 
