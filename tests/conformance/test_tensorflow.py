@@ -1,4 +1,4 @@
-"""Real training: to the end, through a killed worker, and into an error."""
+"""Real training: through a killed worker to a model, and into an error."""
 
 import json
 import signal
@@ -31,16 +31,6 @@ def digits_with(at_third_epoch):
     """
 
 
-def test_two_workers_train_on_digits_and_the_model_is_fetched(jobs):
-    job = jobs.submit(script=copy_example("digits_keras.py"), workers=2, tensorflow=True)
-    ends(job, "Succeeded")
-
-    assert_trained(job)
-    losses = [[text for text in texts(job, task) if text.startswith("epoch ")] for task in ("worker-0", "worker-1")]
-    assert len(losses[0]) == 20
-    assert losses[0] == losses[1]
-
-
 def test_training_resumes_from_its_backup_after_a_worker_is_killed(jobs, backend):
     job = jobs.start(digits_with("hold()"), workers=2, tensorflow=True, shared_outputs=True)
     wait_for_line(job, "holding", "worker-1")
@@ -50,6 +40,9 @@ def test_training_resumes_from_its_backup_after_a_worker_is_killed(jobs, backend
 
     assert (restart.cause.task, restart.cause.kind) == ("worker-1", "crash")
     assert texts(job, attempt=2).count("resuming at epoch 4") == 2
+    losses = [[text for text in texts(job, task, 2) if text.startswith("epoch ")] for task in ("worker-0", "worker-1")]
+    assert len(losses[0]) == 17
+    assert losses[0] == losses[1]
     assert_trained(job)
 
 

@@ -9,11 +9,17 @@ import pytest
 from tf_yarn.tensorflow import RunFailed, TaskSpec, run_on_yarn
 
 from tests.estimator_environment import estimator_python, run_wine_example
+from tfrun.backends.home import job_names
 
 
 @pytest.fixture(autouse=True)
 def _with_no_backend_named(cluster, monkeypatch):
     monkeypatch.delenv("TFRUN_BACKEND")
+
+
+def own_application(cluster):
+    (name,) = job_names()
+    return cluster.applications(name)[-1]
 
 
 @pytest.mark.tensorflow
@@ -22,7 +28,7 @@ def test_a_dnn_classifier_trains_with_chief_worker_ps_and_evaluator(cluster, tmp
     # Maven's jars come with no libhdfs, so the model is in a folder that the nodes share.
     Path("tfrun.yaml").write_text(f"environment: node:{Path(estimator_python()).parents[1]}")
     run_wine_example(tmp_path / "model", timeout_s=600)
-    application = cluster.applications()[-1]
+    application = own_application(cluster)
 
     assert (application["name"][:5], application["finalStatus"]) == ("wine-", "SUCCEEDED")
 
@@ -40,7 +46,7 @@ def test_a_task_has_its_files_queue_and_application_and_its_error_reaches_the_ca
         run_on_yarn(
             experiment_fn, {"chief": TaskSpec(512, 1)}, pyenv_zip_path=f"node:{sys.prefix}", files=files, queue="batch"
         )
-    application = cluster.applications()[-1]
+    application = own_application(cluster)
 
     assert json.dumps(["red", "white", application["id"]]) in str(raised.value)
     assert application["queue"].endswith("batch")

@@ -121,6 +121,7 @@ def test_an_interrupted_submission_leaves_nothing_and_a_killed_ones_folder_goes_
     assert backend.cluster.hdfs.list(f"{staging}/jobs") == []
     assert backend.cluster.hdfs.list(store) == []
 
+    backend.cluster.hdfs.make_folder(f"{staging}/jobs/.application_1_1", owner="alice")
     backend.cluster.hdfs.write(f"{staging}/jobs/.application_1_1/keytab", b"key")
     assert tfrun.jobs(backend="yarn") == []
     assert backend.cluster.hdfs.list(f"{staging}/jobs") == [".application_1_1"]
