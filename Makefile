@@ -9,7 +9,7 @@ K8S := .venv/bin/python -m tests.clusters.k8s_cluster
 YARN := .venv/bin/python -m tests.clusters.yarn_cluster
 
 .NOTPARALLEL:
-.PHONY: setup demo lint test test-clusters test-k8s test-yarn soak fuzz bench bench-operator k8s-up k8s-down yarn-up yarn-down pins
+.PHONY: setup demo lint test test-all test-clusters test-k8s test-yarn soak fuzz bench bench-operator k8s-up k8s-down yarn-up yarn-down pins
 
 setup: .venv/.ready
 
@@ -32,14 +32,19 @@ lint: setup
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+QUICK := --quick
+test-all:
+	$(MAKE) test test-clusters QUICK=
+
 test: lint
-	.venv/bin/pytest -n 3 --dist worksteal --ignore tests/clusters
+	.venv/bin/pytest $(QUICK) -n 3 --dist worksteal --ignore tests/clusters
 
 # A cluster that was already up is used and left up.
 test-clusters: test-k8s test-yarn
 
-# These tests mostly wait, so more run at once than there are cores.
-in_two_passes = sh -c 'pytest -n 4 --dist loadfile -m "not alone" $(1) && pytest -m alone $(1)'
+# Most of these tests wait, so more run at once than there are cores. Those that train would starve each other.
+in_two_passes = sh -c 'pytest $(QUICK) -n 4 --dist loadfile -m "not (alone or tensorflow)" $(1) && \
+	pytest $(QUICK) -m "alone or tensorflow" $(1)'
 
 test-k8s: setup
 	$(K8S) with -- $(call in_two_passes,--backend kubernetes --ignore tests/clusters/yarn tests/clusters tests/conformance)

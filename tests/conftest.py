@@ -23,6 +23,15 @@ NO_METADATA = {"NO_GCE_CHECK": "true", "GCE_METADATA_HOST": "127.0.0.1:9", "GCE_
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--backend", choices=("local", "kubernetes", "yarn"), default="local", help="where jobs run")
+    parser.addoption("--quick", action="store_true", help="leave out the tests in tests/thorough.txt")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if config.getoption("--quick"):
+        lines = (line.partition(" ") for line in Path(__file__).with_name("thorough.txt").read_text().splitlines())
+        names = tuple(name for backend, _, name in lines if backend == config.getoption("--backend"))
+        config.hook.pytest_deselected(items=[item for item in items if item.name.startswith(names)])
+        items[:] = [item for item in items if not item.name.startswith(names)]
 
 
 def pytest_configure() -> None:
