@@ -16,8 +16,15 @@ MASK = "***"
 CALL_INPUT = ".tfrun-call.pickle"
 # Longer than a supervisor waits for its agents' answers.
 ASK_TIMEOUT_S = 45.0
+_SHORTEST_LOST_TIMEOUT_S = 8
 
 Tell = Callable[[str], None]
+
+
+def lost_timeout_problems(plan: Plan) -> list[str]:
+    if plan["lost_timeout"] < _SHORTEST_LOST_TIMEOUT_S:
+        return [f"--lost-timeout: a busy node would pass for a lost one. Use {_SHORTEST_LOST_TIMEOUT_S}s or more."]
+    return []
 
 
 @dataclass

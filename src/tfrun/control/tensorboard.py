@@ -25,11 +25,10 @@ from tfrun.control.handle import Handle
 from tfrun.core.cluster import TENSORBOARD
 from tfrun.core.errors import BackendError, BadInput, NoSuchJob, TfrunError
 from tfrun.core.ledger import PENDING, RUNNING
-from tfrun.formats.scripts import find_python
+from tfrun.formats.scripts import find_python, has_tensorboard
 from tfrun.runtime.launch import PAYLOAD_DIR
 from tfrun.runtime.ports import LOOPBACK
 
-_FIND_TENSORBOARD = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('tensorboard'))"
 _ANNOUNCEMENT = re.compile(r"^TensorBoard \S+ at (http://\S+)", re.MULTILINE)
 _START_S = 180.0
 _REFRESH_S = 5.0
@@ -83,7 +82,7 @@ def _check_free(port: int) -> None:
 def _python_with_tensorboard() -> str | None:
     for python in dict.fromkeys(filter(None, (sys.executable, find_python(None)))):
         # A folder named tensorboard in the current one would pass for the package.
-        if not subprocess.run([python, "-c", _FIND_TENSORBOARD], cwd=PAYLOAD_DIR, capture_output=True).returncode:
+        if has_tensorboard(python, cwd=PAYLOAD_DIR):
             return python
     return None
 

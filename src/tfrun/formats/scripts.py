@@ -26,6 +26,11 @@ def find_python(named: str | None) -> str | None:
     return found and os.path.abspath(found)
 
 
+def has_tensorboard(python: str, cwd: str | None = None) -> bool:
+    code = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('tensorboard'))"
+    return not subprocess.run([python, "-c", code], cwd=cwd, capture_output=True).returncode
+
+
 def script_problem(path: str, python: str | None) -> str | None:
     """Say why the script cannot run. `python` has the last word on its syntax, as it may be newer than ours."""
     name = shown(path)

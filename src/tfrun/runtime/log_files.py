@@ -11,11 +11,6 @@ ROTATE_BYTES = 512 * 2**20
 _READ_BYTES = 2**20
 
 
-def log_paths(folder: str) -> list[str]:
-    """Those that exist, the older first."""
-    return list(filter(os.path.exists, (os.path.join(folder, name) for name in (OLDER_LOG_FILE, LOG_FILE))))
-
-
 def log_lines(folder: str) -> Iterator[bytes]:
     """The whole lines that are there now, without their newlines."""
     with contextlib.closing(LogFollower(folder)) as follower:

@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from tfrun.backends.base import MASK, Request
+from tfrun.backends.base import MASK, Request, lost_timeout_problems
 from tfrun.backends.kubernetes import shipping, templates
 from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.shipping import Shipment
@@ -36,7 +36,6 @@ QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 ROLES_ANNOTATION = "tfrun/roles"
 _MAX_SECRET_BYTES = 1000 * 1024
 _HIGHEST_BACKOFF_LIMIT = 2**31 - 1
-_SHORTEST_LOST_TIMEOUT_S = 8
 POD_MAIN = "backends/kubernetes/pod/boot.py"
 POD_SIDE = ("backends/__init__.py", "backends/kubernetes/__init__.py", "backends/kubernetes/pod")
 
@@ -73,10 +72,8 @@ def render(plan: Plan) -> Request:
             "--tensorboard: a TFJob writes its events to volumes of its own, which tfrun does not know. Leave the flag "
             "out, and run `tfrun tensorboard` on their folder or URL."
         )
-    if plan["lost_timeout"] < _SHORTEST_LOST_TIMEOUT_S:
-        raise BadInput(
-            f"--lost-timeout: a busy node would pass for a lost one. Use {_SHORTEST_LOST_TIMEOUT_S}s or more."
-        )
+    if too_short := lost_timeout_problems(plan):
+        raise BadInput(*too_short)
     overlay = read_pod_file(plan["pod_file"]) if plan["pod_file"] else None
     shipment = shipping.prepare(plan)
     claims = sorted({source["claim"] for source in shipment.inputs.values() if "claim" in source})

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import subprocess
 from dataclasses import dataclass, replace
 
 from tfrun.backends import home
@@ -17,14 +16,12 @@ from tfrun.core.errors import BadInput
 from tfrun.core.job import COMMAND, SCRIPT, JobSpec, Program, RoleSpec
 from tfrun.core.plain import to_plain
 from tfrun.formats.plan import Plan
-from tfrun.formats.scripts import find_python
+from tfrun.formats.scripts import find_python, has_tensorboard
 from tfrun.formats.values import URL
 from tfrun.packing.folders import is_inside
 from tfrun.runtime.launch import EXPANDED, command_line
 from tfrun.runtime.ports import LOOPBACK
 from tfrun.runtime.record import OUTPUTS_DIR
-
-_FIND_TENSORBOARD = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('tensorboard'))"
 
 
 @dataclass
@@ -101,6 +98,6 @@ def _problems(plan: Plan, python: str | None) -> list[str]:
         if is_command and not shutil.which(path, path=role.env.get("PATH")):
             problems.append(f"{target}: no such command, or it is not executable. Check its name and the PATH.")
     wants_board = python and TENSORBOARD in plan.spec.counts
-    if wants_board and subprocess.run([str(python), "-c", _FIND_TENSORBOARD], capture_output=True).returncode:
+    if wants_board and not has_tensorboard(str(python)):
         problems.append(f"--tensorboard: {python} has no TensorBoard. Install it, or add --pip tensorboard.")
     return problems

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfrun.backends import shipping
-from tfrun.backends.base import MASK, Request
+from tfrun.backends.base import MASK, Request, lost_timeout_problems
 from tfrun.backends.summary import describe_tasks
 from tfrun.backends.yarn import pythons
 from tfrun.backends.yarn.container import layout
@@ -24,7 +24,6 @@ from tfrun.formats.values import URL
 APPLICATION_TYPE = "tfrun"
 _DEFAULT_MEMORY_BYTES = 2 * 2**30
 _LEAST_MASTER_BYTES = 384 * 2**20
-_SHORTEST_LOST_TIMEOUT_S = 8
 _NOT_HADOOPS = ("s3://", "pvc://")
 
 
@@ -95,10 +94,7 @@ def _check(plan: Plan) -> None:
     ]
     if not shipping.sends_project(plan):
         problems.append("a TFJob's code is in its image, and YARN runs no images. Name a script to run in its place.")
-    if plan["lost_timeout"] < _SHORTEST_LOST_TIMEOUT_S:
-        problems.append(
-            f"--lost-timeout: a busy node would pass for a lost one. Use {_SHORTEST_LOST_TIMEOUT_S}s or more."
-        )
+    problems += lost_timeout_problems(plan)
     if plan["master_memory"] < _LEAST_MASTER_BYTES:
         problems.append("--master-memory: it runs a JVM and a Python. Use 384Mi or more.")
     if problems:

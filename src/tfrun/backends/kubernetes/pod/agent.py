@@ -13,16 +13,16 @@ from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.pod.supplies import Supplies
 from tfrun.core.cluster import PS, TENSORBOARD, index_of, role_of, task_name
 from tfrun.runtime.agent import Agent
+from tfrun.runtime.cluster_sites import bypass_grpc_proxy, lasting_faults_end_the_start
 from tfrun.runtime.events import EventCopy
 from tfrun.runtime.journal import Journal
 from tfrun.runtime.mirror import Mirror
-from tfrun.runtime.site import Site, StartError
+from tfrun.runtime.site import Site
 from tfrun.runtime.stores import Store, StoreError, SupervisorStore
 
 # The kubelet follows its SIGTERM with a SIGKILL when the pod's own grace period ends.
 _UNTIL_KILLED_S = 86400.0
 _ORPHANED_S = 600.0
-_PROXY_VARIABLES = ("http_proxy", "https_proxy", "grpc_proxy")
 
 
 def task_at(position: int, counts: str) -> str:
@@ -98,18 +98,12 @@ class PodSite(Site):
         layout.leave_last_words(farewell)
 
     def prepare(self, assignment: Mapping[str, Any], attempt: int, tell: Callable[[str], None]) -> None:
-        try:
+        with lasting_faults_end_the_start():
             self.python = self._supplies.bring(tell)
             os.makedirs(self._outputs, exist_ok=True)
             if self._mirror:
                 self.save(running=False)
                 self._mirror.pull()
-        except StoreError as error:
-            if error.lasting:
-                raise StartError(str(error)) from error
-            raise
-        except (PermissionError, ValueError) as error:
-            raise StartError(f"its files could not be put in place: {error}") from error
 
     def starting(self, env: dict[str, str], addresses: list[str]) -> None:
         folder = os.path.normpath(os.path.join(layout.CODE_DIR, self._job["workdir"]))
@@ -124,8 +118,8 @@ class PodSite(Site):
         imports = [os.path.join(layout.CODE_DIR, path) for path in self._job["import_paths"]]
         if imports:
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [*imports, env.get("PYTHONPATH")]))
-        if not self._uses_names and any(env.get(name) for name in _PROXY_VARIABLES):
-            env["no_grpc_proxy"] += "".join(f",{address.rpartition(':')[0].strip('[]')}" for address in addresses)
+        if not self._uses_names:
+            bypass_grpc_proxy(env, (address.rpartition(":")[0].strip("[]") for address in addresses))
         with contextlib.suppress(OSError), open(layout.TASK_FILE, "w") as file:
             json.dump({"folder": folder, "env": env}, file)
 

@@ -16,10 +16,11 @@ from tfrun.backends.yarn.container.door import open_door
 from tfrun.core.cluster import TENSORBOARD, role_of
 from tfrun.runtime import files
 from tfrun.runtime.agent import Agent
+from tfrun.runtime.cluster_sites import bypass_grpc_proxy, lasting_faults_end_the_start
 from tfrun.runtime.events import EventCopy
 from tfrun.runtime.mirror import Mirror
 from tfrun.runtime.site import Site, StartError
-from tfrun.runtime.stores import StoreError, SupervisorStore
+from tfrun.runtime.stores import SupervisorStore
 from tfrun.runtime.wire import Call, Message, WireError
 
 # YARN follows its SIGTERM with a SIGKILL. This bounds one that came from elsewhere.
@@ -29,7 +30,6 @@ _ORPHANED_S = 1800.0
 _ARRIVAL_PATIENCE_S = 30.0
 _CALL_TIMEOUT_S = 5.0
 _TOKENS_VARIABLE = "HADOOP_TOKEN_FILE_LOCATION"
-_PROXY_VARIABLES = ("http_proxy", "https_proxy", "grpc_proxy")
 
 
 class ContainerSite(Site):
@@ -92,19 +92,13 @@ class ContainerSite(Site):
     def prepare(self, assignment: Mapping[str, Any], attempt: int, tell: Callable[[str], None]) -> None:
         if not os.access(self.python, os.X_OK):
             raise StartError(f"{self.host} has no {self.python}. Check --environment.")
-        try:
+        with lasting_faults_end_the_start():
             if not self._unpacked:
                 self._unpack()
             os.makedirs(self._outputs, exist_ok=True)
             self.save(running=False)
             if self._mirror:
                 self._mirror.pull()
-        except StoreError as error:
-            if error.lasting:
-                raise StartError(str(error)) from error
-            raise
-        except (PermissionError, ValueError) as error:
-            raise StartError(f"its files could not be put in place: {error}") from error
 
     def starting(self, env: dict[str, str], addresses: list[str]) -> None:
         folder = os.path.normpath(os.path.join(self._code, self._job["workdir"]))
@@ -117,8 +111,7 @@ class ContainerSite(Site):
             imports.append(self._path(layout.EDITABLE))
         if any(imports):
             env["PYTHONPATH"] = os.pathsep.join(filter(None, imports))
-        if any(env.get(name) for name in _PROXY_VARIABLES):
-            env["no_grpc_proxy"] += "".join(f",{address.rpartition(':')[0]}" for address in addresses)
+        bypass_grpc_proxy(env, (address.rpartition(":")[0] for address in addresses))
         with files.replacing(self._path(layout.TASK_FILE)) as file:
             file.write(json.dumps({"folder": folder, "env": env}).encode())
 
