@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import itertools
+import json
 import os
 import sys
 import time
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfrun.backends.kubernetes.pod import layout
 from tfrun.core.ledger import Ledger
+from tfrun.core.log import LINES
 from tfrun.core.status import JobStatus
 from tfrun.runtime import files, record
 from tfrun.runtime.log_files import LogFollower
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 
 S3_LOGS = "logs"
 _LOG_PART_BYTES = 8 * 2**20
+# Under the 10 MiB at which a kubelet rotates a log.
+_PRINTED_AGAIN_BYTES = 8 * 2**20
 
 
 class PodRecorder:
@@ -34,7 +38,10 @@ class PodRecorder:
         self._folders = record.Recorders(*(record.FolderRecorder(folder, 0o666) for folder in folders))
         self._record_id, self._numbers = record_id, itertools.count(1)
         self._state = ""
+        # For each agent, the number of its first line that no earlier supervisor in this pod had.
+        self._first_new: dict[str, int] = {}
         self._print({"type": "header", "format": record.FORMAT_VERSION, "whole": not taking_over})
+        self._print_earlier_entries()
 
     def save_ledger(self, ledger: Ledger) -> None:
         self._folders.save_ledger(ledger)
@@ -46,10 +53,28 @@ class PodRecorder:
             self._print({"type": "status", "status": status.to_record()})
 
     def append(self, entry: dict[str, Any]) -> None:
+        if entry["type"] == LINES and entry["first"] < self._first_new.get(entry["source"], 0):
+            return
         # The number lets a client that reconnects pass over what it has already shown.
         numbered = {**entry, "by": self._record_id, "n": next(self._numbers)}
         self._folders.append(numbered)
         self._print(numbered)
+
+    def _print_earlier_entries(self) -> None:
+        """A restarted container's log begins empty, and agents that have gone cannot send their lines again."""
+        with open(f"{layout.RECORD_DIR}/{record.LOG_FILE}", "rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - _PRINTED_AGAIN_BYTES))
+            for line in file:
+                try:
+                    entry = json.loads(line)
+                except ValueError:
+                    continue
+                if not isinstance(entry, dict) or "by" not in entry:
+                    continue
+                self._print(entry)
+                if entry["type"] == LINES:
+                    after = entry["first"] + entry["count"]
+                    self._first_new[entry["source"]] = max(after, self._first_new.get(entry["source"], 0))
 
     def _print(self, entry: dict[str, Any]) -> None:
         with contextlib.suppress(OSError):
