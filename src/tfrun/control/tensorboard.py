@@ -81,8 +81,7 @@ def _check_free(port: int) -> None:
 
 def _python_with_tensorboard() -> str | None:
     for python in dict.fromkeys(filter(None, (sys.executable, find_python(None)))):
-        # A folder named tensorboard in the current one would pass for the package.
-        if has_tensorboard(python, cwd=PAYLOAD_DIR):
+        if has_tensorboard(python):
             return python
     return None
 

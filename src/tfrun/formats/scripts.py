@@ -26,9 +26,10 @@ def find_python(named: str | None) -> str | None:
     return found and os.path.abspath(found)
 
 
-def has_tensorboard(python: str, cwd: str | None = None) -> bool:
-    code = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('tensorboard'))"
-    return not subprocess.run([python, "-c", code], cwd=cwd, capture_output=True).returncode
+def has_tensorboard(python: str) -> bool:
+    # The current folder is left out: one of logs in it, named tensorboard, would pass for the package.
+    code = "import importlib.util as u, sys; sys.path = [*filter(None, sys.path)]; u.find_spec('tensorboard').name"
+    return not subprocess.run([python, "-c", code], capture_output=True).returncode
 
 
 def script_problem(path: str, python: str | None) -> str | None:

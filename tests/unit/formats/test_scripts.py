@@ -1,9 +1,11 @@
+import os
 import sys
+import venv
 
 import pytest
 
 from tests.unit.files import write
-from tfrun.formats.scripts import script_problem
+from tfrun.formats.scripts import has_tensorboard, script_problem
 
 
 @pytest.mark.parametrize(
@@ -45,3 +47,11 @@ def test_folder_needs_a_main():
     assert script_problem("app", None) == "app is a folder. Name the script inside it."
     write("app/__main__.py")
     assert script_problem("app", None) is None
+
+
+def test_a_folder_of_logs_does_not_pass_for_tensorboard(tmp_path):
+    venv.create(tmp_path / "bare")
+    os.mkdir("tensorboard")
+
+    assert not has_tensorboard(str(tmp_path / "bare/bin/python"))
+    assert has_tensorboard(sys.executable)
