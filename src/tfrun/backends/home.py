@@ -15,6 +15,10 @@ from tfrun.formats.options import LOCAL
 from tfrun.formats.values import did_you_mean, is_job_name
 from tfrun.runtime.record import JOB_FILE, STATUS_FILE, UnreadableRecord, read_document, write_document
 
+# The folders in which a client works while it submits a job, and a time that no submission takes.
+JOBS, RESUMING, RESTORED, WORKSPACES = _WORKPLACES = "jobs", "resuming", "restored", "workspaces"
+_ABANDONED_S = 86400.0
+
 
 def home_dir() -> str:
     if os.environ.get("TFRUN_HOME"):
@@ -45,6 +49,22 @@ def new_dir(parent: str) -> str:
     return path
 
 
+def clear_abandoned() -> None:
+    """Remove what killed clients left of `new_dir`. It may hold variables, code or large outputs."""
+    old = set()
+    for parent in _WORKPLACES:
+        with contextlib.suppress(OSError), os.scandir(os.path.join(home_dir(), parent)) as entries:
+            for entry in entries:
+                if entry.name.startswith(".") and time.time() - entry.stat().st_mtime > _ABANDONED_S:
+                    old.add(entry)
+    if old:
+        # By name, as the home may be reached by more than one path.
+        owned = {os.path.basename(document.get("restored_dir") or "") for document in job_documents()}
+        for entry in old:
+            if entry.name not in owned:
+                shutil.rmtree(entry.path, ignore_errors=True)
+
+
 def unwritable(error: OSError) -> BackendError:
     return BackendError(
         f"cannot write tfrun's state in {home_dir()} ({error.strerror}). Set TFRUN_HOME to a folder that has room."
@@ -54,12 +74,12 @@ def unwritable(error: OSError) -> BackendError:
 def job_dir(name: str) -> str:
     if not is_job_name(name):
         raise no_such_job(name)
-    return os.path.join(home_dir(), "jobs", name)
+    return os.path.join(home_dir(), JOBS, name)
 
 
 def job_names() -> list[str]:
     try:
-        return sorted(name for name in os.listdir(os.path.join(home_dir(), "jobs")) if is_job_name(name))
+        return sorted(name for name in os.listdir(os.path.join(home_dir(), JOBS)) if is_job_name(name))
     except (FileNotFoundError, NotADirectoryError):
         return []
 
@@ -101,7 +121,7 @@ def remember(name: str, backend: str, where: dict[str, Any], project: str) -> No
     with contextlib.suppress(OSError, TfrunError):
         known = job_document(name)
         if known is None or known["backend"] != LOCAL:
-            os.makedirs(os.path.join(private_dir("jobs"), name), 0o700, exist_ok=True)
+            os.makedirs(os.path.join(private_dir(JOBS), name), 0o700, exist_ok=True)
             place = {"backend": backend, "where": where, "project": project, "started_in": os.getcwd()}
             write_document(os.path.join(job_dir(name), JOB_FILE), {"name": name, "created_at": time.time(), **place})
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+from collections.abc import Iterator
 
 from tfrun.backends import home, registry
 from tfrun.backends.base import Backend, Request, Tell
@@ -37,11 +38,13 @@ def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]
         if source:
             if existing and source.name == name:
                 source.cancel()
-            request.resume_dir = home.new_dir("resuming")
+            request.resume_dir = home.new_dir(home.RESUMING)
             cleanup.callback(shutil.rmtree, request.resume_dir, ignore_errors=True)
             _take_outputs(source, request.resume_dir, tell)
         if existing:
             tell(f"Replacing the earlier {name}.")
+            if request.resume_dir and source and source.name == name:
+                request.resume_dir = cleanup.enter_context(_kept_on_failure(request.resume_dir, name, tell))
             existing.delete()
         try:
             backend.submit(request, tell)
@@ -50,6 +53,19 @@ def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]
                 raise
             return Handle(name, backend), False
     return Handle(name, backend), True
+
+
+@contextlib.contextmanager
+def _kept_on_failure(folder: str, name: str, tell: Tell) -> Iterator[str]:
+    """Outputs whose job is about to be deleted. Where they go, they outlive even a client that is killed."""
+    kept = os.path.join(home.private_dir("kept"), name + os.path.basename(folder))
+    os.rename(folder, kept)
+    try:
+        yield kept
+    except BaseException:
+        tell(f"The outputs of the earlier {name} are kept in {kept}")
+        raise
+    shutil.rmtree(kept, ignore_errors=True)
 
 
 def _holder_of(name: str, target: Backend, backend_name: str) -> Handle | None:

@@ -142,7 +142,7 @@ class KubernetesBackend:
         is_call = submitted["settings"].get("program", {}).get("target") == "call_function"
         if restore_code or is_call:
             code = self._code(job)
-            saved.moved = (submitted["root"], home.new_dir("restored"))
+            saved.moved = (submitted["root"], home.new_dir(home.RESTORED))
             outputs.unpack(code, saved.moved[1])
             if is_call:
                 with open(os.path.join(saved.moved[1], layout.EXTRAS, "inputs", CALL_INPUT), "rb") as file:

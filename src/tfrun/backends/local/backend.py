@@ -69,7 +69,7 @@ class LocalBackend:
         return status if status.ended else self._bury(status)
 
     def jobs(self) -> list[JobStatus]:
-        scratch.clear_drafts(os.path.join(home.home_dir(), "jobs"))
+        home.clear_abandoned()
         found = []
         for name in home.job_names():
             try:
@@ -129,7 +129,7 @@ class LocalBackend:
         for folder in filter(None, folders):
             shutil.rmtree(folder, ignore_errors=True)
         # Renamed first, so that nobody sees half a record.
-        bin_dir = home.new_dir("jobs")
+        bin_dir = home.new_dir(home.JOBS)
         with contextlib.suppress(FileNotFoundError):
             os.rename(home.job_dir(name), bin_dir)
         shutil.rmtree(bin_dir, ignore_errors=True)

@@ -43,7 +43,7 @@ def checks(named_python: str | None) -> Iterator[Check]:
 
 def _home() -> Check:
     try:
-        os.rmdir(home.new_dir("jobs"))
+        os.rmdir(home.new_dir(home.JOBS))
     except BackendError as error:
         found, _, fix = str(error).rpartition("). ")
         return Check("home", f"{found})", fix)

@@ -44,7 +44,7 @@ def load(document: dict[str, Any], restore_code: bool) -> SavedJob:
             holder["program"]["target"] = at_origin(holder["program"]["target"])
     code = read_document(os.path.join(home.job_dir(name), _CODE_FILE)) if restore_code else None
     if code and (changed := snapshot.changed(root := at_origin(code["root"]), code["files"])):
-        folder = home.new_dir("restored")
+        folder = home.new_dir(home.RESTORED)
         write_document(os.path.join(folder, _ORIGIN_FILE), {"root": root})
         snapshot.restore(root, code["files"], folder)
         saved.moved = (root, folder)

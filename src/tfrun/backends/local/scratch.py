@@ -1,16 +1,13 @@
-"""The files that a local job needs only while it runs, and those that a killed process of ours leaves."""
+"""The files that a local job needs only while it runs."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import shutil
-import time
 
 SCRATCH_DIR = "scratch"
 _RESERVE_BYTES, _RESERVE_BYTES_A_TASK = 256 * 1024, 1024
-# No submission takes this long.
-_ABANDONED_S = 86400.0
 
 
 def make_scratch(folder: str, tasks: int) -> None:
@@ -28,11 +25,3 @@ def clear_scratch(folder: str) -> None:
         for name in os.listdir(folder):
             if name.startswith(("status.json.", "ledger.json.")):
                 os.unlink(os.path.join(folder, name))
-
-
-def clear_drafts(jobs_dir: str) -> None:
-    """Remove the records that a killed client was making or deleting. They may hold variables."""
-    with contextlib.suppress(OSError), os.scandir(jobs_dir) as entries:
-        for entry in entries:
-            if entry.name.startswith(".") and time.time() - entry.stat().st_mtime > _ABANDONED_S:
-                shutil.rmtree(entry.path, ignore_errors=True)

@@ -38,7 +38,7 @@ def submit(request: Request) -> subprocess.Popen[bytes]:
         raise home.name_in_use(details.spec.name)
     with contextlib.ExitStack() as held, contextlib.ExitStack() as undo:
         # The record is built aside and renamed into place, which claims the name in one step.
-        draft = home.new_dir("jobs")
+        draft = home.new_dir(home.JOBS)
         undo.callback(shutil.rmtree, draft, ignore_errors=True)
         _make_outputs(request, draft, undo)
         try:
@@ -72,12 +72,20 @@ def _make_outputs(request: Request, draft: str, undo: contextlib.ExitStack) -> N
         outputs = os.path.join(store_dir or draft, OUTPUTS_DIR)
         os.mkdir(outputs)
         undo.callback(shutil.rmtree, store_dir or outputs, ignore_errors=True)
-        for name in os.listdir(request.resume_dir) if request.resume_dir else ():
-            shutil.move(os.path.join(str(request.resume_dir), name), outputs)
+        if request.resume_dir:
+            # Not moved: if the job cannot start, they may be the only copy.
+            shutil.copytree(request.resume_dir, outputs, symlinks=True, copy_function=_link, dirs_exist_ok=True)
     except OSError as error:
         if not store_dir:
             raise home.unwritable(error) from error
         raise BadInput(f"--store: cannot write in {store_dir} ({error.strerror}). Choose another folder.") from error
+
+
+def _link(source: str, destination: str) -> None:
+    try:
+        os.link(source, destination)
+    except OSError:
+        shutil.copy2(source, destination)
 
 
 def _write_record(plan: Plan, details: LocalDetails, draft: str, port: int) -> None:

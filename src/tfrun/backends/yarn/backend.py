@@ -135,7 +135,7 @@ class YarnBackend:
         submitted = document["submitted"]
         saved = SavedJob(submitted["settings"], submitted["cwd"])
         if restore_code or CALL_INPUT in document["inputs"]:
-            saved.moved = (submitted["root"], home.new_dir("restored"))
+            saved.moved = (submitted["root"], home.new_dir(home.RESTORED))
             files.unpack(io.BytesIO(self.session.files.read(f"{job.folder}/{layout.CODE_FILE}")), saved.moved[1])
             if CALL_INPUT in document["inputs"]:
                 with open(os.path.join(saved.moved[1], shipping.INPUTS, CALL_INPUT), "rb") as file:

@@ -62,7 +62,7 @@ def run(arguments: Arguments) -> Metrics:
 
 
 def _submit(arguments: Arguments, n_try: int, console: Console) -> Handle:
-    folder = home.new_dir("workspaces")
+    folder = home.new_dir(home.WORKSPACES)
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         backend, request = starting.render(plan_run(arguments, folder, n_try))

@@ -1,0 +1,48 @@
+"""What a submission that breaks off keeps, and what is cleared after it."""
+
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+import tfrun
+from tests.conformance.jobs import ends
+from tfrun.backends import home
+from tfrun.backends.local import submission
+from tfrun.core.errors import BackendError
+from tfrun.runtime.record import JOB_FILE, write_document
+
+SAVES = "open(OUTPUTS / 'weights', 'a').write('x')"
+
+
+def test_a_job_that_replaces_and_resumes_itself_keeps_the_outputs_if_it_cannot_start(jobs, monkeypatch, capsys):
+    again = {"name": "nightly", "workers": 1, "resume": "nightly", "if_exists": "replace"}
+    kept = Path(home.home_dir(), "kept")
+    ends(jobs.start(SAVES, name="nightly", workers=1), "Succeeded")
+    ends(jobs.start(SAVES, **again), "Succeeded")
+    assert not list(kept.iterdir())
+
+    def cannot_fork(*_, **__):
+        raise BlockingIOError(11, "Resource temporarily unavailable")
+
+    monkeypatch.setattr(submission, "spawn", cannot_fork)
+    with pytest.raises(BackendError):
+        jobs.start(SAVES, **again)
+
+    (folder,) = kept.iterdir()
+    assert (folder / "weights").read_text() == "xx"
+    assert f"are kept in {folder}" in capsys.readouterr().err
+
+
+def test_status_clears_the_old_folders_of_killed_clients_but_not_those_of_jobs(jobs):
+    ends(jobs.start("pass", name="owner", workers=1), "Succeeded")
+    abandoned = [home.new_dir(parent) for parent in (home.JOBS, home.RESUMING, home.RESTORED, home.WORKSPACES)]
+    owned, fresh = home.new_dir(home.RESTORED), home.new_dir(home.RESUMING)
+    write_document(f"{home.job_dir('owner')}/{JOB_FILE}", {**home.job_document("owner"), "restored_dir": owned})
+    for folder in (*abandoned, owned):
+        os.utime(folder, (0, time.time() - 2 * 86400))
+
+    tfrun.jobs(backend="local")
+
+    assert list(filter(os.path.exists, (*abandoned, owned, fresh))) == [owned, fresh]
