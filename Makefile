@@ -4,6 +4,8 @@ VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 # TensorFlow would otherwise look for a cloud's metadata server.
 export NO_GCE_CHECK := true
+# Each of the thousands of processes that the tests start would otherwise compile tfrun again.
+unexport PYTHONDONTWRITEBYTECODE
 
 K8S := .venv/bin/python -m tests.clusters.k8s_cluster
 YARN := .venv/bin/python -m tests.clusters.yarn_cluster
