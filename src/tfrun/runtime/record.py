@@ -62,13 +62,29 @@ def encode_entry(entry: dict[str, Any]) -> bytes:
     return json.dumps(entry, separators=(",", ":")).encode() + b"\n"
 
 
+class LineCounts:
+    """A rotated log opens with each task's count of lines, so a reader can say how many went with the older files."""
+
+    def __init__(self) -> None:
+        # For each agent, what marks the place after its last line.
+        self._marks: dict[str, dict[str, Any]] = {}
+
+    def note(self, entry: dict[str, Any]) -> None:
+        if entry["type"] == "lines":
+            first = max(entry["first"] + entry["count"], self._marks.get(entry["source"], {}).get("first", 0))
+            self._marks[entry["source"]] = {**{key: entry[key] for key in _LABELS}, "first": first}
+
+    def entries(self, rotate_bytes: int) -> list[dict[str, Any]]:
+        reason = f"the log rotates at {format_bytes(rotate_bytes)}, and keeps one older file"
+        return [{"type": "rotated", "time": time.time(), "text": reason, **mark} for mark in self._marks.values()]
+
+
 class FolderRecorder:
     """Writes the record into a folder. A full disk costs the record some of its content, never the job."""
 
     def __init__(self, folder: str, mode: int = 0o600, rotate_bytes: int = log_files.ROTATE_BYTES) -> None:
         self._folder, self._mode, self._rotate_bytes = folder, mode, rotate_bytes
-        # For each agent, what marks the place after its last line.
-        self._marks: dict[str, dict[str, Any]] = {}
+        self._counts = LineCounts()
         self._open_log()
 
     def save_ledger(self, ledger: Ledger) -> None:
@@ -82,9 +98,7 @@ class FolderRecorder:
             with contextlib.suppress(OSError):
                 self._rotate()
         self._write(entry)
-        if entry["type"] == "lines":
-            first = max(entry["first"] + entry["count"], self._marks.get(entry["source"], {}).get("first", 0))
-            self._marks[entry["source"]] = {**{key: entry[key] for key in _LABELS}, "first": first}
+        self._counts.note(entry)
 
     def _open_log(self) -> None:
         self._log_fd = os.open(os.path.join(self._folder, LOG_FILE), os.O_WRONLY | os.O_CREAT | os.O_APPEND, self._mode)
@@ -95,14 +109,12 @@ class FolderRecorder:
             self._write({"type": "header", "format": FORMAT_VERSION})
 
     def _rotate(self) -> None:
-        """The new file opens with each task's count of lines, so a reader can say how many went with the older ones."""
         full_fd = self._log_fd
         os.replace(os.path.join(self._folder, LOG_FILE), os.path.join(self._folder, log_files.OLDER_LOG_FILE))
         self._open_log()
         os.close(full_fd)
-        reason = f"the log rotates at {format_bytes(self._rotate_bytes)}, and keeps one older file"
-        for mark in self._marks.values():
-            self._write({"type": "rotated", "time": time.time(), "text": reason, **mark})
+        for entry in self._counts.entries(self._rotate_bytes):
+            self._write(entry)
 
     def _write(self, entry: dict[str, Any]) -> None:
         data = (b"\n" if self._mid_line else b"") + encode_entry(entry)

@@ -10,7 +10,10 @@ import pytest
 import tfrun
 from tests.conformance.jobs import ends, texts, unique_name, wait_for_line, write_script
 from tests.local.commands import cli, cli_json, detached
+from tfrun.backends.yarn.backend import YarnBackend
 from tfrun.backends.yarn.container.hadoop_files import HadoopFiles
+from tfrun.backends.yarn.container.keeping import StagingRecorder, encode_document
+from tfrun.backends.yarn.staged import StagedJob
 from tfrun.backends.yarn.store import open_store
 
 
@@ -128,3 +131,19 @@ def test_an_interrupted_submission_leaves_nothing_and_a_killed_ones_folder_goes_
     monkeypatch.setattr("tfrun.backends.yarn.backend._UNSUBMITTED_KEPT_S", -60)
     tfrun.jobs(backend="yarn")
     assert backend.cluster.hdfs.list(f"{staging}/jobs") == []
+
+
+def test_the_log_on_hdfs_rotates_and_says_what_went(cluster):
+    session, root = YarnBackend({}).session, f"{cluster.hdfs_url}/user/alice/{unique_name()}"
+    job = StagedJob(session, root, "loud")
+    session.files.write(f"{job.folder}/status.json", encode_document({}))
+    recorder = StagingRecorder(session.files, {"staging": job.folder}, attempt=1, rotate_bytes=1000)
+    labels = {"type": "lines", "time": 0, "source": "a", "task": "worker-0", "attempt": 1, "stream": "stdout"}
+    for number in range(1, 41):
+        recorder.append({**labels, "text": f"{number}\n", "first": number, "count": 1})
+    recorder.flush()
+
+    gap, *kept = (entry.text for entry in job.entries(follow=False))
+    assert len(session.files.names(f"{job.folder}/logs")) == 2
+    assert f"{40 - len(kept)} earlier lines dropped: the log rotates" in gap
+    assert list(map(int, kept)) == list(range(41 - len(kept), 41))
