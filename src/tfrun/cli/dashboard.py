@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from tfrun.cli.common import INTERRUPTED, named_place, output_option, print_result, where_options
-from tfrun.core.errors import BadInput
+from tfrun.core.errors import BadInput, missing_extra
 
 
 @click.command()
@@ -17,7 +17,7 @@ def dashboard(port: int, as_json: bool) -> int:
     try:
         from tfrun.web.server import serve
     except ModuleNotFoundError as error:
-        raise BadInput(f"the dashboard needs {error.name}. In a clone of tfrun, run: pip install '.[web]'") from error
+        raise BadInput(missing_extra("the dashboard", error.name, "web")) from error
 
     def announce(url: str) -> None:
         # With JSON the words go to stderr, which may be logged, so they leave the token out.

@@ -36,7 +36,7 @@ def start(options: argparse.Namespace, tag: str) -> int:
     spawn, warnings = read_spawn(options, tag)
     console.warn(*warnings)
     kube = Kube.connect({"namespace": options.namespace})
-    if _pod_path(options) is None and kube.has_group("security.openshift.io"):
+    if _pod_path(options) is None and kube.is_openshift():
         leave_user_to_cluster(spawn.pod)
     if kube.items("jobs", f"{marks.JOB_LABEL}={tag}", most=1) or kube.items("configmaps", _named_by_tfrun(tag), most=1):
         raise NameInUse(f"a tfrun job in {kube.namespace} is named {tag}. Choose another tag with -t or -r.")

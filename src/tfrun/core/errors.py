@@ -31,3 +31,7 @@ class BackendError(TfrunError):
     """The backend could not be reached, or refused."""
 
     exit_code = 3
+
+
+def missing_extra(who: str, package: str | None, extra: str) -> str:
+    return f"{who} needs {package}. In a clone of tfrun, run: pip install '.[{extra}]'"

@@ -7,14 +7,13 @@ from typing import Any
 
 from tfrun.core.errors import BadInput
 from tfrun.formats.text_files import shown
-from tfrun.formats.values import did_you_mean
+from tfrun.formats.values import TRUTHS, did_you_mean
 from tfrun.formats.yaml_text import Map, Scalar, is_null, read_documents
 
 _TOP_KEYS = ("apiVersion", "kind", "metadata", "spec")
 _NAMED_LISTS = ("containers", "initContainers", "volumes", "env", "volumeMounts")
 # The API wants text at and below these keys, so `8080` and `on` stay as typed there.
 _TEXT_KEYS = ("labels", "annotations", "nodeSelector", "matchLabels", "command", "args", "value", "values", "name")
-_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def read_pod_file(path: str) -> dict[str, Any]:
@@ -47,8 +46,8 @@ def typed(value: Any, as_text: bool = False) -> Any:
     if is_null(value):
         return None
     if not as_text and isinstance(value, Scalar) and not value.quoted:
-        if value.lower() in _TRUTHS:
-            return _TRUTHS[value.lower()]
+        if value.lower() in TRUTHS:
+            return TRUTHS[value.lower()]
         if re.fullmatch(r"0o?[0-7]{1,18}", value):  # file modes
             return int(value.replace("o", ""), 8)
         if re.fullmatch(r"-?[0-9]{1,18}", value):

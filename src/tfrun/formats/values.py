@@ -16,7 +16,7 @@ from tfrun.core.cluster import TENSORBOARD, TENSORFLOW_ROLES, TRAINERS
 
 _NUMBER = r"(\d{1,15}(?:\.\d{1,15})?|\.\d{1,15})"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_.-]*"
 URL = r"[a-z][a-z0-9+]*://"
@@ -86,7 +86,7 @@ def _count(value: Any, base: str = "") -> int:
 
 
 def _switch(value: Any, base: str) -> bool:
-    truth = {**_TRUTHS, "1": True, "0": False}.get(text(value).strip().lower())
+    truth = {**TRUTHS, "1": True, "0": False}.get(text(value).strip().lower())
     if truth is None:
         raise BadValue(f"{text(value)!r} is neither true nor false. Write one of those.", value)
     return truth

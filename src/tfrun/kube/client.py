@@ -159,9 +159,9 @@ class Kube:
         finally:
             response.close()
 
-    def has_group(self, group: str) -> bool:
+    def is_openshift(self) -> bool:
         with _unless_gone():
-            return bool(self.call("GET", f"/apis/{group}"))
+            return bool(self.call("GET", "/apis/security.openshift.io"))
         return False
 
     def path(self, resource: str, name: str = "") -> str:

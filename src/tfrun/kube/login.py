@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tfrun.core.errors import BackendError
+from tfrun.core.errors import BackendError, missing_extra
 
 _POD_NAMESPACE_FILE = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 
@@ -43,9 +43,7 @@ def log_in(context: str | None = None, kubeconfig: str | None = None) -> Login:
     try:
         from kubernetes import client, config
     except ImportError as error:
-        raise BackendError(
-            "the Kubernetes client is not installed. In a clone of tfrun, run: pip install '.[kubernetes]'"
-        ) from error
+        raise BackendError(missing_extra("Kubernetes", "its Python client", "kubernetes")) from error
     configuration, joined = client.Configuration(), os.pathsep.join(paths)
     try:
         if not paths:

@@ -161,7 +161,7 @@ def _admission(kube: Kube, settings: Layer) -> Check:
 def _probe(kube: Kube, role: RoleSpec, settings: Layer) -> Object:
     image = settings.get("image") or images.default_image(None, False, settings.get("registry"))
     pod = pods.task_pod(role, image, {}, settings)
-    if kube.has_group("security.openshift.io"):
+    if kube.is_openshift():
         pods.leave_user_to_cluster(pod)
     pod["metadata"]["name"] = f"tfrun-doctor-{os.urandom(3).hex()}"
     return {"apiVersion": "v1", "kind": "Pod", **pod}

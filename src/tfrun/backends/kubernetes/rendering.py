@@ -27,12 +27,12 @@ from tfrun.formats.plan import Plan
 from tfrun.formats.pod_file import read_pod_file
 from tfrun.formats.scripts import find_python
 from tfrun.formats.text_files import shown
+from tfrun.formats.tfjob.model import QUEUE_LABEL
 from tfrun.kube import images, marks, pods
 from tfrun.kube.client import Object
 from tfrun.packing.archives import runtime_zip
 from tfrun.runtime.record import FORMAT_VERSION
 
-QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 ROLES_ANNOTATION = "tfrun/roles"
 _MAX_SECRET_BYTES = 1000 * 1024
 _HIGHEST_BACKOFF_LIMIT = 2**31 - 1

@@ -36,7 +36,7 @@ def check(kube: Kube, request: Request, tell: Tell) -> None:
     """Fit the objects to this cluster, and have it judge them, before any is created."""
     objects: Objects = request.details
     jobs = [each for each in (objects.supervisor, *objects.others) if each["kind"] == "Job"]
-    if kube.has_group("security.openshift.io"):
+    if kube.is_openshift():
         for job in jobs:
             pods.leave_user_to_cluster(job["spec"]["template"])
     store = objects.about["store"]

@@ -11,7 +11,7 @@ import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tfrun.core.errors import BackendError
+from tfrun.core.errors import BackendError, missing_extra
 
 _USUAL_CONF_DIR = "/etc/hadoop/conf"
 _JAR_FOLDERS = ("common", "common/lib", "hdfs", "hdfs/lib", "yarn", "yarn/lib")
@@ -28,7 +28,7 @@ class Installation:
 
 def require_extra() -> None:
     if not all(map(importlib.util.find_spec, ("py4j", "packaging"))):
-        raise BackendError("YARN needs tfrun's yarn extra. In tfrun's folder, run: pip install '.[yarn]'")
+        raise BackendError(missing_extra("YARN", "py4j and packaging", "yarn"))
 
 
 def find(conf_dir: str | None = None) -> Installation:

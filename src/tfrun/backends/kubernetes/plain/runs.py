@@ -62,7 +62,7 @@ class PlainRuns:
         # A tf-spawner run of this name has an anchor of another, so only its label tells of it.
         if self.exists(name):
             raise home.name_in_use(name)
-        if self._kube.has_group("security.openshift.io"):
+        if self._kube.is_openshift():
             for pod in (each for each in bundle.owned if each["kind"] == "Pod"):
                 leave_user_to_cluster(pod)
         try:
