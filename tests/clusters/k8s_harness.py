@@ -104,5 +104,4 @@ class KubernetesHarness:
         return wait_until(find)[0]
 
     def lose_pod(self, pod: str) -> None:
-        self.cluster.kill_container(self.namespace, pod)
-        self.kubectl("delete", "pod", pod, "--force", "--grace-period=0", "--wait=false")
+        self.cluster.lose_pod(self.namespace, pod)

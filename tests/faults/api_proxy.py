@@ -54,6 +54,13 @@ class ApiProxy:
             self._loop.call_soon_threadsafe(watch.transport.abort)
 
     def close(self) -> None:
+        async def end_calls() -> None:
+            calls = asyncio.all_tasks() - {asyncio.current_task()}
+            for call in calls:
+                call.cancel()
+            await asyncio.gather(*calls, return_exceptions=True)
+
+        asyncio.run_coroutine_threadsafe(end_calls(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     def _spoils(self, method: str, target: str, body: bytes) -> bool:

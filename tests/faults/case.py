@@ -15,7 +15,7 @@ from pathlib import Path
 from tests.conformance.jobs import wait_until
 from tests.conftest import NO_METADATA
 from tests.faults import checks, strikes
-from tests.faults.matrix import CASES, STAGES, Case
+from tests.faults.matrix import CASES, OPERATOR, STAGES, Case
 from tests.faults.scene import Scene
 from tests.faults.witness import TASKS
 from tfrun.core.errors import NoSuchJob
@@ -26,10 +26,16 @@ def play(scene: Scene, chance: random.Random) -> None:
     recorded = []
     if case.stage != "submitting":
         scene.submit()
+        # A cancelled TFJob's verdict may be the operator's last write, so replies are spoiled from just before it.
+        is_early = (case.backend, case.stage) == (OPERATOR, "cancelling") and "reply" in case.fault.name
+        if is_early:
+            scene.reach("running")
+            strike(scene)
         scene.reach(case.stage)
         recorded = scene.lines() if case.stage != "starting" else []
         time.sleep(chance.uniform(0, 0.05))
-        strike(scene)
+        if not is_early:
+            strike(scene)
     elif not _is_submitted_through(scene, strike, chance):
         scene.let_a_day_pass()
         checks.never_two_copies(scene)

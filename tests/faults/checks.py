@@ -44,7 +44,7 @@ def never_two_copies(scene: Scene) -> None:
 
 def lines_still_readable(scene: Scene, recorded: list[tuple[str, str]]) -> None:
     now = Counter(scene.lines())
-    lost = [line for line in recorded if line not in now]
+    lost = [line for line in recorded if line not in now and scene.keeps_lines_of(line[0])]
     assert not lost, f"{len(lost)} of {len(recorded)} recorded lines are gone, such as {lost[0]}"
     doubled = [line for line, count in now.items() if count > 1 and line[1].startswith("step ")]
     assert not doubled, f"{len(doubled)} lines are there twice, such as {doubled[0]}"

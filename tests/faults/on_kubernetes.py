@@ -10,7 +10,7 @@ from typing import Any
 
 import psutil
 
-from tests.clusters.k8s_cluster import ClusterError, sandbox
+from tests.clusters.k8s_cluster import sandbox
 from tests.clusters.k8s_harness import KubernetesHarness
 from tests.faults.api_proxy import ApiProxy
 from tests.faults.scene import Scene, kill_at_once
@@ -72,10 +72,9 @@ class KubernetesScene(Scene):
 
     def lose_machine(self, task: str) -> None:
         pod, first = self.pod(task)
-        doomed = [first, *first.children(recursive=True)]
-        kill_at_once(doomed)
-        with contextlib.suppress(ClusterError):  # The operator may have deleted it already.
-            self.harness.kubectl("delete", "pod", pod, "--force", "--grace-period=0", "--wait=false")
+        # Deleted before it dies, or the kubelet might start its container again.
+        delete = ("delete", "pod", pod, "--force", "--grace-period=0", "--wait=false", "--ignore-not-found")
+        kill_at_once([first, *first.children(recursive=True)], lambda: self.harness.kubectl(*delete))
 
     def restart_manager(self) -> None:
         self.harness.cluster.restart_api_server()

@@ -49,11 +49,10 @@ class OperatorScene(KubernetesScene):
         self.process(BYSTANDER).kill()
         wait_until(lambda: self.harness.job(self.name)["status"]["tfrun"]["restarts"])
 
-    def lines(self) -> list[tuple[str, str]]:
-        """A TFJob's log is its pods', and goes with a pod that is replaced."""
-        replaced = {BYSTANDER} if self.case.stage == "restarting" else set()
-        replaced |= {VICTIM} if self.case.fault.restarts else set()
-        return [(task, text) for task, text in super().lines() if task not in replaced]
+    def keeps_lines_of(self, task: str) -> bool:
+        """A TFJob's log is its pods', and goes with a pod that is removed or replaced."""
+        was_struck = task == VICTIM and self.case.fault.restarts
+        return not was_struck and self.witness.events(task).count("started") == 1
 
     def leftovers(self) -> list[str]:
         pods = self.harness.pods(self.name)

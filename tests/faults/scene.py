@@ -8,6 +8,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -142,8 +143,10 @@ class Scene:
         """Where what a killed client leaves is removed by its age."""
 
     def lines(self) -> list[tuple[str, str]]:
-        """Those that must stay readable."""
         return [(line.task, line.text) for line in self.job.logs()]
+
+    def keeps_lines_of(self, task: str) -> bool:
+        return True
 
     def leftovers(self) -> list[str]:
         """What must be gone once the job has ended."""
@@ -160,9 +163,16 @@ class Scene:
         return "\n".join(line for line in lines if "] step " not in line)
 
 
-def kill_at_once(processes: list[psutil.Process]) -> None:
+def kill_at_once(processes: list[psutil.Process], once_stopped: Callable[[], object] = lambda: None) -> None:
     """None of them gets to see another die."""
-    for act in (psutil.Process.suspend, psutil.Process.kill):
+
+    def to_all(act: Callable[[psutil.Process], None]) -> None:
         for process in processes:
             with contextlib.suppress(psutil.NoSuchProcess):
                 act(process)
+
+    to_all(psutil.Process.suspend)
+    try:
+        once_stopped()
+    finally:
+        to_all(psutil.Process.kill)

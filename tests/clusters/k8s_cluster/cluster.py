@@ -1,5 +1,6 @@
 """What tests do with a running cluster."""
 
+import contextlib
 import json
 import tempfile
 import time
@@ -94,16 +95,30 @@ class Cluster:
 
     def kill_container(self, namespace: str, pod: str, container: str | None = None) -> None:
         """Send SIGKILL to every process of a pod's running containers, or of the one named."""
-        status = json.loads(kubectl("get", "pod", pod, "-n", namespace, "--output=json"))["status"]
-        ids = [
-            entry["containerID"].removeprefix("containerd://")
-            for entry in status.get("containerStatuses", [])
-            if "running" in entry["state"] and container in (None, entry["name"])
-        ]
-        if not ids:
-            raise ClusterError(f"The pod {namespace}/{pod} has no running container to kill.")
-        for container_id in ids:
+        for container_id in _running_containers(namespace, pod, container):
             ctr("tasks", "kill", "--all", "--signal", "SIGKILL", container_id)
+
+    def lose_pod(self, namespace: str, pod: str) -> None:
+        """As if its node had gone. It is deleted before it dies, or the kubelet might start its containers again."""
+        ids = _running_containers(namespace, pod)
+        for container_id in ids:
+            ctr("tasks", "kill", "--all", "--signal", "SIGSTOP", container_id)
+        kubectl("delete", "pod", pod, "-n", namespace, "--force", "--grace-period=0", "--wait=false")
+        for container_id in ids:
+            with contextlib.suppress(ClusterError):  # The kubelet was quicker.
+                ctr("tasks", "kill", "--all", "--signal", "SIGKILL", container_id)
+
+
+def _running_containers(namespace: str, pod: str, container: str | None = None) -> list[str]:
+    status = json.loads(kubectl("get", "pod", pod, "-n", namespace, "--output=json"))["status"]
+    ids = [
+        entry["containerID"].removeprefix("containerd://")
+        for entry in status.get("containerStatuses", [])
+        if "running" in entry["state"] and container in (None, entry["name"])
+    ]
+    if not ids:
+        raise ClusterError(f"The pod {namespace}/{pod} has no running container to kill.")
+    return ids
 
 
 def _create(kind: str, metadata: dict, **fields: dict) -> None:
