@@ -18,7 +18,7 @@ from tfrun.core.lifecycle import decide
 from tfrun.core.phrases import notices
 from tfrun.core.plain import to_plain
 from tfrun.core.status import JobStatus, job_status
-from tfrun.core.world import PREPARE, PRESENT, SILENT, STOP, Desired, Observed
+from tfrun.core.world import PREPARE, PRESENT, STOP, Desired, Observed
 from tfrun.runtime.copies import LedgerCopies
 from tfrun.runtime.farewell import farewell
 from tfrun.runtime.inspector import Inspector
@@ -27,6 +27,7 @@ from tfrun.runtime.loop import Loop, Timer
 from tfrun.runtime.pacing import Paced
 from tfrun.runtime.platform import Platform, Recorder
 from tfrun.runtime.roster import Seat
+from tfrun.runtime.silence import SilenceWatch
 from tfrun.runtime.site import CUT_OFF_S, HEARTBEAT_S
 from tfrun.runtime.wire import Connection, Handshake, Message, WireError, to_json, without_delay
 
@@ -75,7 +76,7 @@ class Supervisor:
         # Orders are urgent. The status is only read by people.
         self._stepping, self._showing = Paced(loop, self._step, rest=1), Paced(loop, self._show, rest=10)
         self._wake: Timer | None = None
-        self._silent: set[str] = set()
+        self._silence = SilenceWatch(self.seats, platform, self._lost_after_s, self.agent_gone)
         self._shown: JobStatus | None = None
         self._record_id = record_id
         self._copies = LedgerCopies() if record_id else None
@@ -222,7 +223,7 @@ class Supervisor:
 
     def _from_agent(self, seat: Seat, connection: Connection, message: Message) -> None:
         kind = message["type"]
-        if seat.task in self._silent:
+        if seat.task in self._silence.silent:
             self._changed()
         seat.heard(message["idle_s"] if kind == "beat" else None)
         if kind == "beat":
@@ -261,16 +262,8 @@ class Supervisor:
         return cause is not None and cause.task not in (None, task) and batch["time"] >= cause.at
 
     def _look_for_silence(self) -> None:
-        silent = {task for task, seat in self.seats.items() if seat.presence == SILENT}
-        for task in silent:
-            if self.seats[task].quiet_s > self._lost_after_s:
-                self._platform.remove(task)
-                self.agent_gone(task, "its agent stopped answering")
-            else:
-                self._platform.check(task)
-        if silent != self._silent or self._recovering:
+        if self._silence.look() or self._recovering:
             self._changed()
-        self._silent = silent
 
     def _changed(self) -> None:
         self._stepping.soon()
