@@ -6,14 +6,16 @@ import contextlib
 import json
 import os
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfrun.core.errors import TfrunError
-from tfrun.core.ledger import Ledger
 from tfrun.core.plain import to_plain
-from tfrun.core.status import JobStatus
 from tfrun.core.units import format_bytes
 from tfrun.runtime import log_files
+
+if TYPE_CHECKING:
+    from tfrun.core.ledger import Ledger
+    from tfrun.core.status import JobStatus
 
 FORMAT_VERSION = 1
 JOB_FILE, LEDGER_FILE, STATUS_FILE, LOG_FILE = "job.json", "ledger.json", "status.json", log_files.LOG_FILE

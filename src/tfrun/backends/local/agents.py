@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import signal
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 from tfrun.backends.local.scratch import SCRATCH_DIR, clear_scratch
 from tfrun.backends.local.spawning import DAEMON_LOG, MARKER, is_locked, marker, spawn, take_lock
 from tfrun.core.cluster import role_of
 from tfrun.runtime import processes
 from tfrun.runtime.ports import LOOPBACK
-from tfrun.runtime.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from tfrun.runtime.supervisor import Supervisor
 
 _STARTS_TRIED = 3
 _RETRY_S = 0.1
@@ -33,13 +36,20 @@ def sweep(run_id: str, task: str = "") -> None:
 class LocalAgents:
     def __init__(self, folder: str, document: Mapping[str, Any]) -> None:
         self._folder, self._local = folder, document["local"]
-        self._cwd = document["cwd"]
+        self._job, self._cwd = document["name"], document["cwd"]
         self._scratch = os.path.join(folder, SCRATCH_DIR)
         self._children: list[subprocess.Popen[bytes]] = []
         self._wanted: dict[str, str] = {}
         self._starts: Counter[str] = Counter()
         self._retry_is_due = False
         os.makedirs(self._scratch, 0o700, exist_ok=True)
+
+    def start_early(self) -> None:
+        """Let a new job's agents load while their supervisor does. One that fails is started again by `provide`."""
+        for task in self._local["task_variables"]:
+            with contextlib.suppress(OSError), self._claimed(task) as lock:
+                if lock is not None:
+                    self._start(task, lock, port=0)
 
     def attach(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
@@ -68,6 +78,16 @@ class LocalAgents:
     def _lock(self, task: str) -> str:
         return os.path.join(self._scratch, f"{task}.lock")
 
+    @contextlib.contextmanager
+    def _claimed(self, task: str) -> Iterator[int | None]:
+        """The lock for a new agent to inherit, or None if an agent has it."""
+        lock = take_lock(self._lock(task))
+        try:
+            yield lock
+        finally:
+            if lock is not None:
+                os.close(lock)
+
     def _child_ended(self) -> None:
         self._children = [child for child in self._children if child.poll() is None]
         for task, seat in self._supervisor.seats.items():
@@ -89,40 +109,36 @@ class LocalAgents:
             del self._wanted[task]
             return
         try:
-            lock = take_lock(self._lock(task))
-            if lock is not None:
-                self._start(task, lock)
+            with self._claimed(task) as lock:
+                if lock is not None and self._starts[task] >= _STARTS_TRIED:
+                    self._give_up(task, f"its agent keeps exiting. See {os.path.join(self._folder, DAEMON_LOG)}")
+                elif lock is not None:
+                    self._starts[task] += 1
+                    self._start(task, lock, int(self._wanted[task].rpartition(":")[2] or 0))
         except OSError as error:
             self._give_up(task, f"its agent could not be started: {error}")
         if not self._retry_is_due:
             self._retry_is_due = True
             self._supervisor.loop.later(_RETRY_S, self._retry)
 
-    def _start(self, task: str, lock: int) -> None:
-        try:
-            self._starts[task] += 1
-            if self._starts[task] > _STARTS_TRIED:
-                self._give_up(task, f"its agent keeps exiting. See {os.path.join(self._folder, DAEMON_LOG)}")
-                return
-            local = self._local
-            settings = {
-                "task": task,
-                "secret": local["secret"],
-                "supervisor_host": LOOPBACK,
-                "supervisor_port": local["port"],
-                "scratch_dir": self._scratch,
-                "python": local["python"],
-                "port": int(self._wanted[task].rpartition(":")[2] or 0),
-                "enforce_memory": True,
-                "recipe": local.get("recipes", {}).get(role_of(task)),
-                "lock_fd": lock,
-            }
-            own = {MARKER: marker(local["run_id"], task), "TFRUN_AGENT": json.dumps(settings)}
-            env = {**os.environ, **local["variables"], **local["task_variables"][task], **own}
-            title = ["tfrun-agent", self._supervisor.job.name, task]
-            self._children.append(spawn("agent_main", title, self._folder, self._cwd, env, [lock]))
-        finally:
-            os.close(lock)
+    def _start(self, task: str, lock: int, port: int) -> None:
+        local = self._local
+        settings = {
+            "task": task,
+            "secret": local["secret"],
+            "supervisor_host": LOOPBACK,
+            "supervisor_port": local["port"],
+            "scratch_dir": self._scratch,
+            "python": local["python"],
+            "port": port,
+            "enforce_memory": True,
+            "recipe": local.get("recipes", {}).get(role_of(task)),
+            "lock_fd": lock,
+        }
+        own = {MARKER: marker(local["run_id"], task), "TFRUN_AGENT": json.dumps(settings)}
+        env = {**os.environ, **local["variables"], **local["task_variables"][task], **own}
+        title = ["tfrun-agent", self._job, task]
+        self._children.append(spawn("agent_main", title, self._folder, self._cwd, env, [lock]))
 
     def _give_up(self, task: str, reason: str) -> None:
         self._wanted.pop(task, None)

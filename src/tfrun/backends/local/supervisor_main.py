@@ -14,13 +14,8 @@ import sys
 from typing import Any
 
 from tfrun.backends.local.agents import LocalAgents, sweep
-from tfrun.core.job import JobSpec
-from tfrun.core.ledger import Ledger
-from tfrun.core.status import JobStatus
 from tfrun.runtime.loop import Loop
-from tfrun.runtime.platform import Recorder
 from tfrun.runtime.record import JOB_FILE, LEDGER_FILE, STATUS_FILE, FolderRecorder, Recorders, read_document
-from tfrun.runtime.supervisor import Supervisor
 
 _MOST_SUPERVISORS = 20
 
@@ -53,8 +48,20 @@ def _pass_sigterm_to(child: int) -> None:
 
 
 def _supervise(folder: str, document: dict[str, Any], listener: socket.socket) -> None:
-    job, local = JobSpec.from_plain(document["spec"]), document["local"]
+    loop, agents = Loop(), LocalAgents(folder, document)
+    # The loop calls it only once it runs, so one that comes during the imports is not lost.
+    loop.on_signal(signal.SIGTERM, lambda: supervisor.cancel())
     saved = read_document(os.path.join(folder, LEDGER_FILE))
+    if not saved:
+        agents.start_early()
+
+    from tfrun.core.job import JobSpec
+    from tfrun.core.ledger import Ledger
+    from tfrun.core.status import JobStatus
+    from tfrun.runtime.platform import Recorder
+    from tfrun.runtime.supervisor import Supervisor
+
+    job, local = JobSpec.from_plain(document["spec"]), document["local"]
     recorder: Recorder = FolderRecorder(folder)
     if local["store_dir"]:
         # A store is there to be shared, so the umask decides who may read it.
@@ -62,15 +69,14 @@ def _supervise(folder: str, document: dict[str, Any], listener: socket.socket) -
     supervisor = Supervisor(
         job,
         Ledger.from_plain(saved) if saved else Ledger.new(job, document["created_at"]),
-        loop=Loop(),
+        loop=loop,
         listener=listener,
         secret=local["secret"],
-        platform=LocalAgents(folder, document),
+        platform=agents,
         recorder=recorder,
         backend=document["backend"],
         outputs=local["outputs"],
     )
     if saved and (last := read_document(os.path.join(folder, STATUS_FILE))):
         supervisor.inspector.carry_on(JobStatus.from_plain(last))
-    supervisor.loop.on_signal(signal.SIGTERM, supervisor.cancel)
     supervisor.run()
