@@ -46,7 +46,9 @@ def test_the_witness_sees_a_second_copy_even_if_the_first_is_stopped(tmp_path):
 
 @pytest.mark.parametrize(("steps", "words"), [([1], "are gone"), ([1, 2, 2], "twice")])
 def test_a_lost_or_doubled_line_is_noticed(steps, words):
-    scene = SimpleNamespace(lines=lambda: [(VICTIM, f"step {step}") for step in steps])
+    scene = SimpleNamespace(
+        lines=lambda: [(VICTIM, f"step {step}") for step in steps], keeps_lines_of=lambda task: True
+    )
     with pytest.raises(AssertionError, match=words):
         checks.lines_still_readable(scene, [(VICTIM, "step 1"), (VICTIM, "step 2")])
 
