@@ -4,4 +4,4 @@ from tests.faults.running import assert_pass
 
 
 def test_a_few_cases():
-    assert_pass("kubernetes/lose_reply/submitting", "kubernetes/kill_supervisor/restarting")
+    assert_pass("kubernetes/lose_reply/submitting", "kubernetes/reply_409/submitting")
