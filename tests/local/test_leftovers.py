@@ -46,3 +46,10 @@ def test_status_clears_the_old_folders_of_killed_clients_but_not_those_of_jobs(j
     tfrun.jobs(backend="local")
 
     assert list(filter(os.path.exists, (*abandoned, owned, fresh))) == [owned, fresh]
+
+
+def test_resumed_outputs_in_a_store_are_as_open_as_any_others(jobs):
+    ends(jobs.start(SAVES, name="first", workers=1, store="store"), "Succeeded")
+    ends(jobs.start(SAVES, name="second", workers=1, store="store", resume="first"), "Succeeded")
+
+    assert os.stat("store/second/outputs").st_mode == os.stat("store/first/outputs").st_mode

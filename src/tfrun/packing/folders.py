@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+from collections.abc import Callable
 
 
-def copy_folder(source: str, destination: str) -> None:
+def copy_folder(source: str, destination: str, copy_file: Callable[[str, str], object] = shutil.copy2) -> None:
     """Copy into a folder that may hold an earlier copy. Links are copied as links, and never written through."""
     os.makedirs(destination, exist_ok=True)
     with os.scandir(source) as entries:
@@ -20,9 +21,9 @@ def copy_folder(source: str, destination: str) -> None:
                 if entry.is_symlink():
                     os.symlink(os.readlink(entry.path), target)
                 elif entry.is_dir():
-                    copy_folder(entry.path, target)
+                    copy_folder(entry.path, target, copy_file)
                 elif entry.is_file():
-                    shutil.copy2(entry.path, target)
+                    copy_file(entry.path, target)
 
 
 def is_inside(path: str, folder: str) -> bool:

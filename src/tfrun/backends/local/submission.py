@@ -24,6 +24,7 @@ from tfrun.core.plain import to_plain
 from tfrun.core.status import job_status
 from tfrun.core.world import Observed
 from tfrun.formats.plan import Plan
+from tfrun.packing.folders import copy_folder
 from tfrun.runtime.ports import LOOPBACK
 from tfrun.runtime.record import JOB_FILE, OUTPUTS_DIR, STATUS_FILE, write_document
 
@@ -74,7 +75,7 @@ def _make_outputs(request: Request, draft: str, undo: contextlib.ExitStack) -> N
         undo.callback(shutil.rmtree, store_dir or outputs, ignore_errors=True)
         if request.resume_dir:
             # Not moved: if the job cannot start, they may be the only copy.
-            shutil.copytree(request.resume_dir, outputs, symlinks=True, copy_function=_link, dirs_exist_ok=True)
+            copy_folder(request.resume_dir, outputs, _link)
     except OSError as error:
         if not store_dir:
             raise home.unwritable(error) from error
