@@ -36,15 +36,16 @@ def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]
         source = _resume_source(plan["resume"], backend) if plan["resume"] else None
         backend.stage(request, tell)
         if source:
-            if existing and source.name == name:
+            replaces_source = existing is not None and source.name == name
+            if replaces_source:
                 source.cancel()
             request.resume_dir = home.new_dir(home.RESUMING)
             cleanup.callback(shutil.rmtree, request.resume_dir, ignore_errors=True)
             _take_outputs(source, request.resume_dir, tell)
+            if replaces_source:
+                request.resume_dir = cleanup.enter_context(_kept_on_failure(request.resume_dir, name, tell))
         if existing:
             tell(f"Replacing the earlier {name}.")
-            if request.resume_dir and source and source.name == name:
-                request.resume_dir = cleanup.enter_context(_kept_on_failure(request.resume_dir, name, tell))
             existing.delete()
         try:
             backend.submit(request, tell)
