@@ -49,6 +49,14 @@ class Entry:
             yield LogLine(self.time, self.task, role, index, self.attempt, self.stream, text)
 
 
+def parse_entry(line: bytes) -> dict[str, Any] | None:
+    try:
+        data = json.loads(line)
+    except ValueError:
+        return None  # Half a line, from a writer that was killed. The numbers tell what it held.
+    return data if isinstance(data, dict) else None
+
+
 class LogReader:
     """Drops lines that were recorded twice, and names those that never arrived."""
 
@@ -56,13 +64,8 @@ class LogReader:
         self._next_line: dict[str, int] = {}
 
     def read(self, raw_lines: Iterable[bytes]) -> Iterator[Entry]:
-        for raw in raw_lines:
-            try:
-                data = json.loads(raw)
-            except ValueError:
-                continue  # Half a line, from a writer that was killed. The numbers tell what it held.
-            if isinstance(data, dict):
-                yield from self.entries(data)
+        for data in filter(None, map(parse_entry, raw_lines)):
+            yield from self.entries(data)
 
     def entries(self, data: dict[str, Any]) -> Iterator[Entry]:
         kind = data.get("type")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import json
 import queue
 import threading
 import time
@@ -16,7 +15,7 @@ from tfrun.backends.kubernetes import outputs, watching
 from tfrun.backends.kubernetes.supervised import SupervisedJob, container_state
 from tfrun.core.errors import BackendError
 from tfrun.core.ledger import PENDING, RESTARTING
-from tfrun.core.log import NOTICE, Entry, LogReader
+from tfrun.core.log import NOTICE, Entry, LogReader, parse_entry
 from tfrun.core.status import JobStatus
 from tfrun.kube import pods
 from tfrun.kube.client import ApiError, Unreachable
@@ -72,7 +71,7 @@ def _records(job: SupervisedJob, follow: bool, from_start: bool = True) -> Itera
             try:
                 for line in job.kube.log_lines(name, pods.CONTAINER, follow=follow, timestamps=True, **start):
                     stamp, _, text = line.partition(b" ")
-                    record = _parsed(text)
+                    record = parse_entry(text)
                     if record is None:
                         continue
                     if is_first and not record.get("whole"):
@@ -115,18 +114,10 @@ def _with_gaps_filled(job: SupervisedJob, records: Iterator[dict[str, Any] | Non
 def _earlier_records(job: SupervisedJob, is_all: bool = False) -> Iterator[dict[str, Any]]:
     """What the pod's log has lost, to rotation or with an earlier pod. With no other copy, the gap is named."""
     with contextlib.suppress(BackendError):
-        yield from filter(None, map(_parsed, outputs.stored_log(job)))
+        yield from filter(None, map(parse_entry, outputs.stored_log(job)))
         return
     if is_all and watching.closed_status(job):
         raise BackendError(f"the log of {job.name} went with its supervisor's pod. A --store keeps a copy next time.")
-
-
-def _parsed(line: bytes) -> dict[str, Any] | None:
-    try:
-        record = json.loads(line)
-    except ValueError:
-        return None
-    return record if isinstance(record, dict) else None
 
 
 def _with_pauses(

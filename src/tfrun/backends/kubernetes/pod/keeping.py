@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import io
 import itertools
-import json
 import os
 import sys
 import time
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfrun.backends.kubernetes.pod import layout
 from tfrun.core.ledger import Ledger
-from tfrun.core.log import LINES
+from tfrun.core.log import LINES, parse_entry
 from tfrun.core.status import JobStatus
 from tfrun.runtime import files, record
 from tfrun.runtime.log_files import LogFollower
@@ -64,12 +63,8 @@ class PodRecorder:
         """A restarted container's log begins empty, and agents that have gone cannot send their lines again."""
         with open(f"{layout.RECORD_DIR}/{record.LOG_FILE}", "rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - _PRINTED_AGAIN_BYTES))
-            for line in file:
-                try:
-                    entry = json.loads(line)
-                except ValueError:
-                    continue
-                if not isinstance(entry, dict) or "by" not in entry:
+            for entry in filter(None, map(parse_entry, file)):
+                if "by" not in entry:
                     continue
                 self._print(entry)
                 if entry["type"] == LINES:
