@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,12 +11,16 @@ from pathlib import Path
 from tests.clusters.k8s_cluster.tools import create_conda, fill
 
 FOLDER = Path.home() / ".cache/tfrun-tests/frameworks"
+# Names that Python to a user who could not have made it.
+READY_VARIABLE = "TFRUN_TESTS_FRAMEWORK_PYTHON"
 # PyPI's torch for Linux brings gigabytes of CUDA.
 _FROM_CONDA = ["python=3.12", "pytorch=2.13.0=cpu_generic*"]
 _FROM_PYPI = ["jax==0.12.2", "keras==3.16.0", "scipy", "lightning==2.6.6", "accelerate==1.16.0"]
 
 
 def framework_python() -> str:
+    if READY_VARIABLE in os.environ:
+        return os.environ[READY_VARIABLE]
     python = str(FOLDER / "bin/python")
 
     def create() -> None:

@@ -1,7 +1,6 @@
 """What travels into users' images runs on a real Python 3.8, with nothing but its standard library."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,33 +9,14 @@ import pytest
 
 import tfrun
 from tests.conformance.jobs import ends, texts, wait_for_line
+from tests.python38 import python38 as find_python38
 
 SOURCE = Path(tfrun.__file__).parents[1]
-OWN_COPY = Path(__file__).parents[2] / "build/python3.8"
-_IF_38 = "import sys; sys.version_info[:2] == (3, 8) and print(sys.executable)"
-
-
-def candidates():
-    yield shutil.which("python3.8")
-    yield from Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv")).glob("versions/3.8*/bin/python")
-    yield from OWN_COPY.glob("*/bin/python3.8")
-    installers = (
-        ["micromamba", "create", "-qy", "-p", OWN_COPY / "conda", "-c", "conda-forge", "python=3.8"],
-        [Path(sys.executable).with_name("uv"), "python", "install", "--no-bin", "--install-dir", OWN_COPY, "3.8"],
-    )
-    for installer in installers:
-        if shutil.which(installer[0]):
-            subprocess.run(installer)
-            yield from OWN_COPY.glob("*/bin/python3.8")
 
 
 @pytest.fixture(scope="module")
 def python38():
-    for candidate in filter(None, candidates()):
-        # A pyenv shim is on the PATH even when it would refuse to run.
-        if found := subprocess.run([candidate, "-c", _IF_38], capture_output=True, text=True).stdout.strip():
-            return found
-    pytest.fail("no Python 3.8 was found, and none could be fetched. Install one, and put python3.8 on the PATH.")
+    return find_python38()
 
 
 def test_every_module_that_travels_imports(python38):

@@ -83,18 +83,22 @@ class S3:
 
 def start() -> None:
     """Returns at once: it takes some seconds, which the other parts can use. See `is_ready`."""
-    folder = STATE / "s3"
+    argv = command(CONDA / "bin/weed", STATE / "s3", HOST_ADDRESS, _PORT)
+    CONTROL_PLANE.start_daemon("seaweedfs", argv, ready=lambda: True)
+
+
+def command(weed: Path | str, folder: Path, address: str, port: int) -> list[object]:
+    """Prepare `folder`, and return what runs a gateway on it. That needs root."""
     _write_identities(folder)
     # It puts sockets in /tmp whatever it is told, so its folder is mounted there, for it alone.
     script = 'cd "$1" && mount --bind "$2" /tmp && shift 2 && exec ./weed "$@"'
     # The defaults, such as 8080 and 8888, are ports that tests may want.
-    ports = {f"{part}.port": _PORT - 3 + index for index, part in enumerate(_PARTS)}
-    argv = [
+    ports = {f"{part}.port": port - 3 + index for index, part in enumerate(_PARTS)}
+    return [
         *["env", _ONE_VOLUME_AT_A_TIME],
-        *["unshare", "--mount", "sh", "-c", script, "sh", CONDA / "bin", folder],
-        *_server_arguments(Path("/tmp"), HOST_ADDRESS, ports),
+        *["unshare", "--mount", "sh", "-c", script, "sh", Path(weed).parent, folder],
+        *_server_arguments(Path("/tmp"), address, ports),
     ]
-    CONTROL_PLANE.start_daemon("seaweedfs", argv, ready=lambda: True)
 
 
 @contextlib.contextmanager
