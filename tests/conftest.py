@@ -30,7 +30,10 @@ NO_METADATA = {
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
-        "--backend", choices=("local", "kubernetes", "yarn", "toy"), default="local", help="where jobs run"
+        "--backend",
+        choices=("local", "kubernetes", "yarn", "slurm", "ssh", "toy"),
+        default="local",
+        help="where jobs run",
     )
     parser.addoption("--quick", action="store_true", help="leave out the tests that are marked `thorough`")
 
@@ -93,6 +96,10 @@ def harness_class(request: pytest.FixtureRequest) -> type[Harness]:
         from tests.clusters.yarn_harness import YarnHarness
 
         return YarnHarness
+    if request.config.getoption("--backend") in ("slurm", "ssh"):
+        from tests.clusters.hosts_harness import SlurmHarness, SshHarness
+
+        return SlurmHarness if request.config.getoption("--backend") == "slurm" else SshHarness
     if request.config.getoption("--backend") == "toy":
         from tests.toy.harness import ToyHarness
 

@@ -10,7 +10,7 @@ import pytest
 from tests.conformance.jobs import wait_until
 from tests.storage.contract import StoreContract
 from tfrun.backends.certificates import new_certificate
-from tfrun.backends.yarn.container import threaded_server
+from tfrun.runtime.net import threaded_server
 from tfrun.runtime.net.encryption import Credentials
 from tfrun.runtime.storage.folder import FolderStore
 from tfrun.runtime.storage.quota import QuotaFolder

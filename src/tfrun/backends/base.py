@@ -54,6 +54,8 @@ class Request:
     access: Mapping[str, Any] = field(default_factory=dict, repr=False)
     # How it runs, if not in the backend's usual way.
     manner: str = ""
+    # What a dry run prints for people, if not the preview.
+    text: str = ""
 
     @property
     def summary(self) -> str:
@@ -137,6 +139,9 @@ class Backend(ABC):
 
     def stage(self, request: Request, tell: Tell) -> None:
         """Do the slow work that can fail, before any job of the same name is replaced."""
+
+    def unstage(self, request: Request) -> None:
+        """Remove what `stage` has left, for a job that will not be submitted after all. Never raises."""
 
     @abstractmethod
     def submit(self, request: Request, tell: Tell) -> None:

@@ -23,6 +23,10 @@ def open_location(url: str, access: Mapping[str, Any]) -> Iterator[Store]:
             from tfrun.backends.s3 import open_s3
 
             yield open_s3(url, access.get("env", {}))
+        elif url.startswith("ssh://"):
+            from tfrun.backends.remote.link import open_ssh
+
+            yield open_ssh(url, access)
         elif url.startswith("pvc://"):
             from tfrun.backends.kubernetes.pod_stores import open_claim
 

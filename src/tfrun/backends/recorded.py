@@ -6,12 +6,13 @@ A backend fills in the few methods at the top of RecordedJob, which are all that
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tfrun.backends import home
 from tfrun.backends.base import ASK_TIMEOUT_S, Job, NoOutputs, SavedJob, StoreFolder
@@ -41,12 +42,14 @@ from tfrun.runtime.record.log_files import LogFollower
 from tfrun.runtime.retry import Backoff
 
 if TYPE_CHECKING:
+    import socket
+
     from tfrun.runtime.net.wire import Message
     from tfrun.runtime.storage.store import Store
-    from tfrun.runtime.storage.stored_record import StoredLog
 
 _CANCEL_TIMEOUT_S = 10.0
 _STOP_TIMEOUT_S = 60.0
+_OUTAGE_TIMEOUT_S = 600.0
 
 
 def statuses(backend: str, names: Iterable[str], open_job: Callable[[str], Job], each: Any = map) -> list[JobStatus]:
@@ -61,6 +64,31 @@ def statuses(backend: str, names: Iterable[str], open_job: Callable[[str], Job],
             return JobStatus(name, backend, UNKNOWN, detail=str(error))
 
     return list(filter(None, each(look, names)))
+
+
+class Outage:
+    """Lets a loop that has got going ride out a broken network, by suppressing its errors for a while."""
+
+    def __init__(self, timeout_s: float | None, may_heal: Callable[[], bool] = lambda: True) -> None:
+        self._deadline, self._may_heal = math.inf if timeout_s is None else time.monotonic() + timeout_s, may_heal
+        self._worked_at: float | None = None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        from tfrun.runtime.storage.store import StoreError
+
+        now = time.monotonic()
+        if error is None:
+            self._worked_at = now
+        if self._worked_at is None or not isinstance(error, BackendError | StoreError) or not self._may_heal():
+            return False
+        return now < min(self._deadline, self._worked_at + _OUTAGE_TIMEOUT_S)
+
+
+class LogSource(Protocol):
+    def new_lines(self) -> Iterator[bytes]: ...
 
 
 class RecordedJob(Job):
@@ -149,7 +177,7 @@ class RecordedJob(Job):
             self._required(JOB_FILE)
         reader, polls = LogReader(), Backoff(*self.poll_s, sleep=self.pause)
         outage = self.outage(None if follow else 0)
-        with self._open_log() as log:
+        with self.open_log() as log:
             for _ in polls:
                 with outage:
                     is_last = not follow or self.has_ended()
@@ -202,7 +230,8 @@ class RecordedJob(Job):
         self._supervisor = self._supervisor or (self.supervisor_address(), Credentials.of(self.document()))
         address, credentials = self._supervisor
         try:
-            return wire.ask(address, credentials, request, timeout_s)
+            with wire.Call(self.connect(address, timeout_s), credentials, serving=False) as call:
+                return call.ask(request)
         except (OSError, wire.WireError) as error:
             self._supervisor = None
             if address != self.supervisor_address():
@@ -210,6 +239,12 @@ class RecordedJob(Job):
             raise BackendError(
                 f"the supervisor of {self.name} does not answer ({error})", self.reach_advice()
             ) from error
+
+    def connect(self, address: tuple[str, int], timeout_s: float) -> socket.socket:
+        """To one of the job's processes. Raises OSError."""
+        import socket
+
+        return socket.create_connection(address, timeout_s)
 
     def reach_advice(self) -> str:
         return f"`tfrun status {self.name}` tells if it has ended."
@@ -269,7 +304,7 @@ class RecordedJob(Job):
         return {}
 
     @contextlib.contextmanager
-    def _open_log(self) -> Iterator[LogFollower | StoredLog]:
+    def open_log(self) -> Iterator[LogSource]:
         if os.path.isabs(self.folder):
             with contextlib.closing(LogFollower(self.folder)) as log:
                 yield log

@@ -9,15 +9,16 @@ from typing import Any
 
 from tfrun.backends import home
 from tfrun.backends.base import Backend, Tell
-from tfrun.config.backends import BACKENDS, KUBERNETES, LOCAL
+from tfrun.config.backends import BACKENDS, KUBERNETES, LOCAL, SLURM, SSH
 from tfrun.config.job_file import find_project_file
 from tfrun.core.errors import BackendError, BadInput, NoSuchJob
 from tfrun.core.status import JobStatus
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.record.documents import UnreadableRecord
 
-# Where to look for jobs: any of `backend`, `namespace` and `context`.
+# Where to look for jobs: any of `backend`, `namespace`, `context`, `login` and `hosts`.
 Where = Mapping[str, Any]
+_IMPLIED = {"login": SLURM, "hosts": SSH}
 
 
 def backend_type(name: str) -> type[Backend]:
@@ -108,7 +109,7 @@ def _cluster_jobs(warn: Tell) -> list[JobStatus]:
     for backend, where, is_expected in places.values():
         try:
             found.update({(job.name, job.created_at): job for job in open_backend(backend, where).jobs()})
-        except BackendError as error:
+        except (BackendError, BadInput) as error:
             if is_expected:
                 warn(f"jobs on {BACKENDS[backend].title} may be missing from this list: {error}")
     return list(found.values())
@@ -119,7 +120,8 @@ def _given(named: Where | None) -> dict[str, Any]:
 
     pairs = [(key, value) for key, value in (named or {}).items() if value is not None]
     layer = read_options(pairs, as_flags=True)
-    return {"backend": KUBERNETES, **{key: layer[key] for key, _ in pairs}} if pairs else {}
+    implied = next((backend for key, backend in _IMPLIED.items() if key in layer), KUBERNETES)
+    return {"backend": implied, **{key: layer[key] for key, _ in pairs}} if pairs else {}
 
 
 def _usual_place() -> dict[str, Any]:
@@ -130,7 +132,7 @@ def _usual_place() -> dict[str, Any]:
         settings = read_settings([], as_flags=True)
     except BadInput:
         return {}
-    return {key: settings[key] for key in ("backend", "namespace", "context") if key in settings}
+    return {key: settings[key] for key in ("backend", "namespace", "context", *_IMPLIED, "setup") if key in settings}
 
 
 def _has_kubernetes_login() -> bool:

@@ -53,6 +53,19 @@ def sends_project(plan: Plan) -> bool:
     return not plan.templates or has_own_code or bool(plan.call or plan.options.include)
 
 
+def podless_problems(plan: Plan) -> list[str]:
+    """What a TFJob needs that only pods can give."""
+    problems, title = [], plan.kind.title
+    if not sends_project(plan):
+        problems.append(f"a TFJob's code is in its image, and {title} runs no pods. Name a script to run in its place.")
+    if differing := sorted({name for own in plan.task_env.values() for name in own}):
+        problems.append(
+            f"{', '.join(differing)}: {title} has no pods to take this from. Have the script read TFRUN_TASK, and "
+            "remove the variable or set it with -e."
+        )
+    return problems
+
+
 def path_in_copy(path: str, root: str, workdir: str) -> str:
     """From the tasks' working folder, and never such that it reads as a flag."""
     relative = os.path.relpath(name_in_copy(path, root), workdir)
@@ -64,7 +77,9 @@ def workdir_of(plan: Plan) -> str:
     return os.path.relpath(plan.cwd, plan.options.project) if is_inside(plan.cwd, plan.options.project) else os.curdir
 
 
-def select_files(plan: Plan, limit_bytes: int, packages: Mapping[str, str] | None = None) -> Selection:
+def select_files(
+    plan: Plan, limit_bytes: int, packages: Mapping[str, str] | None = None, with_inputs: bool = True
+) -> Selection:
     """The project, its inputs, and the files of `packages`, without credentials. Raises BadInput."""
     root, include = plan.options.project, plan.options.include or []
     files, asked = {}, {}
@@ -75,7 +90,7 @@ def select_files(plan: Plan, limit_bytes: int, packages: Mapping[str, str] | Non
         asked = included(root, [*include, *_scripts(plan)])
     asked_by = {name: "--pip and -r" for name in packages or () if name not in files}
     asked_by |= {name: "--include" for name in asked if name not in files}
-    for name, address in _local_inputs(plan).items():
+    for name, address in _local_inputs(plan).items() if with_inputs else ():
         data = files_under(address, f"{INPUTS}/{name}")
         asked |= data
         asked_by |= dict.fromkeys(data, f"--input {name}")
@@ -124,11 +139,13 @@ def _withheld_warning(paths: list[str]) -> str:
     )
 
 
-def pack_project(plan: Plan, packages: Mapping[str, str | bytes] | None = None) -> PackedProject:
+def pack_project(
+    plan: Plan, packages: Mapping[str, str | bytes] | None = None, with_inputs: bool = True
+) -> PackedProject:
     """`packages` are sent whether or not the project is. It maps names in the copy to paths here, or to content."""
     root, workdir, packages = plan.options.project, workdir_of(plan), packages or {}
     paths = {name: source for name, source in packages.items() if isinstance(source, str)}
-    selection = select_files(plan, plan.options.max_project_size, paths)
+    selection = select_files(plan, plan.options.max_project_size, paths, with_inputs)
     described = {name: f"{address} (it is empty)" for name, address in _local_inputs(plan).items()}
     contents = {**{name: source for name, source in packages.items() if name not in paths}, **selection.files}
     names = sorted(contents)

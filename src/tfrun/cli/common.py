@@ -52,9 +52,11 @@ def where_options(command: F) -> F:
         context.meta.setdefault("where", {})[parameter.name] = value
 
     for *spellings, text in (
+        ("--hosts", "Look on the first of these SSH hosts."),
+        ("--login", "Look on Slurm, through this login node."),
         ("--context", "Look in this kubeconfig context."),
         ("-n", "--namespace", "Look in this Kubernetes namespace."),
-        ("-b", "--backend", "Look only on this backend: local, kubernetes or yarn."),
+        ("-b", "--backend", "Look only on this backend: local, kubernetes, yarn, slurm or ssh."),
     ):
         command = click.option(*spellings, metavar="NAME", expose_value=False, callback=note, help=text)(command)
     return command

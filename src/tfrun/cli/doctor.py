@@ -8,10 +8,17 @@ from tfrun.cli.common import output_option, print_json, print_result
 
 
 @click.command()
-@click.option("-b", "--backend", metavar="NAME", help="local, kubernetes (k8s) or yarn. Default: as for `run`.")
+@click.option(
+    "-b", "--backend", metavar="NAME", help="local, kubernetes (k8s), yarn, slurm or ssh. Default: as for `run`."
+)
 @click.option("-n", "--namespace", metavar="NAME", help="The namespace.")
 @click.option("--context", metavar="NAME", help="The kubeconfig context.")
-@click.option("--queue", metavar="NAME", help="The YARN queue.")
+@click.option("--queue", metavar="NAME", help="The YARN queue, or Slurm's partition.")
+@click.option("--login", metavar="HOST", help="Slurm's login node.")
+@click.option("--account", metavar="NAME", help="Slurm's account.")
+@click.option("--hosts", metavar="A,B|@FILE", help="The SSH hosts.")
+@click.option("--interface", metavar="NAME", help="Their network interface.")
+@click.option("--setup", metavar="COMMAND", help="Shell commands to run first on them.")
 @click.option("--profile", metavar="NAME", help="Use a profile of the project's tfrun.yaml.")
 @output_option
 def doctor(as_json: bool, **options: str | None) -> int:
@@ -22,16 +29,19 @@ def doctor(as_json: bool, **options: str | None) -> int:
       tfrun doctor                  this machine's Python, frameworks and GPUs
       tfrun doctor -b k8s -n team   the login, rights and quota in a namespace
       tfrun doctor -b yarn          Java, Hadoop, the ticket, HDFS and the queue
+      tfrun doctor -b slurm         Slurm, the queue, the account and the shared folder
+      tfrun doctor --hosts a,b      each host's login, Python and GPUs, and their network
     """
     from tfrun.backends.registry import backend_type
-    from tfrun.config.backends import KUBERNETES, LOCAL
+    from tfrun.config.backends import KUBERNETES, LOCAL, SLURM, SSH
     from tfrun.config.plan import read_settings
     from tfrun.core.errors import BackendError
 
     given = [(name, value) for name, value in options.items() if value is not None]
     settings = read_settings(given, as_flags=True)
-    # Someone who names a namespace or a context is asking about a cluster.
-    backend = settings.get("backend", KUBERNETES if options["namespace"] or options["context"] else LOCAL)
+    # Someone who names a place is asking about its backend.
+    implied = {"namespace": KUBERNETES, "context": KUBERNETES, "login": SLURM, "hosts": SSH}
+    backend = settings.get("backend", next((each for key, each in implied.items() if options[key]), LOCAL))
     checks = []
     for check in backend_type(backend).checks(settings):
         checks.append(check)

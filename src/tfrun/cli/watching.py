@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable
 from dataclasses import replace
 
-from tfrun.cli.common import INTERRUPTED, exit_code, print_json
+from tfrun.cli.common import INTERRUPTED, exit_code, print_json, print_result
 from tfrun.client import starting
 from tfrun.client.handle import Handle, may_have_outputs
 from tfrun.config.plan import Plan
@@ -28,7 +28,7 @@ def launch(plan: Plan, detach: bool, dry_run: bool, cancel_on_exit: bool, as_jso
     console.warn(*request.warnings)
     if dry_run:
         console.say(f"Would start {plan.spec.name} {request.summary}. Nothing was started.")
-        print_json(request.preview)
+        print_result(as_json or not request.text, request.preview, "" if as_json else request.text.rstrip())
         return 0
     if cancel_on_exit:
         for number in (signal.SIGTERM, signal.SIGHUP):

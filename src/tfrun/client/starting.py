@@ -26,7 +26,7 @@ def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]
     """Return the job's handle, and whether it is new: `--if-exists attach` may find it already there."""
     plan, name = request.plan, request.plan.spec.name
     home.clear_abandoned()
-    with contextlib.ExitStack() as cleanup:
+    with contextlib.ExitStack() as cleanup, contextlib.ExitStack() as unless_started:
         if plan.options.if_exists != "fail":
             cleanup.enter_context(home.name_lock(name))
         exists = bool(plan.options.name) and _exists(name, backend, plan.options.backend)
@@ -36,6 +36,7 @@ def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]
             raise home.name_in_use(name)
         # What can be checked is checked before the old job is stopped.
         source = _resume_source(plan, backend)
+        unless_started.callback(backend.unstage, request)
         backend.stage(request, tell)
         if exists and request.store_url:
             _check_store(backend, name, request.store_url, request)
@@ -59,6 +60,7 @@ def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]
             if plan.options.if_exists != "attach":
                 raise
             return Handle(name, backend), False
+        unless_started.pop_all()
     return Handle(name, backend), True
 
 

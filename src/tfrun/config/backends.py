@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-LOCAL, KUBERNETES, YARN = "local", "kubernetes", "yarn"
-# The groups of options that only some backends honour. They are also the headings in `--help`.
-CLUSTER_OPTIONS, KUBERNETES_OPTIONS, YARN_OPTIONS = "Kubernetes and YARN", "Kubernetes", "YARN"
+LOCAL, KUBERNETES, YARN, SLURM, SSH = "local", "kubernetes", "yarn", "slurm", "ssh"
+# The groups of options that only some backends honour. Most are also headings in `--help`.
+CLUSTER_OPTIONS, KUBERNETES_OPTIONS, YARN_OPTIONS = "Every cluster", "Kubernetes", "YARN"
+SLURM_OPTIONS, SSH_OPTIONS, HOST_OPTIONS, ENVIRONMENT_OPTIONS = "Slurm", "SSH", "Slurm and SSH", "YARN and SSH"
+IMAGE_OPTIONS, QUEUE_OPTIONS = "Kubernetes and Slurm", "Kubernetes, YARN and Slurm"
 
 
 class BackendKind(NamedTuple):
@@ -30,13 +32,23 @@ BACKENDS = {
         "Kubernetes",
         "tfrun.backends.kubernetes.backend:KubernetesBackend",
         aliases=("k8s",),
-        option_groups=(CLUSTER_OPTIONS, KUBERNETES_OPTIONS),
+        option_groups=(CLUSTER_OPTIONS, KUBERNETES_OPTIONS, IMAGE_OPTIONS, QUEUE_OPTIONS),
         runs_images=True,
     ),
     YARN: BackendKind(
         "YARN",
         "tfrun.backends.yarn.backend:YarnBackend",
-        option_groups=(CLUSTER_OPTIONS, YARN_OPTIONS),
+        option_groups=(CLUSTER_OPTIONS, YARN_OPTIONS, ENVIRONMENT_OPTIONS, QUEUE_OPTIONS),
         ships_python=True,
+    ),
+    SLURM: BackendKind(
+        "Slurm",
+        "tfrun.backends.slurm.backend:SlurmBackend",
+        option_groups=(CLUSTER_OPTIONS, SLURM_OPTIONS, HOST_OPTIONS, IMAGE_OPTIONS, QUEUE_OPTIONS),
+    ),
+    SSH: BackendKind(
+        "SSH",
+        "tfrun.backends.ssh.backend:SshBackend",
+        option_groups=(CLUSTER_OPTIONS, SSH_OPTIONS, HOST_OPTIONS, ENVIRONMENT_OPTIONS),
     ),
 }

@@ -7,8 +7,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from tfrun.config import pod_values, values, yarn_values
-from tfrun.config.backends import BACKENDS, CLUSTER_OPTIONS, KUBERNETES_OPTIONS, LOCAL, YARN_OPTIONS
+from tfrun.config import host_values, pod_values, values, yarn_values
+from tfrun.config.backends import (
+    BACKENDS,
+    CLUSTER_OPTIONS,
+    ENVIRONMENT_OPTIONS,
+    HOST_OPTIONS,
+    IMAGE_OPTIONS,
+    KUBERNETES_OPTIONS,
+    LOCAL,
+    QUEUE_OPTIONS,
+    SLURM_OPTIONS,
+    SSH_OPTIONS,
+    YARN_OPTIONS,
+)
 from tfrun.config.values import Kind, choice, list_of, per_role
 from tfrun.frameworks import FRAMEWORKS
 
@@ -50,6 +62,10 @@ def _on_yarn(kind: Kind, help: str, **more: Any) -> Any:
     return _option(YARN_OPTIONS, kind, help, only=YARN_OPTIONS, **more)
 
 
+def _only(group: str, kind: Kind, help: str) -> Any:
+    return _option(group, kind, help, only=group)
+
+
 def _on_clusters(kind: Kind, help: str, **more: Any) -> Any:
     return _option(CLUSTER_OPTIONS, kind, help, only=CLUSTER_OPTIONS, **more)
 
@@ -73,9 +89,15 @@ class Role:
     env: Mapping[str, Any] | None = _option(DATA, values.VARIABLES, "Variables, over the job's.")
     env_file: Sequence[Path] | Path | None = _option(DATA, list_of(values.FILE), "Files of K=V lines.")
     node_label: str | None = _on_yarn(yarn_values.NODE_LABEL, "Run on the nodes with this label.")
-    environment: Path | None = _on_yarn(yarn_values.ENVIRONMENT, "A ready environment in place of the job's.")
-    pip: Sequence[str] | str | None = _on_yarn(list_of(values.TEXT, "SPEC"), "Packages in place of the job's.")
-    requirements: Sequence[Path] | Path | None = _on_yarn(list_of(values.FILE), "Requirements in place of the job's.")
+    environment: Path | None = _only(
+        ENVIRONMENT_OPTIONS, yarn_values.ENVIRONMENT, "A ready environment in place of the job's."
+    )
+    pip: Sequence[str] | str | None = _only(
+        ENVIRONMENT_OPTIONS, list_of(values.TEXT, "SPEC"), "Packages in place of the job's."
+    )
+    requirements: Sequence[Path] | Path | None = _only(
+        ENVIRONMENT_OPTIONS, list_of(values.FILE), "Requirements in place of the job's."
+    )
 
 
 @dataclass(kw_only=True)
@@ -170,10 +192,12 @@ class Job:
     grace: Duration | None = _option(FAULTS, values.DURATION, "From SIGTERM to SIGKILL.", default=5.0)
 
     backend: str | None = _option(WHERE, BACKEND, "Where to run; also TFRUN_BACKEND.", flags=("-b",), default=LOCAL)
-    image: str | None = _option(WHERE, values.NAME, "The container image.", flags=("-i",), only=KUBERNETES_OPTIONS)
+    image: str | None = _option(WHERE, values.NAME, "The container image.", flags=("-i",), only=IMAGE_OPTIONS)
     namespace: str | None = _option(WHERE, values.NAME, "The namespace.", flags=("-n",), only=KUBERNETES_OPTIONS)
     context: str | None = _option(WHERE, values.NAME, "The kubeconfig context.", only=KUBERNETES_OPTIONS)
-    queue: str | None = _option(WHERE, values.NAME, "The queue to wait in.", only=CLUSTER_OPTIONS)
+    queue: str | None = _option(
+        WHERE, host_values.LINE, "The queue, or Slurm's partition, to wait in.", only=QUEUE_OPTIONS
+    )
 
     registry: str | None = _on_kubernetes(values.NAME, "Take the default image from this registry.")
     mount: Sequence[str] | str | None = _on_kubernetes(list_of(pod_values.MOUNT), "Mount a volume claim.")
@@ -214,12 +238,17 @@ class Job:
     node_label: str | Mapping[str, str] | None = _on_yarn(
         per_role(yarn_values.NODE_LABEL), "Run the chief and workers, or a role, on the nodes with this label."
     )
-    environment: Path | Mapping[str, Path] | None = _on_yarn(
+    environment: Path | Mapping[str, Path] | None = _only(
+        ENVIRONMENT_OPTIONS,
         per_role(yarn_values.ENVIRONMENT, everyone=True),
         "A ready pex, conda-pack or venv archive, or node:FOLDER for one that the nodes have.",
     )
-    ship_python: Path | None = _on_yarn(values.PATH, "Ship this relocatable Linux Python, not the local one.")
-    node_python: str | None = _on_yarn(yarn_values.NODE_PATH, "Use this Python of the nodes, and ship only packages.")
+    ship_python: Path | None = _only(
+        ENVIRONMENT_OPTIONS, values.PATH, "Ship this relocatable Linux Python, not the local one."
+    )
+    node_python: str | None = _only(
+        ENVIRONMENT_OPTIONS, yarn_values.NODE_PATH, "Use this Python of the nodes, and ship only packages."
+    )
     name_node: Sequence[str] | str | None = _on_yarn(
         list_of(yarn_values.FILE_SYSTEM), "Get a delegation token for this file system too."
     )
@@ -228,6 +257,16 @@ class Job:
     view_acl: Sequence[str] | str | None = _on_yarn(list_of(yarn_values.GRANTEE), "Let them see the application.")
     modify_acl: Sequence[str] | str | None = _on_yarn(list_of(yarn_values.GRANTEE), "Let them kill the application.")
     master_memory: str | None = _on_yarn(values.SIZE, "Memory for the ApplicationMaster.", default=2**30)
+
+    login: str | None = _only(SLURM_OPTIONS, host_values.HOST, "Submit through this login node, by ssh.")
+    account: str | None = _only(SLURM_OPTIONS, host_values.LINE, "The account to charge.")
+    time: Duration | None = _only(
+        SLURM_OPTIONS, host_values.TIME, "One allocation's limit. Default: 4h, or the queue's own if that is less."
+    )
+    sbatch: Sequence[str] | str | None = _only(SLURM_OPTIONS, host_values.SBATCH, "Any other option of sbatch.")
+    hosts: Sequence[str] | str | None = _only(SSH_OPTIONS, host_values.HOSTS, "The machines, as ssh takes them.")
+    interface: str | None = _only(HOST_OPTIONS, values.NAME, "The network interface by which tasks meet.")
+    setup: str | None = _only(HOST_OPTIONS, values.TEXT, "Shell commands to run first, such as `module load cuda`.")
 
 
 def _options_of(cls: type[Job] | type[Role]) -> dict[str, Option]:

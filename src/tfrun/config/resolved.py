@@ -75,6 +75,14 @@ class Options:
     modify_acl: list[str] | None
     master_memory: int
 
+    login: str | None
+    account: str | None
+    time: float | None
+    # The words of each option.
+    sbatch: list[list[str]] | None
+    interface: str | None
+    setup: str | None
+
     def __init__(self, settings: Layer) -> None:
         for name in self.__annotations__:
             setattr(self, name, settings.get(name, JOB_OPTIONS[name].default))

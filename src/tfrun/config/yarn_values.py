@@ -15,7 +15,7 @@ _STRING = {"type": "string"}
 def _matching(pattern: str, metavar: str, example: str) -> Kind:
     def read(value: Any, base: str) -> str:
         if not re.fullmatch(pattern, text(value)):
-            raise BadValue(f"YARN cannot use {text(value)!r}. Write it like {example}.", value)
+            raise BadValue(f"{text(value)!r} cannot be used here. Write it like {example}.", value)
         return text(value)
 
     return Kind(read, _STRING, metavar)

@@ -58,6 +58,8 @@ class Observed:
     cancelled: bool = False
     # Skip the grace period, as a second Ctrl-C asks.
     at_once: bool = False
+    # Why the platform cannot go on with the job.
+    given_up: Failure | None = None
 
     def __getitem__(self, task: str) -> TaskReport:
         return self.tasks.get(task, _NOTHING)

@@ -11,6 +11,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
 import tfrun
@@ -65,14 +66,17 @@ def pack(files: Mapping[str, str | bytes], label: str) -> Archive:
     return archive
 
 
+def runtime_files(main: str, more: Iterable[str]) -> dict[str, bytes]:
+    """A folder that Python can run. `main` and `more` are paths in the package, besides what always travels."""
+    sources = {f"tfrun/{name}": name for part in (*_ALWAYS_SENT, *more) for name in _modules(part)}
+    return {name: Path(_PACKAGE_DIR, source).read_bytes() for name, source in {**sources, "__main__.py": main}.items()}
+
+
 def runtime_zip(main: str, more: Iterable[str]) -> bytes:
-    """A zip that Python can run. `main` and `more` are paths in the package, besides what always travels."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        sources = {f"tfrun/{name}": name for part in (*_ALWAYS_SENT, *more) for name in _modules(part)}
-        for name, source in {**sources, "__main__.py": main}.items():
-            with open(os.path.join(_PACKAGE_DIR, source), "rb") as file:
-                archive.writestr(zipfile.ZipInfo(name), file.read(), zipfile.ZIP_DEFLATED)
+        for name, content in runtime_files(main, more).items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
 
 

@@ -17,6 +17,7 @@ import warnings
 
 # They count on from the task's first process.
 _COUNTED = ("RANK", "ROLE_RANK", "LOCAL_RANK")
+_COUNTED_ON_SLURM = ("SLURM_PROCID", "SLURM_LOCALID")
 # The agent sends these to the whole process group.
 _FOR_THE_RANKS = (signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _READ_BYTES = 2**16
@@ -69,6 +70,7 @@ class _Relay:
 def fork(count: int) -> None:
     """Return in each rank's process, with its variables set. This one stays as their parent, and never returns."""
     first = int(os.environ["RANK"])
+    counted = _COUNTED + _COUNTED_ON_SLURM * (os.environ.get("SLURM_PROCID") == str(first))
     relays = {first + index: (_Relay(first + index, 1), _Relay(first + index, 2)) for index in range(count)}
     # Held until the handlers are in place.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGCHLD, *_FOR_THE_RANKS))
@@ -83,7 +85,10 @@ def fork(count: int) -> None:
             for relay in (relay for pair in relays.values() for relay in pair):
                 os.close(relay.fd)
                 os.close(relay.write_fd)
-            os.environ.update({name: str(int(os.environ[name]) + rank - first) for name in _COUNTED}, TFRUN_IS_RANK="1")
+            os.environ.update(
+                {name: str(int(os.environ[name]) + rank - first) for name in counted if name in os.environ},
+                TFRUN_IS_RANK="1",
+            )
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             return
         ranks[pid] = rank

@@ -53,6 +53,15 @@ def record_shared(folder: str, pid: int) -> None:
     Record(os.path.join(folder, f"shared-{pid}")).write([pid])
 
 
+def is_alive(path: str) -> bool:
+    """Whether any process of the Record at `path` still runs."""
+    with suppress(OSError, ValueError, KeyError), open(path + SUFFIX) as file:
+        record = json.load(file)
+        found = ((processes.find(int(pid)), started) for pid, started in record["started"].items())
+        return record["boot"] == processes.boot_id() and any(each and each.started == at for each, at in found)
+    return False
+
+
 def kill_recorded(folder: str, task: str, timeout_s: float) -> None:
     """Kill the processes of a task, or of all tasks, and those that they started. Wait until they are gone."""
     deadline = time.monotonic() + timeout_s

@@ -9,6 +9,7 @@ import pytest
 from tests.unit.cli.command import tfrun
 from tests.unit.config.plans import plan, plan_of_file
 from tests.unit.files import write
+from tfrun.backends.pythons import Choice, choice_of
 from tfrun.backends.yarn import admission, installation, pythons
 from tfrun.backends.yarn.rendering import render
 from tfrun.core.errors import BackendError, BadInput
@@ -48,17 +49,17 @@ def test_a_roles_environment_wins_and_the_jobs_packages_are_for_the_rest():
     )
     job = plan_of_file(text, backend="yarn")
 
-    assert {role: pythons.choice_of(job, role) for role in job.spec.counts} == {
-        "chief": pythons.Choice(pip=("keras",)),
-        "worker": pythons.Choice(archive=os.path.abspath("gpu.tar.gz")),
-        "ps": pythons.Choice(pip=("six",)),
+    assert {role: choice_of(job, role) for role in job.spec.counts} == {
+        "chief": Choice(pip=("keras",)),
+        "worker": Choice(archive=os.path.abspath("gpu.tar.gz")),
+        "ps": Choice(pip=("six",)),
     }
 
 
 def test_an_environments_path_may_hold_an_equals_sign():
     job = on_yarn(environment="hdfs:///envs/day=3/tf.pex", tensorboard=True)
 
-    assert {pythons.choice_of(job, role).archive for role in job.spec.counts} == {"hdfs:///envs/day=3/tf.pex"}
+    assert {choice_of(job, role).archive for role in job.spec.counts} == {"hdfs:///envs/day=3/tf.pex"}
 
 
 @pytest.mark.parametrize(
@@ -69,7 +70,7 @@ def test_an_environments_path_may_hold_an_equals_sign():
         ({"input": "data=s3://bucket/x"}, "s3a://"),
         ({"lost_timeout": "1s"}, "--lost-timeout"),
         ({"master_memory": "100Mi"}, "384Mi or more"),
-        ({"node_label": "a b"}, "--node-label: YARN cannot use 'a b'"),
+        ({"node_label": "a b"}, "--node-label: 'a b' cannot be used here"),
         ({"view_acl": "ann,bo"}, "one at a time"),
         ({"name_node": "warehouse"}, "hdfs://warehouse"),
         ({"environment": "node:venv"}, "from the root"),

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import importlib
-import inspect
-import json
 import os
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tfrun.backends import servers
 from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.storage import locate
 from tfrun.backends.kubernetes.supervised.objects import await_running
@@ -23,18 +21,6 @@ from tfrun.kube.remote import Pipe
 from tfrun.runtime.storage.remote import Channel, RemoteStore
 from tfrun.runtime.storage.store import Store
 
-# The server comes from this machine, so the pod needs only a Python, and may be of any release of tfrun.
-_SERVER_MODULES = tuple(
-    f"tfrun.runtime.{name}" for name in ("debug", "files", "storage.store", "storage.folder", "storage.remote")
-)
-_LOAD_SERVER = """
-import json, os, sys
-for name, source in json.loads(sys.stdin.buffer.readline()):
-    module = sys.modules[name] = type(sys)(name)
-    exec(source, vars(module))
-os.umask(0o002)
-module.main(sys.argv[1])
-"""
 _IDLE_S = 6 * 3600
 _IDLE = f"import os, signal, time; signal.signal(signal.SIGTERM, lambda *_: os._exit(0)); time.sleep({_IDLE_S})"
 START_S = 300.0
@@ -45,9 +31,9 @@ _CONTROLLER_LABELS = ("controller-uid", "job-name")
 def open_folder(
     kube: Kube, pod: str, python: str | None, folder: str, url: str
 ) -> contextlib.AbstractContextManager[Store]:
-    sources = [(name, inspect.getsource(importlib.import_module(name))) for name in _SERVER_MODULES]
-    command = python_command(python, "-c", _LOAD_SERVER, folder)
-    return open_served(kube, pod, command, url, json.dumps(sources).encode() + b"\n")
+    """The server comes from this machine, so the pod needs only a Python."""
+    command = python_command(python, "-c", f"import os; os.umask(0o002){servers.LOADER}", folder)
+    return open_served(kube, pod, command, url, servers.sources(servers.STORE_MODULES))
 
 
 @contextlib.contextmanager

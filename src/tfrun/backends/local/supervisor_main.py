@@ -13,38 +13,19 @@ import sys
 
 from tfrun.backends.local.agents import LocalAgents, sweep
 from tfrun.backends.local.document import LocalDocument
-from tfrun.runtime.debug import suppress
+from tfrun.runtime.keeper import keep
 from tfrun.runtime.net.loop import Loop
 from tfrun.runtime.record.documents import JOB_FILE, LEDGER_FILE, read_document
 from tfrun.runtime.record.job_document import read_job
 from tfrun.runtime.record.recorder import FolderRecorder, Recorders
 
-_MOST_SUPERVISORS = 20
-
 
 def main() -> None:
     folder, listener_fd = sys.argv[2], int(sys.argv[3])
     document: LocalDocument = read_job(os.path.join(folder, JOB_FILE))
-    for number in (signal.SIGHUP, signal.SIGINT):
-        signal.signal(number, signal.SIG_IGN)
-    for _ in range(_MOST_SUPERVISORS):
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        child = os.fork()
-        if child == 0:
-            _supervise(folder, document, socket.socket(fileno=listener_fd))
-            os._exit(0)
-        _pass_sigterm_to(child)
-        if os.waitpid(child, 0)[1] == 0:
-            os._exit(0)
+    if keep(lambda: _supervise(folder, document, socket.socket(fileno=listener_fd))):
+        os._exit(0)
     sweep(folder)
-
-
-def _pass_sigterm_to(child: int) -> None:
-    def pass_on(*_: object) -> None:
-        with suppress(ProcessLookupError):
-            os.kill(child, signal.SIGTERM)
-
-    signal.signal(signal.SIGTERM, pass_on)
 
 
 def _supervise(folder: str, document: LocalDocument, listener: socket.socket) -> None:

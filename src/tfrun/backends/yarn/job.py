@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
-from tfrun.backends import home
+from tfrun.backends import executing, home
 from tfrun.backends.base import ASK_TIMEOUT_S
-from tfrun.backends.recorded import RecordedJob
-from tfrun.backends.yarn import executing
+from tfrun.backends.recorded import Outage, RecordedJob
 from tfrun.backends.yarn.application_status import UNKNOWN_TO_YARN, Report, interpret
 from tfrun.backends.yarn.container import layout
 from tfrun.backends.yarn.container.jvm import HadoopError
@@ -25,9 +23,8 @@ from tfrun.runtime.debug import suppress
 from tfrun.runtime.net.encryption import Credentials
 from tfrun.runtime.net.wire import WireError, dial
 from tfrun.runtime.record.documents import STATUS_FILE, UnreadableRecord
-from tfrun.runtime.storage.store import Store, StoreError
+from tfrun.runtime.storage.store import Store
 
-_OUTAGE_TIMEOUT_S = 600.0
 _FIREWALL = "If a firewall lies between, run this on a machine that can reach the cluster's nodes."
 
 
@@ -74,8 +71,8 @@ class YarnJob(RecordedJob):
     def missing(self, name: str) -> Exception:
         return home.no_such_job(self.name, "on YARN")
 
-    def outage(self, timeout_s: float | None) -> _Outage:
-        return _Outage(self.session, math.inf if timeout_s is None else time.monotonic() + timeout_s)
+    def outage(self, timeout_s: float | None) -> Outage:
+        return Outage(timeout_s, lambda: self.session.jvm.is_alive)
 
     def reach_advice(self) -> str:
         return "It is at {}:{}. {}".format(*self.supervisor_address(), _FIREWALL)
@@ -102,7 +99,7 @@ class YarnJob(RecordedJob):
         host, port = container["node"].rpartition(":")[0], container[layout.SIDECAR_KEY]
         try:
             with dial((host, port), Credentials.of(self.document()), ASK_TIMEOUT_S) as call:
-                return executing.run(call, command, stdout)
+                return executing.run(call, task, command, stdout)
         except BrokenPipeError:
             raise  # Our own stdout, as after `| head`.
         except (OSError, WireError) as error:
@@ -130,26 +127,3 @@ class YarnJob(RecordedJob):
             if "ApplicationNotFoundException" in error.kinds:
                 return Report(application_id, UNKNOWN_TO_YARN)
             raise
-
-
-class _Outage:
-    """Lets a loop ride out a name node's restart, by swallowing its errors for a while once it has got going."""
-
-    def __init__(self, session: Session, deadline: float) -> None:
-        self._session, self._deadline = session, deadline
-        self._worked_at: float | None = None
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        now = time.monotonic()
-        if error is None:
-            self._worked_at = now
-        if (
-            self._worked_at is None
-            or not isinstance(error, BackendError | StoreError)
-            or not self._session.jvm.is_alive
-        ):
-            return False
-        return now < min(self._deadline, self._worked_at + _OUTAGE_TIMEOUT_S)

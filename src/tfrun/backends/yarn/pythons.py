@@ -1,22 +1,19 @@
-"""Each role's Python environment: which one the options mean, and getting it into the cluster's cache."""
+"""Getting each role's Python environment into the cluster's cache."""
 
 from __future__ import annotations
 
 import hashlib
 import os
 import re
-import sys
 import tempfile
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tfrun.backends import home
 from tfrun.backends.base import Tell
+from tfrun.backends.pythons import Choice, cache_dir
 from tfrun.backends.yarn.container import layout
 from tfrun.config.plan import Plan
-from tfrun.config.scripts import find_python
 from tfrun.config.values import URL
-from tfrun.config.yarn_values import ON_NODES
 from tfrun.core.errors import BadInput
 from tfrun.core.job import SCRIPT
 from tfrun.core.units import format_bytes
@@ -33,53 +30,6 @@ _CONTAINER_SIDE = ("backends/__init__.py", "backends/yarn/__init__.py", "backend
 _HADOOP_URL = re.compile(rb"(?:hdfs|viewfs)://")
 
 Links = dict[str, layout.Link]
-
-
-@dataclass(frozen=True)
-class Choice:
-    """With nothing set, the current environment."""
-
-    archive: str | None = None
-    pip: tuple[str, ...] = ()
-    requirements: tuple[str, ...] = ()
-    index: str | None = None
-    # A folder that the nodes have.
-    folder: str | None = None
-
-    def describe(self, target: environments.Target) -> str:
-        """Packs nothing. Raises BadInput."""
-        if self.folder:
-            return f"{self.folder}, on the nodes"
-        if self.archive and re.match(URL, self.archive):
-            return self.archive
-        return environments.check(target, pip=self.pip, requirements=self.requirements, archive=self.archive)
-
-
-def target_of(plan: Plan) -> environments.Target:
-    # A pickled function loads only in the Python that made it.
-    python = find_python(plan.options.python or (sys.executable if plan.call else None))
-    if python is None:
-        raise BadInput(
-            f"--python: {plan.options.python} was not found. On YARN it names the local Python that is shipped."
-        )
-    return environments.Target(
-        python=python, ship_python=plan.options.ship_python, node_python=plan.options.node_python
-    )
-
-
-def choice_of(plan: Plan, role: str) -> Choice:
-    ready, pip, requirements = (plan.of_role(role, name) for name in ("environment", "pip", "requirements"))
-    if pip is None and requirements is None:
-        pip, requirements = plan.options.pip, plan.options.requirements
-        # The job's packages are for the roles that have no ready environment.
-        if ready and not all(plan.of_role(other, "environment") for other in plan.spec.counts):
-            pip = requirements = None
-    if ready and (pip or requirements):
-        raise BadInput("--environment is used as it is, so --pip and -r cannot add to it. Use one or the other.")
-    if ready:
-        return Choice(folder=ready.removeprefix(ON_NODES)) if ready.startswith(ON_NODES) else Choice(archive=ready)
-    index = plan.options.pip_index if pip or requirements else None
-    return Choice(pip=tuple(pip or ()), requirements=tuple(requirements or ()), index=index)
 
 
 def mentions_hdfs(plan: Plan) -> bool:
@@ -102,10 +52,9 @@ class Shipper:
 
     def __init__(self, session: Session, target: environments.Target, tell: Tell) -> None:
         self._session, self._target, self._tell = session, target, tell
-        self._cache = os.environ.get("TFRUN_CACHE_DIR") or home.private_dir("environments")
 
     def for_agents(self) -> Links:
-        python = environments.agent_environment(self._cache, self._target).archive
+        python = environments.agent_environment(cache_dir(), self._target).archive
         runtime = runtime_archive()
         with tempfile.NamedTemporaryFile() as file:
             file.write(runtime)
@@ -119,13 +68,7 @@ class Shipper:
         if choice.folder:
             return {}
         archive = self._download(choice.archive) if choice.archive and re.match(URL, choice.archive) else choice.archive
-        # In a file, since the URL may hold a password.
-        with tempfile.NamedTemporaryFile("w") as index:
-            print(f"--index-url {choice.index}", file=index, flush=True)
-            files = [*choice.requirements, *([index.name] if choice.index else [])]
-            packed = environments.task_environment(
-                self._cache, self._target, pip=choice.pip, requirements=files, archive=archive, hdfs=may_use_hdfs
-            )
+        packed = choice.pack(self._target, archive, may_use_hdfs)
         obstacle = packed.why_no_hdfs() if uses_hdfs and packed.tensorflow else None
         for note in filter(None, [*packed.notes, obstacle]):
             self._tell(f"warning: {note}")

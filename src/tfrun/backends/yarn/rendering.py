@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from tfrun.backends import shipping
 from tfrun.backends.base import MASK, Request, lost_timeout_problems
 from tfrun.backends.describing import describe_tasks, preview_variables, unshared_outputs_warnings, with_warnings
+from tfrun.backends.pythons import Choice, choice_of, target_of
 from tfrun.backends.submitting import new_document
 from tfrun.backends.yarn import pythons
 from tfrun.backends.yarn.container import layout
@@ -29,7 +30,7 @@ _NOT_HADOOPS = ("s3://", "pvc://")
 @dataclass
 class Draft:
     project: shipping.PackedProject
-    choices: dict[str, pythons.Choice]
+    choices: dict[str, Choice]
     uses_hdfs: bool
     job: layout.YarnDocument
     tokens: bytes = field(default=b"", repr=False)
@@ -37,8 +38,8 @@ class Draft:
 
 def render(plan: Plan) -> Request:
     _check(plan)
-    target = pythons.target_of(plan)
-    choices = {role: pythons.choice_of(plan, role) for role in plan.spec.counts}
+    target = target_of(plan)
+    choices = {role: choice_of(plan, role) for role in plan.spec.counts}
     described = {choice: choice.describe(target) for choice in set(choices.values())}
     project = shipping.pack_project(plan)
     roles = tuple(_with_defaults(plan, role) for role in project.spec.roles)
@@ -88,14 +89,7 @@ def _check(plan: Plan) -> None:
         for flag, address in addresses
         if address.startswith(_NOT_HADOOPS)
     ]
-    if not shipping.sends_project(plan):
-        problems.append("a TFJob's code is in its image, and YARN runs no images. Name a script to run in its place.")
-    differing = sorted({name for own in plan.task_env.values() for name in own})
-    if differing:
-        problems.append(
-            f"{', '.join(differing)}: YARN has no pods to take this from. Have the script read TFRUN_TASK, and remove "
-            "the variable or set it with -e."
-        )
+    problems += shipping.podless_problems(plan)
     problems += lost_timeout_problems(plan)
     if plan.options.master_memory < _LEAST_MASTER_BYTES:
         problems.append("--master-memory: it runs a JVM and a Python. Use 384Mi or more.")

@@ -10,6 +10,7 @@ from typing import Any
 
 from tfrun.backends import home
 from tfrun.backends.base import Request, Tell
+from tfrun.backends.pythons import target_of
 from tfrun.backends.submitting import begin_outputs, first_status, interrupted_by_signals
 from tfrun.backends.yarn import admission, login, pythons
 from tfrun.backends.yarn.container import launching, layout
@@ -58,7 +59,7 @@ def stage(session: Session, request: Request, tell: Tell) -> None:
     if job["secure"]:
         _collect_tokens(session, draft, tell)
 
-    shipper = pythons.Shipper(session, pythons.target_of(plan), tell)
+    shipper = pythons.Shipper(session, target_of(plan), tell)
     # An Estimator's model_dir is nearly always on HDFS, and may be worked out only in the task.
     may_use_hdfs = draft.uses_hdfs or any(role.program.target == "run_experiment" for role in plan.spec.roles)
     shipped = {

@@ -75,7 +75,10 @@ def _advance(look: Look, ledger: Ledger) -> Ledger:
 
 
 def _cancel(look: Look, ledger: Ledger) -> Ledger:
-    return conclude(ledger, Verdict(CANCELLED, look.policy.grace_s)) if look.observed.cancelled else ledger
+    if look.observed.cancelled:
+        return conclude(ledger, Verdict(CANCELLED, look.policy.grace_s))
+    cause = look.observed.given_up
+    return conclude(ledger, Verdict(FAILED, look.policy.grace_s, cause)) if cause else ledger
 
 
 def _note_finishes(look: Look, ledger: Ledger) -> Ledger:

@@ -67,6 +67,10 @@ finally:
             from _tfrun_hook import jax_setup
 
             jax_setup.install()
+        elif "SLURM_JOB_ID" in os.environ:
+            from _tfrun_hook import slurm_resolver
+
+            slurm_resolver.install()
         if os.environ.get("TFRUN_GPUS"):
             gpu_check.install(os.environ.pop("TFRUN_GPUS"), _modules[0])
         if not os.environ.get("TFRUN_NO_KERAS_PATCH"):

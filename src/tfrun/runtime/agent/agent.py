@@ -345,7 +345,7 @@ class Agent:
     def preempt(self) -> None:
         """Act on the platform's SIGTERM."""
         self._site.told_to_stop()
-        self._process.stop(self._site.preemption_s, {"preempted": "the platform told it to stop (SIGTERM)"})
+        self._process.stop(self._site.preemption_s, {"preempted": self._site.preemption_reason})
         if self._exit_code is None:
             self._exit_code = LEFT_EARLY
         self._changed()

@@ -43,6 +43,7 @@ class Site:
     memory_bytes: int | None = None
     # How long a preempted task has, where no platform follows its SIGTERM with a SIGKILL.
     preemption_s = 30.0
+    preemption_reason = "the platform told it to stop (SIGTERM)"
     # With no supervisor for the first of these times it kills the task. After the second it exits.
     cut_off_s = orphaned_s = CUT_OFF_S
 

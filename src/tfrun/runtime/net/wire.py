@@ -26,6 +26,8 @@ MAX_UNSENT_BYTES = 64 * 2**20
 HANDSHAKE_TIMEOUT_S = 10.0
 # After this request the connection carries the protocol of storage/remote.py.
 STORE_REQUEST = "store"
+# After this one it carries the streams of a command: see agent/executing.py.
+EXEC_REQUEST = "exec"
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
 
 

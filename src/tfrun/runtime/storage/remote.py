@@ -133,23 +133,23 @@ class RemoteStore(Store):
 
     def remove(self, names: Iterable[str]) -> None:
         for batch in _batches(names):
-            self._call("remove", batch)
+            self.call("remove", batch)
 
     def remove_folder(self, folder: str) -> None:
-        self._call("remove_folder", folder)
+        self.call("remove_folder", folder)
 
     def move(self, folder: str, new_folder: str) -> None:
-        self._call("move", folder, new_folder)
+        self.call("move", folder, new_folder)
 
     def remove_unfinished(self, older_than_s: float) -> int:
-        return int(self._call("remove_unfinished", older_than_s))
+        return int(self.call("remove_unfinished", older_than_s))
 
     def at(self, folder: str) -> RemoteStore:
         inner = RemoteStore(f"{self.url}/{folder}", self._connect, f"{self._folder}/{check_name(folder)}".lstrip("/"))
         inner.parallel = self.parallel
         return inner
 
-    def _call(self, action: str, *arguments: object) -> Any:
+    def call(self, action: str, *arguments: object) -> Any:
         with self._request(action, arguments=arguments) as channel:
             reply = channel.message()
         return _result(reply)
@@ -161,8 +161,8 @@ class RemoteStore(Store):
             yield channel
 
 
-def serve(root: Store, channel: Channel) -> None:
-    """Answer requests until the client has gone."""
+def serve(root: Store, channel: Channel, calls: Mapping[str, Callable[..., object]] = {}) -> None:
+    """Answer requests until the client has gone. `calls` are further actions, for `RemoteStore.call`."""
     with suppress(Broken):
         while True:
             request = channel.message()
@@ -179,16 +179,18 @@ def serve(root: Store, channel: Channel) -> None:
                 channel.send(**_outcome(_send_list, store, channel))
             elif request["action"] in ("remove", "remove_folder", "move", "remove_unfinished"):
                 channel.send(**_outcome(getattr(store, request["action"]), *request["arguments"]))
+            elif request["action"] in calls:
+                channel.send(**_outcome(calls[request["action"]], *request["arguments"]))
             else:
                 return
 
 
-def serve_stdio(store: Store) -> None:
+def serve_stdio(store: Store, calls: Mapping[str, Callable[..., object]] = {}) -> None:
     def write(data: bytes) -> None:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
-    serve(store, Channel(sys.stdin.buffer.read, write, "the client"))
+    serve(store, Channel(sys.stdin.buffer.read, write, "the client"), calls)
 
 
 def main(folder: str) -> None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Callable, Mapping, cast
 
+from tfrun.core.causes import Failure
 from tfrun.core.cluster import build_cluster
 from tfrun.core.job import JobSpec
 from tfrun.core.ledger import LAUNCHED, Ledger
@@ -72,6 +73,7 @@ class Supervisor:
         self._lost_after_s = document["cut_off_s"] + _LOST_MARGIN_S
         self._slot_of: dict[Connection, TaskSlot] = {}
         self._cancelled = self._at_once = False
+        self._given_up: Failure | None = None
         self._cluster_json = b""
         self._cluster_id = ""
         self._cluster_is_stale = True
@@ -132,6 +134,11 @@ class Supervisor:
 
     def cancel(self, at_once: bool = False) -> None:
         self._cancelled, self._at_once = True, self._at_once or at_once
+        self._changed()
+
+    def give_up(self, kind: str, reason: str) -> None:
+        """Fail the job, for a reason that only the platform knows."""
+        self._given_up = self._given_up or Failure(None, kind, reason, self.loop.time(), self.ledger.attempt)
         self._changed()
 
     def agent_gone(self, task: str, reason: str) -> None:
@@ -338,7 +345,7 @@ class Supervisor:
             self._update_cluster()
         reports = {task: slot.report(self._cluster_id) for task, slot in self.slots.items()}
         reports = self._breakpoints.deferring_failures(reports)
-        return Observed(self.inspector.with_findings(reports), self._cancelled, self._at_once)
+        return Observed(self.inspector.with_findings(reports), self._cancelled, self._at_once, self._given_up)
 
     def _update_cluster(self) -> None:
         listed = self.framework.cluster_roles(self.job.counts, self.job.evaluator_in_cluster)

@@ -27,8 +27,8 @@ SIDECAR_KEY = "door"
 
 # What an agent may ask of the ApplicationMaster.
 ARRIVED_REQUEST, STOPPING_REQUEST = "arrived", "stopping"
-# What may be asked at a container's sidecar.
-NEWS_REQUEST, LEAVE_REQUEST, EXEC_REQUEST = "news", "leave", "exec"
+# What may be asked at a container's sidecar, besides `exec`.
+NEWS_REQUEST, LEAVE_REQUEST = "news", "leave"
 
 GPU = "yarn.io/gpu"
 

@@ -11,7 +11,7 @@ import time
 from functools import partial
 from typing import Any, Callable
 
-from tfrun.backends.yarn.container import exits, layout, threaded_server
+from tfrun.backends.yarn.container import exits, layout
 from tfrun.backends.yarn.container.allocator import Allocator
 from tfrun.backends.yarn.container.hadoop_files import HadoopFiles
 from tfrun.backends.yarn.container.hadoop_store import HadoopStore
@@ -23,6 +23,7 @@ from tfrun.core.errors import TfrunError
 from tfrun.core.ledger import CANCELLED, FAILED, SUCCEEDED
 from tfrun.core.status import JobStatus
 from tfrun.runtime.debug import complain, suppress
+from tfrun.runtime.net import threaded_server
 from tfrun.runtime.net.loop import Loop
 from tfrun.runtime.net.wire import Message
 from tfrun.runtime.record import documents

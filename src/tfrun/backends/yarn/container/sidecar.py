@@ -10,22 +10,16 @@ import base64
 import json
 import os
 import signal
-import subprocess
-import threading
 from functools import partial
-from typing import IO
 
-from tfrun.backends.yarn.container import layout, threaded_server
+from tfrun.backends.yarn.container import layout
 from tfrun.runtime import files, processes, tracking
-from tfrun.runtime.agent.workspace import task_environment
-from tfrun.runtime.debug import suppress
+from tfrun.runtime.agent.executing import run_beside_task
+from tfrun.runtime.net import threaded_server
 from tfrun.runtime.net.encryption import Credentials
-from tfrun.runtime.net.wire import Call, Message, WireError
+from tfrun.runtime.net.wire import EXEC_REQUEST, Call, Message
 
 _DYING_S = 30.0
-_NOT_FOUND = 127
-# A command's stdout and stderr are relayed by two threads.
-_SENDING = threading.Lock()
 
 
 def start(host: str, credentials: Credentials) -> int:
@@ -55,8 +49,8 @@ def start(host: str, credentials: Credentials) -> int:
 
 def _attend(agent: int, caller: Call) -> None:
     request = caller.receive()
-    if request["type"] == layout.EXEC_REQUEST:
-        _run_beside_task(caller, request["command"])
+    if request["type"] == EXEC_REQUEST:
+        run_beside_task(caller, request["command"], layout.WORK_DIR)
         return
     if request["type"] == layout.LEAVE_REQUEST:
         processes.send_signal(agent, signal.SIGKILL)
@@ -78,50 +72,3 @@ def _end_container() -> None:
     # What `tfrun exec` has started is under this process.
     tracking.Record(os.path.join(layout.WORK_DIR, "exec")).write(process.pid for process in processes.descendants())
     tracking.kill_recorded(layout.WORK_DIR, "", _DYING_S)
-
-
-def _run_beside_task(caller: Call, command: list[str]) -> None:
-    folder, env = task_environment(layout.WORK_DIR)
-    pipe = subprocess.PIPE
-    try:
-        process = subprocess.Popen(
-            command, 0, cwd=folder, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
-        )
-    except (OSError, ValueError) as error:
-        _send(caller, "stderr", f"{command[0]}: {getattr(error, 'strerror', None) or error}\n".encode())
-        caller.send({"type": "exit", "code": _NOT_FOUND})
-        return
-    threading.Thread(target=_feed, args=[caller, process], daemon=True).start()
-    errors = threading.Thread(target=_relay, args=[caller, "stderr", process.stderr], daemon=True)
-    errors.start()
-    _relay(caller, "stdout", process.stdout)
-    errors.join()
-    code = process.wait()
-    caller.send({"type": "exit", "code": code if code >= 0 else 128 - code})
-
-
-def _feed(caller: Call, process: subprocess.Popen[bytes]) -> None:
-    assert process.stdin is not None, "it was given a pipe"
-    with suppress(OSError, WireError):
-        while True:
-            data = base64.b64decode(caller.receive()["data"])
-            with suppress(BrokenPipeError):
-                if not data:
-                    process.stdin.close()
-                while data:
-                    data = data[process.stdin.write(data) :]
-    # The caller has gone, as after Ctrl-C.
-    if process.poll() is None:
-        processes.send_signal(-process.pid, signal.SIGKILL)
-
-
-def _relay(caller: Call, stream: str, pipe: IO[bytes] | None) -> None:
-    assert pipe is not None, "it was given a pipe"
-    with pipe, suppress(OSError):
-        while data := pipe.read(2**16):
-            _send(caller, stream, data)
-
-
-def _send(caller: Call, stream: str, data: bytes) -> None:
-    with _SENDING:
-        caller.send({"type": stream, "data": base64.b64encode(data).decode()})

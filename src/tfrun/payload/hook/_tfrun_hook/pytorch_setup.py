@@ -3,7 +3,7 @@
 import os
 import sys
 
-from . import rendezvous, server_interface
+from . import interfaces, rendezvous
 from .after_import import after_import
 from .reports import send
 
@@ -64,7 +64,7 @@ def _choose_gloo_interface(first_host: str) -> None:
     address = sys.platform == "linux" and rendezvous.own_address(first_host)
     if address and "GLOO_SOCKET_IFNAME" not in os.environ:
         own = int.from_bytes(socket.inet_aton(address), "big")
-        for name, each, _, _ in server_interface.networks():
+        for name, each, _, _ in interfaces.networks():
             if each == own:
                 os.environ["GLOO_SOCKET_IFNAME"] = name
 

@@ -1,5 +1,7 @@
 """What PyTorch and JAX both need as their processes meet: where to listen, and a wait for the first to do so."""
 
+from .interfaces import source_address
+
 _POLL_S = 0.02
 # After this the framework's own wait takes over, with its own timeout and message.
 _LONGEST_WAIT_S = 30.0
@@ -21,12 +23,8 @@ def listening_address(host: str) -> "str | None":
 
 def own_address(peer: str) -> "str | None":
     """The address from which this machine reaches `peer`."""
-    import socket
-
     try:
-        with socket.socket(type=socket.SOCK_DGRAM) as route:
-            route.connect((peer, 9))  # This sends nothing.
-            address = str(route.getsockname()[0])
+        address = source_address(peer)
     except OSError:
         return None
     return None if address.startswith("127.") and not listening_address(peer) else address

@@ -8,6 +8,7 @@ import os
 import sys
 
 from .after_import import after_import
+from .interfaces import networks, source_address
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,8 +31,7 @@ _STARTERS = {
 _LOOPBACK = ("127.", "::ffff:127.", "localhost:", "[::1]:")
 _EVERY_HOST = ("0.0.0.0", "::")
 _POLL_S = 0.0005
-_SIOCGIFFLAGS, _SIOCGIFADDR, _SIOCGIFNETMASK = 0x8913, 0x8915, 0x891B
-_IFF_LOOPBACK, _IFF_NOARP = 0x8, 0x80
+_IFF_NOARP = 0x80
 
 
 def install() -> None:
@@ -84,39 +84,14 @@ def interface_of(host: str, peers: "set[str]") -> "Interface | None":
         return None
     try:
         address = socket.gethostbyname(host)
-        for peer in peers:
-            with socket.socket(type=socket.SOCK_DGRAM) as route:
-                route.connect((peer, 9))  # This sends nothing.
-                if route.getsockname()[0] != address:
-                    return None
+        if any(source_address(peer) != address for peer in peers):
+            return None
     except OSError:
         return None
     own = int.from_bytes(socket.inet_aton(address), "big")
     # Linux answers for an address on every interface of its subnet, and a dummy's is reached through the others.
     near = [(name, each, flags) for name, each, mask, flags in found if each & mask == own & mask]
     return (near[0][0], address) if len(near) == 1 and near[0][1] == own and not near[0][2] & _IFF_NOARP else None
-
-
-def networks() -> "list[tuple[str, int, int, int]]":
-    """The name, IPv4 address, mask and flags of each interface but loopback."""
-    import contextlib
-    import fcntl
-    import socket
-
-    found = []
-    with socket.socket(type=socket.SOCK_DGRAM) as sock:
-        for _, name in socket.if_nameindex():
-            with contextlib.suppress(OSError):  # It has no address.
-                address, mask, state = (
-                    fcntl.ioctl(sock, request, name.encode().ljust(40, b"\0"))
-                    for request in (_SIOCGIFADDR, _SIOCGIFNETMASK, _SIOCGIFFLAGS)
-                )
-                flags = int.from_bytes(state[16:18], sys.byteorder)
-                if not flags & _IFF_LOOPBACK:
-                    found.append(
-                        (name, int.from_bytes(address[20:24], "big"), int.from_bytes(mask[20:24], "big"), flags)
-                    )
-    return found
 
 
 def _watch(port: int, interface: "Interface", earlier: "set[int]", returned: "threading.Event") -> None:

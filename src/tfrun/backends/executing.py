@@ -1,4 +1,4 @@
-"""The client's side of `tfrun exec`: stdin goes to a container's sidecar, and the command's output comes back."""
+"""The client's side of `tfrun exec`: stdin goes to a process beside the task, and the command's output comes back."""
 
 from __future__ import annotations
 
@@ -7,15 +7,14 @@ import os
 import threading
 from collections.abc import Callable
 
-from tfrun.backends.yarn.container import layout
 from tfrun.runtime.debug import suppress
-from tfrun.runtime.net.wire import Call
+from tfrun.runtime.net.wire import EXEC_REQUEST, Call
 
 _STDIN, _STDERR = 0, 2
 
 
-def run(call: Call, command: list[str], stdout: Callable[[bytes], object]) -> int:
-    call.send({"type": layout.EXEC_REQUEST, "command": command})
+def run(call: Call, task: str, command: list[str], stdout: Callable[[bytes], object]) -> int:
+    call.send({"type": EXEC_REQUEST, "task": task, "command": command})
     threading.Thread(target=_send_input, args=[call], daemon=True).start()
     while True:
         try:

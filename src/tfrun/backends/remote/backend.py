@@ -1,0 +1,157 @@
+"""A backend whose jobs' records are in one folder of one host."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from abc import abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from tfrun.backends import home, recorded
+from tfrun.backends.base import Backend, Request, Tell
+from tfrun.backends.copying import store_errors
+from tfrun.backends.remote.host import layout
+from tfrun.backends.remote.job import RemoteJob
+from tfrun.backends.remote.link import Link, link_to, on_each
+from tfrun.config.backends import BACKENDS
+from tfrun.config.values import is_job_name
+from tfrun.core.errors import BackendError
+from tfrun.core.status import JobStatus
+from tfrun.runtime.debug import suppress
+from tfrun.runtime.record.documents import CODE_FILE, JOB_FILE, OUTPUTS_DIR, STATUS_FILE, encode_document
+
+FOLDER_VARIABLE = "TFRUN_REMOTE_DIR"
+
+
+class RemoteBackend(Backend):
+    # In the table of backends.
+    name: str
+    job_type: type[RemoteJob]
+
+    def __init__(self, where: Mapping[str, Any], hosts: list[str], own_place: Mapping[str, Any]) -> None:
+        """An empty name in `hosts` is this machine. `own_place` are the settings that gave them."""
+        super().__init__(where)
+        self.hosts, self.setup = hosts, where.get("setup") or ""
+        self.folder = where.get("folder") or os.environ.get(FOLDER_VARIABLE) or "~/.tfrun"
+        self.place = {**own_place, "setup": self.setup, "folder": self.folder}
+        self._roots: dict[str, str] = {}
+        self._staged: str | None = None
+
+    @property
+    def title(self) -> str:
+        return self.hosts[0] or BACKENDS[self.name].title
+
+    @cached_property
+    def links(self) -> list[Link]:
+        return [link_to(host, self.setup) for host in self.hosts]
+
+    @property
+    def link(self) -> Link:
+        """To the host that has the records."""
+        return self.links[0]
+
+    @property
+    def root(self) -> str:
+        return self.root_on(self.link)
+
+    @property
+    def jobs_dir(self) -> str:
+        return f"{self.root}/{self.name}"
+
+    def root_on(self, link: Link) -> str:
+        if link.host not in self._roots:
+            self._roots[link.host] = link.call("resolve", self.folder)
+        return self._roots[link.host]
+
+    def run_dir_on(self, link: Link, run_id: str) -> str:
+        return f"{self.root_on(link)}/{layout.RUNS_DIR}/{run_id}"
+
+    def open(self, name: str) -> RemoteJob:
+        job = self.job_type(self, name)
+        if not (is_job_name(name) and self.link.call("names", job.path)):
+            home.forget(name, self.place)
+            raise job.missing(JOB_FILE)
+        return job
+
+    def jobs(self) -> list[JobStatus]:
+        remembered, names = home.job_names(), self.link.call("names", self.jobs_dir) or []
+        for name in set(remembered) - set(names):
+            home.forget(name, self.place)
+        return recorded.statuses(self.name, filter(is_job_name, names), lambda name: self.job_type(self, name))
+
+    def send(self, request: Request, tell: Tell) -> None:
+        """For `stage`: bring all that the draft names to the hosts, and settle where the job's files will be."""
+        from tfrun.backends.remote.sending import send_all
+
+        job, store = request.details.job, request.plan.options.store
+        self._staged = job["run_id"]
+        send_all(self, request.details, tell)
+        job["record_dir"] = f"{self.jobs_dir}/{request.plan.spec.name}"
+        if store:
+            url = f"{store.rstrip('/')}/{request.plan.spec.name}"
+            job["store_dir"] = url if os.path.isabs(url) else None
+            job["store"] = self.link.url(url) if job["store_dir"] else url
+        job["outputs"] = f"{job['store'] or self.link.url(job['record_dir'])}/{OUTPUTS_DIR}"
+        request.store_url, request.access = job["store"], {"setup": self.setup, "env": request.plan.spec.roles[0].env}
+
+    def unstage(self, request: Request) -> None:
+        def discard(link: Link) -> None:
+            with suppress(BackendError):
+                link.call("discard", self.root_on(link), self._staged, None)
+
+        if self._staged:
+            on_each(discard, self.links)
+
+    def submit(self, request: Request, tell: Tell) -> None:
+        """The record is filled under another name. Renaming it claims the job's own."""
+        from tfrun.backends import submitting
+        from tfrun.backends.remote.drafting import start_script
+
+        plan, draft, link = request.plan, request.details, self.link
+        job, name = draft.job, plan.spec.name
+        run_dir = self.run_dir_on(link, job["run_id"])
+        unnamed = f"{run_dir}/{layout.DRAFT_DIR}"
+        with submitting.interrupted_by_signals(), store_errors(), contextlib.ExitStack() as undo:
+            job["created_at"] = time.time()
+            submitting.begin_outputs(request, job, link.url(unnamed), undo)
+            record = link.store(unnamed)
+            record.write(layout.RUN_ID_FILE, job["run_id"].encode())
+            if job["store_dir"] or not job["store"]:
+                outputs = f"{job['store_dir'] or job['record_dir']}/{OUTPUTS_DIR}"
+                is_shared = self.is_shared(f"{job['store_dir'] or unnamed}/{layout.RUN_ID_FILE}", job["run_id"])
+                job["shared_outputs"] = outputs if is_shared else None
+            for warning in () if job["shared_outputs"] else draft.unshared_warnings:
+                tell(f"warning: {warning}")
+            record.write(JOB_FILE, encode_document(job))
+            record.write(STATUS_FILE, encode_document(submitting.first_status(job).to_record()))
+            link.call("copy", f"{run_dir}/{layout.LINKS_DIR}/{layout.CODE_LINK}", f"{unnamed}/{CODE_FILE}")
+
+            def write_run(each: Link) -> None:
+                folder = each.store(self.run_dir_on(each, job["run_id"]))
+                folder.write(JOB_FILE, encode_document(job))
+                folder.write(layout.START_SCRIPT, start_script().encode())
+
+            on_each(write_run, self.links)
+            if not link.call("rename", unnamed, job["record_dir"]):
+                raise home.name_in_use(name)
+            undo.callback(_remove_quietly, self.job_type(self, name))
+            self.launch(request, run_dir)
+            link.store(run_dir).write(layout.LAUNCHED_FILE, b"")
+            undo.pop_all()
+        home.remember(name, self.name, self.place, plan.options.project)
+
+    def is_shared(self, path: str, content: str) -> bool:
+        """Whether every task will see this file, which has just been written on the first host."""
+        return all(on_each(lambda link: content in link.call("tail", path), self.links))
+
+    @abstractmethod
+    def launch(self, request: Request, run_dir: str) -> None:
+        """Start the supervisor and the daemons, or have them started."""
+
+
+def _remove_quietly(job: RemoteJob) -> None:
+    with suppress(BackendError):
+        job.remove()

@@ -1,0 +1,125 @@
+"""From a plan to a job for hosts. This needs no connection."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import IO, Any, cast
+
+from tfrun.backends import shipping
+from tfrun.backends.base import MASK, lost_timeout_problems
+from tfrun.backends.describing import preview_variables, unshared_outputs_warnings, with_warnings
+from tfrun.backends.remote.host import layout
+from tfrun.backends.remote.shell import PYTHONS
+from tfrun.backends.submitting import new_document
+from tfrun.config.plan import Plan
+from tfrun.config.values import URL
+from tfrun.core.errors import BadInput
+from tfrun.core.serialization import to_plain
+from tfrun.core.units import format_bytes
+from tfrun.packing.archives import Archive, pack, runtime_files
+from tfrun.runtime.record.job_document import Input
+
+_MAIN = "backends/remote/host/boot.py"
+_HOST_SIDE = ("backends/__init__.py", "backends/remote/__init__.py", "backends/remote/host")
+
+
+@dataclass(frozen=True)
+class Cached:
+    """An archive for the hosts' caches. `open` is called only if one of them lacks it."""
+
+    name: str
+    what: str
+    open: Callable[[], IO[bytes]]
+    unpack: bool = True
+
+
+@dataclass
+class Draft:
+    job: layout.RemoteDocument
+    project: shipping.PackedProject
+    # By the name of each one's link in the run's folder.
+    cached: dict[str, Cached]
+    warnings: list[str]
+    # For the case that the tasks turn out not to share a folder.
+    unshared_warnings: list[str]
+    # The backend's own.
+    more: Any = field(default=None)
+
+    def preview(self, plan: Plan) -> dict[str, Any]:
+        project = self.project
+        roles = {
+            role.name: {"count": role.count, "program": to_plain(role.program), "env": dict.fromkeys(role.env, MASK)}
+            for role in project.spec.roles
+        }
+        return {
+            "name": plan.spec.name,
+            "roles": roles,
+            **preview_variables(plan.spec, lambda task: f"<host of {task}>:<port>"),
+            "code": {"folder": plan.options.project, "size": format_bytes(project.code.size), "files": project.names},
+            **{key: getattr(plan.options, key) for key in ("input", "store")},
+        }
+
+
+def draft(plan: Plan, hosts: list[str], backend: str, linked_inputs: dict[str, Input] | None = None) -> Draft:
+    """`linked_inputs` are those that are not sent with the project. Raises BadInput."""
+    options = plan.options
+    addresses = [("--store", options.store or ""), *(("--input", each) for each in (options.input or {}).values())]
+    problems = [
+        f"{flag}: {plan.kind.title} cannot use {address}. Write a path, or s3://BUCKET/path."
+        for flag, address in addresses
+        if re.match(URL, address) and not address.startswith(("s3://", "gs://"))
+    ]
+    if problems := [*problems, *shipping.podless_problems(plan), *lost_timeout_problems(plan)]:
+        raise BadInput(*problems)
+    project = shipping.pack_project(plan, with_inputs=linked_inputs is None)
+    urls: dict[str, Input] = {
+        name: {"url": each} for name, each in (options.input or {}).items() if re.match(URL, each)
+    }
+    project.workspace["inputs"].update({**(linked_inputs or {}), **urls})
+    own = {"hosts": hosts, "setup": options.setup or "", "interface": options.interface, "store_dir": None}
+    # Where its files go is known only once the hosts have been asked.
+    job = new_document(plan, with_warnings(project.spec, plan, project.warnings), None, "", None, project)
+    code = Cached(f"code-{project.code.sha256[:32]}", "the project", functools.partial(opened, project.code), False)
+    cached = {layout.RUNTIME_LINK: _runtime(backend), layout.CODE_LINK: code}
+    unshared = unshared_outputs_warnings(plan.spec, "use --store with a path that every host mounts")
+    return Draft(cast("layout.RemoteDocument", {**job, **own}), project, cached, project.warnings, unshared)
+
+
+def opened(archive: Archive) -> IO[bytes]:
+    archive.file.seek(0)
+    return archive.file
+
+
+def start_script() -> str:
+    """It runs the runtime in the first Python that is new enough. Its arguments are those of `host/boot.py`."""
+    return f"""\
+for python in "$TFRUN_OWN_PYTHON" {PYTHONS}; do
+    if "$python" -I -S -c 'import sys; sys.exit(sys.version_info < (3, 8))' </dev/null 2>/dev/null; then
+        exec "$python" -I -S {layout.LINKS_DIR}/{layout.RUNTIME_LINK} "$@"
+    fi
+done
+echo "tfrun: $(uname -n) has no Python 3.8 or later. Load one with --setup." >&2
+exit 127
+"""
+
+
+def after_setup(setup: str, *arguments: str, folder: str = "") -> str:
+    """Lines for bash that run `--setup` in `folder` or the home, and then the start script from where they began."""
+    start = f"exec sh {layout.START_SCRIPT} {shlex.join(arguments)}\n"
+    if not setup:
+        return start
+    failed = '{ echo "tfrun: --setup exited with code $? on $(uname -n)." >&2; exit 1; }'
+    lines = ["tfrun_folder=$PWD", shlex.join(["cd", *filter(None, [folder])])]
+    lines += [f"eval {shlex.quote(setup)} </dev/null || {failed}", 'cd "$tfrun_folder"', start]
+    return "\n".join(lines)
+
+
+def _runtime(backend: str) -> Cached:
+    files = runtime_files(_MAIN, (*_HOST_SIDE, f"backends/{backend}/__init__.py", f"backends/{backend}/host"))
+    digest = hashlib.sha256(repr(sorted(files)).encode() + b"\0".join(files[name] for name in sorted(files)))
+    return Cached(f"runtime-{digest.hexdigest()[:32]}", "tfrun", lambda: opened(pack(files, "Packing tfrun")))

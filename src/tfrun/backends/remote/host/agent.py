@@ -1,0 +1,85 @@
+"""An agent on a host."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sys
+from typing import Callable
+
+from tfrun.backends.remote.host import layout
+from tfrun.core.cluster import role_of
+from tfrun.runtime import packages
+from tfrun.runtime.agent.agent import Agent
+from tfrun.runtime.agent.site import StartError
+from tfrun.runtime.agent.workspace import WorkspaceSite
+from tfrun.runtime.debug import suppress
+from tfrun.runtime.record.documents import FENCES_DIR, JOB_FILE, OUTPUTS_DIR
+from tfrun.runtime.record.job_document import read_job
+from tfrun.runtime.storage import served
+from tfrun.runtime.storage.task_outputs import Stores
+
+
+def linked(name: str) -> str:
+    return os.path.realpath(os.path.join(layout.LINKS_DIR, name))
+
+
+def base_python(named: str | None) -> str:
+    """The Python of a job that ships none. Raises StartError."""
+    found = shutil.which(named) if named else shutil.which("python") or shutil.which("python3") or sys.executable
+    if found is None:
+        raise StartError(f"{os.uname().nodename} has no {named}. Check --python, --environment and --setup.")
+    return found
+
+
+class HostSite(WorkspaceSite):
+    echo, enforce_memory = False, True
+
+    def __init__(self, task: str, work_dir: str, address: str, port: str, supervisor: tuple[str, int]) -> None:
+        job: layout.RemoteDocument = read_job(JOB_FILE)
+        super().__init__(job, task, supervisor, work_dir, linked(layout.CODE_LINK))
+        self.host = self.bind_host = address
+        self.port, self.peer_hosts = int(port), [address]
+        self._is_store_a_folder = job["store_dir"] is not None
+        python = job["pythons"][role_of(task)]
+        self._environment = linked(python["link"]) if "link" in python else ""
+        self._program = packages.overlay_python(self._environment) if self._environment else python.get("program")
+        self.import_paths = [linked(python["editable_link"])] if "editable_link" in python else []
+
+    def prepare(self, attempt: int, tell: Callable[[str], None]) -> None:
+        self.python = base_python(self._program)
+        super().prepare(attempt, tell)
+
+    def stores(self) -> Stores:
+        if self.job["store"] is None or self._is_store_a_folder:
+            return super().stores()
+        from tfrun.runtime.storage.s3 import S3Store
+
+        store = S3Store(self.job["store"], self.variables)
+        return Stores(store.at(OUTPUTS_DIR), store.at(FENCES_DIR), self.served(served.RESCUE))
+
+    def starting(self, env: dict[str, str]) -> None:
+        super().starting(env)
+        if packages.is_installed(self._environment or os.devnull):
+            env.update(packages.library_variables(self._environment, env))
+
+    def launching(self, argv: list[str]) -> list[str]:
+        with suppress(OSError), open(self._path(layout.UNSAVED_FILE), "w"):
+            pass
+        return argv
+
+    def save(self, running: bool) -> None:
+        super().save(running)
+        if not running:
+            with suppress(FileNotFoundError):
+                os.unlink(self._path(layout.UNSAVED_FILE))
+
+    def told_to_stop(self) -> None:
+        with suppress(FileNotFoundError), open(self._path(layout.NOTICE_FILE)) as file:
+            notice = json.load(file)
+            self.preemption_reason, self.preemption_s = notice["reason"], notice["grace_s"]
+
+
+def main(task: str, work_dir: str, address: str, port: str, supervisor_host: str, supervisor_port: str) -> int:
+    return Agent(HostSite(task, work_dir, address, port, (supervisor_host, int(supervisor_port)))).run()

@@ -1,0 +1,202 @@
+"""The supervisor's Platform in one allocation, which ends at its time limit, by preemption, or with a lost node."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from pathlib import Path
+
+from tfrun.backends.remote.host import layout, placement
+from tfrun.backends.remote.host.hosts import Host, Hosts
+from tfrun.backends.slurm.host import nodes
+from tfrun.backends.slurm.host.layout import HEARTBEAT_FILE
+from tfrun.backends.slurm.host.succession import FAILURES_TO_EXCLUDE, Succession, current, has_saved
+from tfrun.core import causes
+from tfrun.core.units import format_duration, name_some
+from tfrun.runtime import processes
+from tfrun.runtime.debug import suppress
+from tfrun.runtime.supervisor.supervisor import Supervisor
+
+# The time for tasks to save is a quarter of the allocation, up to this, or else their `--grace`.
+_LONGEST_SAVE_S = 120.0
+# For the outputs and the record, after that.
+_WIND_UP_S = 10.0
+_MOST_FRUITLESS = 2
+_HEARTBEAT_S = 5.0
+_RETRY_S = 10.0
+_LOOK_S = 0.1
+_NODES_FAULTS = (causes.CRASH, causes.LOST, causes.HANG)
+
+
+class Allocation(Hosts):
+    def __init__(self, job: layout.RemoteDocument, hosts: list[Host], step_pid: int) -> None:
+        super().__init__(job, hosts)
+        self._step_pid, self._succession = step_pid, Succession.read()
+        self._save_s = 0.0
+        self._is_at_limit = self._is_requeued = self._has_left = False
+
+    def attach(self, supervisor: Supervisor) -> None:
+        super().attach(supervisor)
+        succession = self._succession
+        if succession.allocation != current():
+            if succession.allocation:
+                names = name_some([host.name for host in self.hosts])
+                supervisor.say(f"Going on as Slurm job {os.environ['SLURM_JOB_ID']}, on {names}.")
+            for task in supervisor.slots:
+                supervisor.agent_gone(task, "its allocation ended")
+            succession.allocation, succession.began_at = current(), time.time()
+            succession.save()
+        elif succession.successor:
+            self._leave("its allocation is ending")
+        self._beat()
+        supervisor.loop.every(_HEARTBEAT_S, self._beat)
+        self._look_at_clock()
+
+    def variables(self, task: str, room: placement.Room) -> dict[str, str]:
+        """As if `srun` had started each process, and each task were a node. Scripts read their rank from these."""
+        job = self.supervisor.job
+        tasks = [name for name, role in job.tasks.items() if role.name not in job.policy.bystanders]
+        role, node = job.tasks[task], tasks.index(task) if task in tasks else 0
+        procs = 1 if role.own_launcher else role.procs
+        own = {
+            "PROCID": node * procs,
+            "LOCALID": 0,
+            "NODEID": node,
+            "NTASKS_PER_NODE": procs,
+            **dict.fromkeys(("NTASKS", "NPROCS", "STEP_NUM_TASKS"), len(tasks) * procs),
+            **dict.fromkeys(("NNODES", "STEP_NUM_NODES"), len(tasks)),
+            **({"CPUS_PER_TASK": role.threads(role.cpus)} if role.cpus else {}),
+        }
+        return {**super().variables(task, room), **{f"SLURM_{name}": str(value) for name, value in own.items()}}
+
+    def tick(self) -> None:
+        super().tick()
+        self._count_failures()
+        if self.notice or processes.find(self._step_pid) or self.supervisor.ledger.verdict:
+            return
+        if any(host.report for host in self.hosts):
+            self._leave("its step was ended")
+        else:
+            said = Path(layout.OWN_LOG).read_text(errors="replace").strip().splitlines()[-3:]
+            self.supervisor.give_up(causes.START_FAILED, f"tfrun could not start on its nodes: {' '.join(said)}")
+
+    def has_no_room(self, task: str, reason: str) -> None:
+        if lost := [host.name for host in self.hosts if self.is_lost(host)]:
+            self._succession.failures.update(dict.fromkeys(lost, FAILURES_TO_EXCLUDE))
+            self._leave(f"{name_some(lost)} was lost, and the other nodes have no room for its tasks")
+        else:
+            super().has_no_room(task, reason)
+
+    def is_stopping(self, host: Host) -> None:
+        # A preemption with a grace time signals only the step.
+        with suppress(OSError):
+            if not self.notice and nodes.standing().is_preempted:
+                self._leave("Slurm preempted it")
+
+    def told_to_stop(self) -> None:
+        """Slurm's SIGTERM does not say why. This blocks, so that the tasks' ends are judged only once that is known."""
+        try:
+            found = nodes.standing()
+        except OSError:
+            self._leave("Slurm ended its allocation")
+            return
+        self._is_requeued = found.restarts > int(os.environ.get("SLURM_RESTART_COUNT", 0))
+        if found.is_preempted or self._is_requeued or found.left_s == 0 or found.state == "NODE_FAIL":
+            self._leave("Slurm preempted it" if found.is_preempted else "Slurm ended its allocation")
+        elif not self.supervisor.ledger.verdict:
+            self.supervisor.say("It was cancelled with scancel.")
+            self.supervisor.cancel()
+
+    def close(self) -> None:
+        self._has_left = True
+        super().close()
+        if self.supervisor.ledger.verdict and self._succession.successor:
+            with suppress(OSError):
+                nodes.slurm("scancel", self._succession.successor)
+
+    def _beat(self) -> None:
+        with suppress(OSError):
+            Path(HEARTBEAT_FILE).touch()
+
+    def _look_at_clock(self) -> None:
+        """Asked again when the time seems up, since an admin may have added some."""
+        found: list[nodes.Standing] = []
+
+        def decide(error: Exception | None) -> None:
+            wait_s = _RETRY_S
+            if not error:
+                whole_s = found[0].left_s + time.time() - self._succession.began_at
+                save_s = max(min(whole_s / 4, _LONGEST_SAVE_S), self.supervisor.job.policy.grace_s)
+                self._save_s = min(save_s, whole_s / 2)
+                wait_s = found[0].left_s - self._save_s - _WIND_UP_S
+            if wait_s <= 1 and not self.notice:
+                self._is_at_limit = True
+                self._leave("its allocation's --time is nearly up")
+            elif 1 < wait_s < math.inf:
+                self.supervisor.loop.later(wait_s, self._look_at_clock)
+
+        self.supervisor.loop.in_thread(lambda: found.append(nodes.standing()), decide)
+
+    def _count_failures(self) -> None:
+        succession = self._succession
+        for restart in self.supervisor.ledger.history:
+            cause = restart.cause
+            if restart.attempt > succession.counted_attempt:
+                succession.counted_attempt = restart.attempt
+                if cause.kind in _NODES_FAULTS and not cause.peer_lost and cause.task in self.last_host:
+                    node = self.hosts[self.last_host[cause.task or ""]].name
+                    succession.failures[node] = succession.failures.get(node, 0) + 1
+                succession.save()
+
+    def _leave(self, reason: str) -> None:
+        """Stop the tasks, and go on in another allocation. That is asked for first, since SIGKILL may come soon."""
+        if self.notice or self.supervisor.ledger.verdict:
+            return
+        self._count_failures()
+        succession, grace_s = self._succession, self._save_s or self.supervisor.job.policy.grace_s
+        self.give_notice({"reason": reason, "grace_s": grace_s})
+        if not (self._is_requeued or succession.successor):
+            succession.submit_next(self.job["excluded"])
+        without = f", without {name_some(succession.excluded)}" if succession.successor and succession.excluded else ""
+        self.supervisor.say(
+            f"The job goes back to the queue{without}, because {reason}. Tasks have {format_duration(grace_s)} to save."
+        )
+        self._await_tasks()
+
+    def _await_tasks(self) -> None:
+        supervisor, succession = self.supervisor, self._succession
+        if supervisor.ledger.verdict or self._has_left:
+            return
+        if supervisor.ledger.incident or any(slot.taken for slot in supervisor.slots.values()):
+            supervisor.loop.later(_LOOK_S, self._await_tasks)
+            return
+        if self._is_at_limit:
+            succession.fruitless = 0 if self._has_saved() else succession.fruitless + 1
+            succession.save()
+        if succession.fruitless >= _MOST_FRUITLESS:
+            supervisor.give_up(
+                causes.TIMEOUT,
+                f"it saved nothing in {_MOST_FRUITLESS} allocations in a row, so each would begin as the last did. "
+                "Have the script save checkpoints in $TFRUN_OUTPUT_DIR and go on from them, or give it more --time",
+            )
+            return
+        try:
+            if not (self._is_requeued or succession.successor):
+                # Some sites take no submission from a compute node.
+                nodes.slurm("scontrol", "requeue", os.environ["SLURM_JOB_ID"])
+            supervisor.loop.later(_LOOK_S, self._stop_unless_decided)
+        except OSError as error:
+            supervisor.give_up(causes.LOST, f"its allocation ended, and Slurm would not give it another: {error}")
+
+    def _stop_unless_decided(self) -> None:
+        if not self.supervisor.ledger.verdict:
+            self.supervisor.loop.stop()
+
+    def _has_saved(self) -> bool:
+        """In its outputs, or at a path that its arguments or variables name."""
+        if self.job["shared_outputs"] is None:
+            return True  # They are in S3, whose listing has no times.
+        words = [word for role in self.supervisor.job.roles for word in (*role.program.args, *role.env.values())]
+        paths = filter(os.path.isabs, (os.path.expanduser(word.rpartition("=")[2]) for word in words))
+        return has_saved([self.job["shared_outputs"], *paths], self._succession.began_at)

@@ -1,0 +1,104 @@
+"""Going on in another allocation: submitting it, leaving out bad nodes, and telling whether it is of any use."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from dataclasses import asdict, dataclass, field
+from typing import Iterable, Iterator
+
+from tfrun.backends.slurm.host import nodes
+from tfrun.backends.slurm.host.layout import ALLOCATIONS_FILE, BATCH_SCRIPT, INHERITED
+from tfrun.core.serialization import from_plain
+from tfrun.runtime.debug import complain, suppress
+from tfrun.runtime.record.documents import DamagedRecord, read_document, write_document
+
+FAILURES_TO_EXCLUDE = 2
+# A script writes these whether or not it can go on from where it was.
+_NO_PROGRESS = ("tfevents", ".log", ".pyc")
+_MOST_FILES_LOOKED_AT = 20_000
+
+
+@dataclass
+class Succession:
+    """It is kept in the run's folder. Allocations are named as by `current`."""
+
+    # The last allocation that began, and when.
+    allocation: str = ""
+    began_at: float = 0.0
+    # The Slurm job that was submitted to follow each.
+    successors: dict[str, str] = field(default_factory=dict)
+    # For each node. The restarts up to `counted_attempt` are in it.
+    failures: dict[str, int] = field(default_factory=dict)
+    counted_attempt: int = 1
+    # How many allocations in a row have run to their time limit and saved nothing.
+    fruitless: int = 0
+
+    @classmethod
+    def read(cls) -> Succession:
+        with suppress(DamagedRecord):
+            return from_plain(cls, read_document(ALLOCATIONS_FILE) or {})
+        return cls()
+
+    def save(self) -> None:
+        with suppress(OSError):
+            write_document(ALLOCATIONS_FILE, asdict(self))
+
+    @property
+    def successor(self) -> str | None:
+        return self.successors.get(os.environ["SLURM_JOB_ID"])
+
+    @property
+    def is_superseded(self) -> bool:
+        return self.successor is not None
+
+    @property
+    def excluded(self) -> list[str]:
+        return [node for node, count in self.failures.items() if count >= FAILURES_TO_EXCLUDE]
+
+    def submit_next(self, users_excluded: str) -> bool:
+        """Blocks, and returns whether Slurm took it.
+
+        It is a new Slurm job: a requeued one waits two minutes, and cannot be given other nodes to leave out.
+        """
+        own = os.environ["SLURM_JOB_ID"]
+        env = {
+            name: value
+            for name, value in os.environ.items()
+            if name.startswith("SLURM_CONF") or not name.startswith((*INHERITED, "CUDA_VISIBLE_DEVICES", "TMPDIR"))
+        }
+        excluding = [f"--exclude={','.join(filter(None, [users_excluded, *self.excluded]))}"]
+        # A small cluster may not be able to do without them.
+        for options in [excluding, []] if self.excluded else [[]]:
+            try:
+                said = nodes.slurm(
+                    "sbatch", "--parsable", f"--dependency=afterany:{own}", *options, BATCH_SCRIPT, env=env
+                )
+            except OSError as error:
+                complain(f"the next allocation was refused: {error}")
+            else:
+                self.successors[own] = said.split()[-1].partition(";")[0]
+                self.save()
+                return True
+        return False
+
+
+def current() -> str:
+    return f"{os.environ['SLURM_JOB_ID']}.{os.environ.get('SLURM_RESTART_COUNT', 0)}"
+
+
+def has_saved(places: Iterable[str], since: float) -> bool:
+    """Whether a file in one of these folders, or one of these files, has been written since then."""
+    for place in places:
+        for path in itertools.islice(_files(place), _MOST_FILES_LOOKED_AT):
+            with suppress(OSError):
+                if not any(mark in os.path.basename(path) for mark in _NO_PROGRESS) and os.path.getmtime(path) > since:
+                    return True
+    return False
+
+
+def _files(place: str) -> Iterator[str]:
+    if os.path.isfile(place):
+        yield place
+    for folder, _, names in os.walk(place):
+        yield from (os.path.join(folder, name) for name in names)

@@ -1,0 +1,67 @@
+"""A job on Slurm. Its record is read first, and Slurm is asked only when that shows no live supervisor."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+
+from tfrun.backends.remote.backend import FOLDER_VARIABLE
+from tfrun.backends.remote.job import RemoteJob
+from tfrun.backends.slurm import commands, wording
+from tfrun.backends.slurm.host.layout import HEARTBEAT_FILE
+from tfrun.core.causes import UNSCHEDULABLE, Failure
+from tfrun.core.ledger import CANCELLED, PENDING, RESTARTING
+from tfrun.core.lost_supervisor import Gone
+from tfrun.core.status import JobStatus
+from tfrun.core.timing import QUEUED
+
+_HEARTBEAT_TIMEOUT_S = 15.0
+# A shared disk may show the login node an old status for about a minute.
+_DISK_LAG_S = 90.0
+_LONGEST_POLL_S = 30.0
+
+
+class SlurmJob(RemoteJob):
+    def ask_platform(self, last: JobStatus) -> JobStatus | Gone:
+        beat_s = self.link.call("age_s", f"{self.run_dir}/{HEARTBEAT_FILE}")
+        if beat_s is not None and beat_s < _HEARTBEAT_TIMEOUT_S:
+            return last
+        since = last.history[-1].at if last.history else last.created_at
+        jobs = commands.jobs_in(self.link, self.run_dir, min(1 + (time.time() - since) / 10, _LONGEST_POLL_S))
+        if active := [job for job in jobs if not job.has_ended]:
+            return self._queued(last, active[0]) if active[0].is_queued else last
+        # Two clusters may share one home folder.
+        cluster = self.document()["cluster"]
+        if not jobs and cluster != commands.cluster_name(self.link):
+            return replace(last, detail=f"as last recorded: it runs on the cluster {cluster}")
+        if not jobs:
+            return self.gone(last, "its allocation ended before its supervisor could say why")
+        job = jobs[-1]
+        if job.state == "COMPLETED" and job.end.isdigit() and time.time() - int(job.end) < _DISK_LAG_S:
+            return last
+        advice = f"Compute nodes must see {self.backend.root}. {FOLDER_VARIABLE} names another folder."
+        gone = self.gone(last, f"Slurm job {job.id} ended as {job.state}", advice * (last.started_at is None))
+        if job.state == "CANCELLED" and isinstance(gone, Gone) and gone.ended_as != CANCELLED:
+            return Gone("cancelled with scancel", gone.at, CANCELLED)
+        return gone
+
+    def hurry_cancel(self, at_once: bool) -> None:
+        jobs = [job for job in commands.jobs_in(self.link, self.run_dir) if not job.has_ended]
+        if queued := [job.id for job in jobs if job.is_queued]:
+            commands.ask(self.link, "scancel", *queued)
+        if len(queued) < len(jobs):
+            super().hurry_cancel(at_once)
+
+    def kill(self) -> None:
+        if active := [job.id for job in commands.jobs_in(self.link, self.run_dir) if not job.has_ended]:
+            commands.ask(self.link, "scancel", "--quiet", *active)
+
+    def reach_advice(self) -> str:
+        return f"`tfrun status {self.name}` tells if it is queued. If it runs, a firewall may close its node's ports."
+
+    def _queued(self, last: JobStatus, job: commands.SlurmJob) -> JobStatus:
+        words = wording.waiting(job)
+        tasks = tuple(replace(task, state=PENDING) for task in last.tasks)
+        cause = Failure(None, UNSCHEDULABLE, words, time.time(), last.restarts + 1)
+        state = PENDING if last.started_at is None else RESTARTING
+        return replace(last, state=state, tasks=tasks, cause=cause, detail=words, phase=QUEUED)

@@ -1,0 +1,1 @@
+"""Jobs on any machines that take SSH."""
