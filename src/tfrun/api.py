@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from tfrun.backends import registry
 from tfrun.client import functions, starting
@@ -20,6 +20,9 @@ from tfrun.views.live import follow
 
 __all__ = ["Handle", "JobFailed", "get", "jobs", "run", "submit"]
 
+if TYPE_CHECKING:
+    from typing import Unpack
+
 T = TypeVar("T")
 
 
@@ -33,6 +36,16 @@ class JobFailed(TfrunError):
 
     def __str__(self) -> str:
         return report.outcome(self.status)
+
+
+class Place(TypedDict, total=False):
+    """Where to look for jobs that this machine did not submit."""
+
+    backend: str | None
+    namespace: str | None
+    context: str | None
+    login: str | None
+    hosts: Sequence[str] | str | None
 
 
 def submit(job: Job) -> Handle:
@@ -73,11 +86,11 @@ def run(
     return result
 
 
-def get(name: str, *, backend: str | None = None, namespace: str | None = None, context: str | None = None) -> Handle:
+def get(name: str, **place: Unpack[Place]) -> Handle:
     """The handle of a job that was submitted earlier, by anyone if it is on a cluster. Raises NoSuchJob."""
-    return Handle(name, registry.backend_of(name, {"backend": backend, "namespace": namespace, "context": context}))
+    return Handle(name, registry.backend_of(name, place))
 
 
-def jobs(*, backend: str | None = None, namespace: str | None = None, context: str | None = None) -> list[JobStatus]:
+def jobs(**place: Unpack[Place]) -> list[JobStatus]:
     """Every job's status, newest first."""
-    return registry.all_jobs({"backend": backend, "namespace": namespace, "context": context}, Console().warn)
+    return registry.all_jobs(place, Console().warn)

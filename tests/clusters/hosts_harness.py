@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from tests.clusters.k8s_cluster.commands import wait_for
 from tests.conformance.jobs import task_of, wait_until
 from tfrun import Handle
 from tfrun.backends.remote.link import link_to
+from tfrun.client.pruning import clear_caches
 from tfrun.runtime.storage.folder import FolderStore
 from tfrun.runtime.storage.s3 import S3Store
 from tfrun.runtime.storage.store import Store
@@ -33,6 +35,7 @@ def shell(*words: object) -> str:
 
 class HostsHarness:
     name: str
+    hosts: Sequence[str]
 
     def __init__(self, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, root: Path) -> None:
         lifecycle.require_inside()
@@ -77,6 +80,20 @@ class HostsHarness:
     def close(self) -> None:
         pass
 
+    def files(self) -> list[str]:
+        """The hosts that have anything of tfrun's."""
+        return [host or "login" for host in self.hosts if link_to(host).call("names", str(self.root)) is not None]
+
+    def clear_as_a_day_later(self) -> None:
+        for link in map(link_to, self.hosts):
+            link.call("run", ["sh", "-c", 'touch -c -d "25 hours ago" "$0"/runs/*', str(self.root)], "/", False, {})
+        clear_caches({"backend": self.name, "hosts": list(filter(None, self.hosts)) or None}, 86400, dry_run=False)
+
+    def power_on(self, node: str) -> None:
+        lifecycle.power("on", node)
+        wait_until(lambda: subprocess.run(["ssh", node, "true"], capture_output=True).returncode == 0)
+        wait_until(lambda: shell("sinfo", "-hN", "-p", "main", "-n", node, "-o", "%T"), "idle".__eq__)
+
     def agent(self, name: str, task: str) -> psutil.Process:
         return wait_until(lambda: self.processes(name, "remote.host.agent", task))[0]
 
@@ -115,7 +132,7 @@ class HostsHarness:
 
 
 class SlurmHarness(HostsHarness):
-    name = "slurm"
+    name, hosts = "slurm", ("",)
 
     def __init__(self, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
         super().__init__(tmp_path, monkeypatch, tmp_path / "on the cluster")
@@ -129,7 +146,7 @@ class SlurmHarness(HostsHarness):
 
 
 class SshHarness(HostsHarness):
-    name = "ssh"
+    name, hosts = "ssh", HOSTS
 
     def __init__(self, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
         super().__init__(tmp_path, monkeypatch, layout.OWN_DISK / f"it's {os.urandom(4).hex()}")
@@ -138,6 +155,3 @@ class SshHarness(HostsHarness):
         """Sending an environment has tests of its own. These jobs use one that the hosts can see."""
         options = {"backend": self.name, "hosts": HOSTS, "lost_timeout": "30s", "environment": f"node:{sys.prefix}"}
         return {**options, "store": self._shared} if shared_outputs else options
-
-    def files(self) -> list[str]:
-        return [host for host in HOSTS if link_to(host).call("names", str(self.root)) is not None]

@@ -12,11 +12,16 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.faults.matrix import BACKENDS, CASES, KUBERNETES, LOCAL, OPERATOR, YARN, Case, draw, table
+from tests.faults.matrix import BACKENDS, CASES, KUBERNETES, LOCAL, OPERATOR, SLURM, SSH, YARN, Case, draw, table
 from tests.faults.running import ROOT, Result
 
 # The backends that each test cluster serves, and how many of their cases two cores can carry.
-_PLACES = ((None, (LOCAL,), 8), ("k8s_cluster", (KUBERNETES, OPERATOR), 8), ("yarn_cluster", (YARN,), 4))
+_PLACES = (
+    (None, (LOCAL,), 8),
+    ("k8s_cluster", (KUBERNETES, OPERATOR), 8),
+    ("yarn_cluster", (YARN,), 4),
+    ("hosts_cluster", (SLURM, SSH), 8),
+)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -36,6 +41,9 @@ def _run(runs: list[tuple[Case, int]], at_once: int | None, start_by: float) -> 
     with tempfile.TemporaryDirectory(prefix="tfrun-soak-") as folder:
         order, results = Path(folder, "order.json"), Path(folder, "results.jsonl")
         results.touch()
+        # On one of the clusters, the cases run as another user.
+        Path(folder).chmod(0o755)
+        results.chmod(0o666)
         for cluster, backends, usual in _PLACES:
             own = [(str(case), seed) for case, seed in runs if case.backend in backends]
             if own and time.time() < start_by:

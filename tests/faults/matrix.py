@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from tests.faults.witness import SERVER, VICTIM, WORKERS
 
-BACKENDS = LOCAL, KUBERNETES, OPERATOR, YARN = "local", "kubernetes", "operator", "yarn"
-SUPERVISED = (LOCAL, KUBERNETES, YARN)
+BACKENDS = LOCAL, KUBERNETES, OPERATOR, YARN, SLURM, SSH = "local", "kubernetes", "operator", "yarn", "slurm", "ssh"
+SUPERVISED = (LOCAL, KUBERNETES, YARN, SLURM, SSH)
 # Of a soak's runs. A case on a cluster costs several times the processor time of a local one.
-SHARES = {LOCAL: 0.66, KUBERNETES: 0.16, OPERATOR: 0.10, YARN: 0.08}
+SHARES = {LOCAL: 0.46, KUBERNETES: 0.16, OPERATOR: 0.10, YARN: 0.08, SLURM: 0.10, SSH: 0.10}
 
 # The state in which each stage leaves a job to end.
 STAGES = {
@@ -48,6 +48,7 @@ FAULTS = (
     Fault("kill_process", "SIGKILL to the user's process", BACKENDS, restarts=1),
     Fault("kill_agent", "SIGKILL to the agent alone", SUPERVISED, restarts=1),
     Fault("kill_supervisor", "SIGKILL to the supervisor", SUPERVISED),
+    Fault("kill_daemon", "SIGKILL to the daemon that started a task's agent", (SLURM, SSH), restarts=1),
     Fault("kill_client", "SIGKILL to `tfrun run`", SUPERVISED, ALL),
     Fault("kill_operator", "SIGKILL to the operator", (OPERATOR,)),
     Fault("pause_process", "SIGSTOP to the user's process, for 2 s", BACKENDS),
@@ -78,7 +79,7 @@ FAULTS = (
         is_long=True,
     ),
     Fault("lose_machine", "A task's agent, process and pod or container gone at once", BACKENDS, restarts=1),
-    Fault("lose_node", "A NodeManager killed with its containers", (YARN,), ("running",), 1, is_shared=True),
+    Fault("lose_node", "A node killed with all that runs on it", (YARN, SLURM, SSH), ("running",), 1, is_shared=True),
     Fault("evict", "A task evicted or preempted", BACKENDS, LAUNCHED, restarts=1),
     Fault("evict_ten_times", "Ten evictions, of each worker in turn", BACKENDS, ("running",), 10, is_long=True),
     Fault("evict_supervisor", "The supervisor's pod evicted", (KUBERNETES,)),

@@ -8,8 +8,9 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import psutil
@@ -32,6 +33,8 @@ class Scene:
     # As `tfrun` names it.
     backend: str
     lost_timeout_s: float
+    # What else `tfrun.get` needs to find a job.
+    place: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(self, case: Case, folder: Path, cleanup: contextlib.ExitStack) -> None:
         self.case, self.folder, self.cleanup = case, folder, cleanup
@@ -82,7 +85,7 @@ class Scene:
 
     def find(self) -> tfrun.Handle | None:
         with contextlib.suppress(NoSuchJob):
-            job = tfrun.get(self.name, backend=self.backend)
+            job = tfrun.get(self.name, backend=self.backend, **self.place)
             job.status()
             return job
         return None

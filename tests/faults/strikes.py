@@ -33,6 +33,10 @@ def kill_supervisor(scene: Scene) -> None:
     scene.supervisor().kill()
 
 
+def kill_daemon(scene: Scene) -> None:
+    scene.agent(scene.victim).parent().kill()
+
+
 def kill_client(scene: Scene) -> None:
     if scene.case.stage == "starting":
         scene.agent(scene.victim)

@@ -82,8 +82,13 @@ def backend_at(named: Where) -> Backend:
 
 def all_jobs(named: Where | None, warn: Tell) -> list[JobStatus]:
     """Newest first: those where the user says, or else those here and on every cluster that is known."""
-    is_named = named and _given(named)
-    found = backend_at(named or {}).jobs() if is_named else [*local_backend().jobs(), *_cluster_jobs(warn)]
+    given = _given(named)
+    if not given:
+        found = [*local_backend().jobs(), *_cluster_jobs(warn)]
+    elif len(given) == 1 and given["backend"] in _IMPLIED.values() and _remembers(given["backend"]):
+        found = _cluster_jobs(warn, only=given["backend"])
+    else:
+        found = backend_at(named or {}).jobs()
     return sorted(found, key=lambda job: -job.created_at)
 
 
@@ -97,7 +102,11 @@ def latest_job() -> str:
     return str(max(own, key=lambda job: job["created_at"])["name"])
 
 
-def _cluster_jobs(warn: Tell) -> list[JobStatus]:
+def _remembers(backend: str) -> bool:
+    return any(job["backend"] == backend for job in home.cluster_documents())
+
+
+def _cluster_jobs(warn: Tell, only: str | None = None) -> list[JobStatus]:
     # Each place, and whether the user would miss its jobs. A kubeconfig that is merely there may be long dead.
     places = {repr(job["where"]): (job["backend"], job["where"], True) for job in home.cluster_documents()}
     usual = _usual_place()
@@ -107,9 +116,13 @@ def _cluster_jobs(warn: Tell) -> list[JobStatus]:
         places[usual["backend"]] = (usual["backend"], usual, True)
     found: dict[tuple[str, float], JobStatus] = {}
     for backend, where, is_expected in places.values():
+        if only not in (None, backend):
+            continue
         try:
             found.update({(job.name, job.created_at): job for job in open_backend(backend, where).jobs()})
-        except (BackendError, BadInput) as error:
+        except BadInput:
+            pass  # The settings name a backend, and no place on it.
+        except BackendError as error:
             if is_expected:
                 warn(f"jobs on {BACKENDS[backend].title} may be missing from this list: {error}")
     return list(found.values())

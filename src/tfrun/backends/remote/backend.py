@@ -18,7 +18,7 @@ from tfrun.backends.remote.job import RemoteJob
 from tfrun.backends.remote.link import Link, link_to, on_each
 from tfrun.config.backends import BACKENDS
 from tfrun.config.values import is_job_name
-from tfrun.core.errors import BackendError
+from tfrun.core.errors import BackendError, BadInput
 from tfrun.core.status import JobStatus
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.record.documents import CODE_FILE, JOB_FILE, OUTPUTS_DIR, STATUS_FILE, encode_document
@@ -46,6 +46,7 @@ class RemoteBackend(Backend):
 
     @cached_property
     def links(self) -> list[Link]:
+        self.require_hosts()
         return [link_to(host, self.setup) for host in self.hosts]
 
     @property
@@ -60,6 +61,10 @@ class RemoteBackend(Backend):
     @property
     def jobs_dir(self) -> str:
         return f"{self.root}/{self.name}"
+
+    def require_hosts(self) -> None:
+        if not self.hosts:
+            raise BadInput(f"-b {self.name} needs to know the machines", fix="Name them: --hosts a,b or --hosts @FILE")
 
     def root_on(self, link: Link) -> str:
         if link.host not in self._roots:
@@ -81,6 +86,12 @@ class RemoteBackend(Backend):
         for name in set(remembered) - set(names):
             home.forget(name, self.place)
         return recorded.statuses(self.name, filter(is_job_name, names), lambda name: self.job_type(self, name))
+
+    def clear_caches(self, older_than_s: float, dry_run: bool) -> list[str]:
+        """A cached archive goes with the last job that uses it, so only what killed clients have left is cleared."""
+        if self.hosts and not dry_run:
+            on_each(lambda link: link.call("discard", self.root_on(link), "none", None), self.links)
+        return []
 
     def send(self, request: Request, tell: Tell) -> None:
         """For `stage`: bring all that the draft names to the hosts, and settle where the job's files will be."""

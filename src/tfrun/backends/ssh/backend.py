@@ -34,9 +34,7 @@ class SshBackend(RemoteBackend):
     name, job_type = SSH, SshJob
 
     def __init__(self, where: Mapping[str, Any]) -> None:
-        if not where.get("hosts"):
-            raise BadInput("-b ssh needs to know the machines", fix="Name them: --hosts a,b or --hosts @FILE")
-        super().__init__(where, where["hosts"], {"hosts": where["hosts"]})
+        super().__init__(where, where.get("hosts", []), {"hosts": where.get("hosts")})
         self._addresses: list[str] = []
 
     @classmethod
@@ -50,6 +48,7 @@ class SshBackend(RemoteBackend):
         from tfrun.backends.describing import describe_tasks
         from tfrun.backends.remote import drafting
 
+        self.require_hosts()
         choices = {role: pythons.choice_of(plan, role) for role in plan.spec.counts}
         if urls := [choice.archive for choice in choices.values() if re.match(URL, choice.archive or "")]:
             raise BadInput(f"--environment: {urls[0]} is not on this machine. Download it, and give its path.")

@@ -18,8 +18,9 @@ grep -hsx 'KillUserProcesses=yes' /etc/systemd/logind.conf /etc/systemd/logind.c
 
 
 def checks(settings: Layer) -> Iterator[Check]:
+    backend = SshBackend(settings)
     try:
-        backend = SshBackend(settings)
+        backend.require_hosts()
     except TfrunError as error:
         yield Check.failed("hosts", error)
         return

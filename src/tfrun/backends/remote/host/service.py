@@ -147,8 +147,8 @@ def discard(root: str, run_id: str, record: str | None) -> None:
     shutil.rmtree(os.path.join(runs, run_id), ignore_errors=True)
     with suppress(FileNotFoundError), _locked(root):
         for folder in glob.glob(f"{glob.escape(runs)}/*"):
-            # A client that was killed while it sent an environment leaves one.
-            if not os.path.exists(os.path.join(folder, layout.START_SCRIPT)) and (age_s(folder) or 0) > _ABANDONED_S:
+            # A client that was killed during a submission leaves one.
+            if not os.path.exists(os.path.join(folder, layout.LAUNCHED_FILE)) and _is_abandoned(folder):
                 shutil.rmtree(folder, ignore_errors=True)
         used = {_linked_name(each) for each in glob.glob(f"{glob.escape(runs)}/*/{layout.LINKS_DIR}/*")}
         for name in set(names(cache) or ()) - used:
@@ -159,6 +159,11 @@ def discard(root: str, run_id: str, record: str | None) -> None:
         for folder in (*glob.glob(f"{glob.escape(root)}/*"), root):
             with suppress(OSError):
                 os.rmdir(folder)
+
+
+def _is_abandoned(run_dir: str) -> bool:
+    """A job that was launched just before its client was killed has no mark, but has a log."""
+    return (age_s(run_dir) or 0) > _ABANDONED_S and not os.path.exists(os.path.join(run_dir, layout.OWN_LOG))
 
 
 def _linked_name(path: str) -> str:
