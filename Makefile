@@ -8,10 +8,11 @@ export NO_GCE_CHECK := true
 unexport PYTHONDONTWRITEBYTECODE
 
 K8S := .venv/bin/python -m tests.clusters.k8s_cluster
+HOSTS := .venv/bin/python -m tests.clusters.hosts_cluster
 YARN := .venv/bin/python -m tests.clusters.yarn_cluster
 
 .NOTPARALLEL:
-.PHONY: setup demo lint unit test test-training test-toy test-all test-clusters test-k8s test-yarn soak fuzz bench bench-operator k8s-up k8s-down yarn-up yarn-down pins
+.PHONY: setup demo lint unit test test-training test-toy test-all test-clusters test-k8s test-yarn test-slurm test-ssh soak fuzz bench bench-operator k8s-up k8s-down yarn-up yarn-down slurm-up slurm-down ssh-up ssh-down pins
 
 setup: .venv/.ready
 
@@ -51,17 +52,26 @@ test-toy: setup
 	.venv/bin/pytest $(QUICK) -n 3 --dist worksteal --backend toy tests/conformance
 
 # A cluster that was already up is used and left up.
-test-clusters: test-k8s test-yarn
+test-clusters: test-slurm test-ssh test-k8s test-yarn
 
 # Most of these tests wait, so more run at once than there are cores. Those that train would starve each other.
 in_two_passes = sh -c 'pytest $(QUICK) -n 4 --dist loadfile -m "not (alone or tensorflow or frameworks)" $(1) && \
 	pytest $(QUICK) -m "alone or tensorflow or frameworks" $(1)'
 
 test-k8s: setup
-	$(K8S) with -- $(call in_two_passes,--backend kubernetes --ignore tests/clusters/yarn tests/clusters tests/conformance)
+	$(K8S) with -- $(call in_two_passes,--backend kubernetes --ignore tests/clusters/yarn --ignore tests/clusters/hosts tests/clusters tests/conformance)
 
 test-yarn: setup
 	$(YARN) with -- $(call in_two_passes,--backend yarn tests/clusters/yarn tests/conformance)
+
+# These jobs are light, and the longest test only waits for its allocations to end.
+on_hosts = $(HOSTS) with -- sh -c 'pytest $(QUICK) -n 5 --dist worksteal -m "not alone" $(1) && pytest $(QUICK) -m alone $(1)'
+
+test-slurm: setup
+	$(call on_hosts,--backend slurm tests/clusters/hosts/test_slurm*.py tests/conformance)
+
+test-ssh: setup
+	$(call on_hosts,--backend ssh tests/clusters/hosts/test_ssh*.py tests/conformance)
 
 SEED ?= 1
 CASES ?= 200
@@ -96,6 +106,13 @@ yarn-up: setup
 yarn-down: setup
 	$(YARN) down
 	$(YARN) --secure down
+
+# One cluster serves both.
+slurm-up ssh-up: setup
+	$(HOSTS) up
+
+slurm-down ssh-down: setup
+	$(HOSTS) down
 
 # Run after a change to the dependencies in pyproject.toml.
 pins:

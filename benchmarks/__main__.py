@@ -26,6 +26,7 @@ LOOPBACK = ("unshare", *_AS_ROOT, "--net", "sh", "-c", 'ip link set lo up && exe
 KUBERNETES = (sys.executable, "-m", "tests.clusters.k8s_cluster", "with", "--")
 CONTROL_PLANE = (*KUBERNETES[:-1], "--no-node", "--")
 YARN = (sys.executable, "-m", "tests.clusters.yarn_cluster", "with", "--")
+HOSTS = (sys.executable, "-m", "tests.clusters.hosts_cluster", "with", "--")
 
 # Each row's function, the command that it runs under, and the peers that it needs.
 ROWS = {
@@ -43,6 +44,9 @@ ROWS = {
     "kubernetes": ("cluster_restart:kubernetes", KUBERNETES, []),
     "kubernetes-start": ("kubernetes_start:kubernetes_start", KUBERNETES, []),
     "yarn": ("cluster_restart:yarn", YARN, []),
+    "slurm-start": ("hosts:slurm_start", HOSTS, []),
+    "slurm": ("hosts:slurm_restart", HOSTS, []),
+    "ssh-start": ("hosts:ssh_start", HOSTS, []),
     "operator": ("large_tfjob:large_tfjob", CONTROL_PLANE, []),
 }
 _GROUPS = {"all": list(ROWS), "local": [row for row in ROWS if ROWS[row][1] == LOOPBACK], "none": []}
@@ -53,6 +57,8 @@ def main() -> int:
     options.into.mkdir(parents=True, exist_ok=True)
     if options.inside:
         return _measure(options)
+    # The rows on one of the clusters run as another user.
+    options.into.chmod(0o777)
     for row in options.rows:
         for install in ROWS[row][2]:
             install()

@@ -49,12 +49,12 @@ def _measure(harness_class: type[Harness], samples: Samples, runs: int) -> None:
             options = harness.options(tensorflow=True)
             job = tfrun.submit(tfrun.Job(name=name, script="train.py", args=[name], workers=len(_TASKS), **options))
             try:
-                _restart_both_ways(harness, _Watched(job), samples)
+                _restart_both_ways(harness, Watched(job), samples)
             finally:
                 job.delete()
 
 
-def _restart_both_ways(harness: Harness, watched: _Watched, samples: Samples) -> None:
+def _restart_both_ways(harness: Harness, watched: Watched, samples: Samples) -> None:
     first = watched.first_steps(0.0)
     wait_for("the warm parents", watched.parents_are_ready)
     victim = watched.process_of(first[1])
@@ -99,7 +99,7 @@ def _lives(process: psutil.Process) -> bool:
         return False
 
 
-class _Watched:
+class Watched:
     def __init__(self, job: tfrun.Handle) -> None:
         self.job = job
         self._marks: list[Mark] = []

@@ -135,5 +135,9 @@ LINES = (
     Line(HELP, "empty", HELP, "s", beside=_same(BARE)),
     Line("To the script's first line, on Kubernetes", "kubernetes-start", OURS, "s", "1.25", 1.25,
          _same("bare Indexed Job")),
+    Line("To the script's first line, on Slurm", "slurm-start", OURS, "s", "1.25", 1.25, _same("sbatch and srun")),
+    Line("From a killed worker to the next step, on Slurm", "slurm", OURS, "s", "0.1", 0.1,
+         {"submitit, after its wait": "submitit"}, _same("submitit's wait")),
+    Line("To the script's first line, by SSH, second run", "ssh-start", OURS, "s", "1.5", 1.5, _same(SHELL)),
 )
 # fmt: on

@@ -1,16 +1,14 @@
-from pathlib import Path
-
 import pytest
 
 from tests.clusters.k8s_harness import KubernetesHarness
 
-_YARN_TESTS = Path(__file__).with_name("yarn")
+_OTHERS = ("yarn", "hosts")
 
 
 @pytest.fixture
 def harness_class(request, harness_class):
-    """The tests here are about Kubernetes, whatever `--backend` says, but for those in yarn/."""
-    return harness_class if request.path.is_relative_to(_YARN_TESTS) else KubernetesHarness
+    """The tests here are about Kubernetes, whatever `--backend` says, but for those in yarn/ and hosts/."""
+    return harness_class if request.path.parent.name in _OTHERS else KubernetesHarness
 
 
 @pytest.fixture

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shutil
+
 import psutil
 
 from tests.clusters.hosts_cluster import layout, lifecycle
@@ -28,7 +30,11 @@ class HostsScene(Scene):
     def lose_node(self, task: str) -> None:
         address = task_of(self.job.status(), task).host
         (node,) = (name for name, each in layout.NODES.items() if each == address)
+        work_dirs = list(self.folder.glob(f"tmp/tfrun-*/{task}.*"))
         lifecycle.power("off", node)
+        # A node clears its temporary files as it boots. Here they are among the client's.
+        for work_dir in work_dirs:
+            shutil.rmtree(work_dir.parent)
         self.until_the_end.callback(self.harness.power_on, node)
 
     def has_first_trace(self) -> bool:

@@ -23,6 +23,8 @@ from . import layout, settings
 from .layout import STATE
 
 _PACKAGES = ("slurmctld", "slurmd", "slurm-client", "munge", "openssh-server", "openssh-client", "iproute2")
+# It is on no PATH, so a job loads it with --setup, as it would a module.
+APPTAINER, _APPTAINER = FRAMEWORKS.with_name("apptainer"), "apptainer=1.4.5"
 _NAMESPACES = ["--net", "--mount", "--pid", "--uts", "--ipc"]
 
 
@@ -41,6 +43,8 @@ def up() -> None:
         print(f"Installing {', '.join(missing)}", flush=True)
         tools.apt("install", "--no-install-recommends", *missing)
     programs = {"python38": python38(), "weed": str(tools.seaweedfs())}
+    tools.fill(APPTAINER, [_APPTAINER], lambda: tools.create_conda(APPTAINER, [_APPTAINER]))
+    programs["apptainer"] = str(APPTAINER / "bin/apptainer")
     prefixes = [Path(each).parents[1] for each in (*programs.values(), framework_python())]
     readable = sorted({str(Path(each).resolve()) for each in (REPO, sys.prefix, sys.base_prefix, *prefixes)})
     STATE.mkdir()

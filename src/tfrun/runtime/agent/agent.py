@@ -35,7 +35,7 @@ _GOODBYE_S = 10.0
 class Agent:
     def __init__(self, site: Site, loop: Loop | None = None, process_type: type[TaskProcess] = TaskProcess) -> None:
         self._site, self._loop, self._outbox = site, loop or Loop(), Outbox()
-        self._placement, self._board_token = os.urandom(8).hex(), os.urandom(16).hex()
+        self._placement, self._board_token = site.placement or os.urandom(8).hex(), os.urandom(16).hex()
         self._port = ports.HeldPort(site.bind_host, site.port)
         self._address = f"{site.host}:{self._port.number}"
         self._predecessor, self._process_type = site.predecessor(), process_type

@@ -47,6 +47,9 @@ class Site:
     # With no supervisor for the first of these times it kills the task. After the second it exits.
     cut_off_s = orphaned_s = CUT_OFF_S
 
+    # The agent's id, if the platform has one for it.
+    placement = ""
+
     def __init__(
         self, task: str, credentials: Credentials, supervisor: tuple[str, int], scratch_dir: str, python: str
     ) -> None:

@@ -39,6 +39,7 @@ class HostSite(WorkspaceSite):
     def __init__(self, task: str, work_dir: str, address: str, port: str, supervisor: tuple[str, int]) -> None:
         job: layout.RemoteDocument = read_job(JOB_FILE)
         super().__init__(job, task, supervisor, work_dir, linked(layout.CODE_LINK))
+        self.placement = work_dir.rpartition(".")[2]
         self.host = self.bind_host = address
         self.port, self.peer_hosts = int(port), [address]
         self._is_store_a_folder = job["store_dir"] is not None

@@ -159,6 +159,7 @@ class _Daemon:
     def _start(self, task: str, order: AgentOrder) -> _Agent:
         host = self._host
         # A new one each time: what an earlier agent left here may be older than the job's stored outputs.
+        # The agent takes its id from the name.
         work_dir = os.path.join(os.path.abspath(host.folder), f"{task}.{order['token']}")
         with contextlib.ExitStack() as claims:
             for gpu in order["gpus"]:

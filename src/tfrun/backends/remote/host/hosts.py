@@ -68,7 +68,8 @@ class Hosts(Platform):
             self._place_soon()
 
     def check(self, task: str) -> None:
-        if self.supervisor.slots[task].taken and task not in self._placed and self._has_heard_all():
+        slot, placed = self.supervisor.slots[task], self._placed.get(task)
+        if slot.taken and not (placed and placed.order["token"] == slot.placement) and self._has_heard_all():
             self.supervisor.agent_gone(task, "its agent was killed")
 
     def remove(self, task: str) -> None:

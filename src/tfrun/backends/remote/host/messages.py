@@ -8,7 +8,7 @@ from tfrun.backends.remote.host.capacity import Capacity, Gpus
 
 
 class AgentOrder(TypedDict):
-    # Names one agent, which is started at most once. It begins with the `instance` of the daemon that is to do so.
+    # The id of one agent, which is started at most once. It begins with the `instance` of the daemon that is to do so.
     token: str
     port: int
     gpus: Gpus

@@ -1,0 +1,100 @@
+"""What a job asks of Slurm, and the flags of Slurm and SSH. None of this needs a cluster."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.unit.cli.command import left_behind, tfrun
+from tfrun.backends.slurm import wording
+from tfrun.backends.slurm.commands import SlurmJob
+from tfrun.backends.slurm.host import nodes
+from tfrun.config.plan import read_options
+from tfrun.core.errors import BadInput
+
+
+def directives(*flags):
+    Path("train.py").write_text("import torch.distributed")
+    done = tfrun("-b", "slurm", "--dry-run", *flags, "train.py")
+    assert (done.returncode, done.stdout[:12], left_behind()) == (0, "#!/bin/bash\n", []), done.stderr
+    return {line.removeprefix("#SBATCH ") for line in done.stdout.splitlines() if line.startswith("#SBATCH")}
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected", "absent"),
+    [
+        ("-w 3 --cpus 4 --memory 2Gi", "--ntasks=3 --cpus-per-task=4 --mem-per-cpu=512M --time=04:00:00", "--nodes"),
+        ("-w 2 --gpus 8 --time 1-02:00:30", "--nodes=2 --gres=gpu:8 --cpus-per-task=8 --time=26:01:00", "--gpus"),
+        ("-w 4 --gpus 1 --memory 1Gi --sbatch=-N2", "-N2 --gres=gpu:2 --mem=2048M --cpus-per-task=2", "--nodes"),
+        ("--queue a --account b --gpus 1 --sbatch=--gres=gpu:h100:1", "--partition=a --account=b", "--gres=gpu:1"),
+    ],
+)
+def test_the_shape_of_a_job(flags, expected, absent):
+    found = directives(*flags.split())
+    assert set(expected.split()) <= found and not any(line.startswith(absent) for line in found)
+
+
+def test_a_dry_run_as_json_has_the_script_and_no_secret():
+    Path("train.py").write_text("")
+    done = tfrun("-b", "slurm", "--login", "nowhere", "--dry-run", "-o", "json", "-e", "KEY=hunter2", "train.py")
+    assert "#SBATCH --requeue" in json.loads(done.stdout)["script"] and "hunter2" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("typed", "words"),
+    [
+        ("--comment=two words", [["--comment=two words"]]),
+        ("--qos=high --exclusive", [["--qos=high"], ["--exclusive"]]),
+        ("-C 'a100|h100' --nice", [["-C", "a100|h100"], ["--nice"]]),
+    ],
+)
+def test_sbatch_options_are_split_only_where_they_are_several(typed, words):
+    assert read_options([("sbatch", typed)], as_flags=True)["sbatch"] == words
+
+
+def test_a_hostfile_as_people_keep_it():
+    Path("hosts").write_bytes(b"\xef\xbb\xbf# lab\r\ngpu1 slots=4\r\n\r\n  bob@10.0.0.5  # new\r\ngpu1,ssh://c:22\r\n")
+    found = read_options([("hosts", ["@hosts", "d, e,"])], as_flags=True)["hosts"]
+    assert found == ["gpu1", "bob@10.0.0.5", "ssh://c:22", "d", "e"]
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "said"),
+    [
+        ("hosts", "-oProxyCommand=x", "is not a host"),
+        ("hosts", "a:2222", "Write ssh://a:2222"),
+        ("hosts", "@hosts", "hosts:2: '10.0.0.1 gpu1' is not a host"),
+        ("hosts", "@missing", "missing: cannot be read"),
+        ("hosts", " , ", "names no host"),
+        ("login", "a;b", "is not a host"),
+        ("time", "30", "a bare number is seconds"),
+        ("account", "a\n#SBATCH --qos=x", "one line"),
+        ("sbatch", "qos=high", "--sbatch=--qos=high"),
+    ],
+)
+def test_bad_values(option, value, said):
+    Path("hosts").write_text("a\n10.0.0.1 gpu1\n")
+    with pytest.raises(BadInput, match=said):
+        read_options([(option, value)], as_flags=True)
+
+
+def test_options_that_tfrun_needs_for_itself_are_refused():
+    Path("train.py").write_text("")
+    done = tfrun("-b", "slurm", "--dry-run", "--sbatch=-o out.txt", "train.py")
+    assert (done.returncode, "tfrun keeps the logs" in done.stderr) == (2, True)
+
+
+def test_slurms_notations():
+    assert nodes.tasks_a_node("2(x3),1") == [2, 2, 2, 1]
+    assert [nodes.seconds(each) for each in ("0:59", "1-02:03:04", "INVALID", "UNLIMITED")] == [
+        59,
+        93784,
+        0,
+        float("inf"),
+    ]
+
+
+def test_an_unknown_reason_is_still_shown():
+    known, unknown = (wording.waiting(SlurmJob("7", "PENDING", "N/A", "", each, "/")) for each in ("Priority", "Novel"))
+    assert known == "Slurm job 7 is queued: other jobs are ahead of it (Priority); no start is estimated yet"
+    assert "queued: (Novel);" in unknown
