@@ -105,7 +105,12 @@ def test_a_lost_node_is_left_out_of_the_next_allocation(jobs, backend, victim):
 
 
 def test_a_node_that_fails_twice_is_left_out_of_the_next_allocation(jobs, backend):
-    job = jobs.start("print(os.environ['SLURMD_NODENAME']); ATTEMPT < 4 and hold()", sbatch="--nodes=2", max_restarts=2)
+    job = jobs.start(
+        "print(os.environ['SLURMD_NODENAME']); ATTEMPT < 4 and hold()",
+        sbatch="--nodes=2",
+        max_restarts=2,
+        lost_timeout="10s",
+    )
     for attempt in (1, 2):
         wait_for_line(job, "holding", *WORKERS, attempt=attempt)
         backend.signal_process(job, "worker-1", signal.SIGKILL)

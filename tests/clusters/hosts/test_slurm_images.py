@@ -43,10 +43,13 @@ def write_image(path):
             tar.addfile(member, io.BytesIO(content))
 
 
+@pytest.mark.thorough
 def test_an_image_is_pulled_on_the_login_node_and_gets_its_packages_there(jobs, backend, tmp_path):
     write_image(tmp_path / "image.tar")
     apptainer = Path(json.loads(layout.INSTALLED.read_text())["apptainer"])
-    options = {"setup": f"export PATH={apptainer.parent}:$PATH", "sbatch": "--nodes=2", "store": tmp_path / "store"}
+    # To mount an image it would need /dev/fuse, which a container seldom opens to its users.
+    setup = f"export PATH={apptainer.parent}:$PATH APPTAINER_UNSQUASH=1"
+    options = {"setup": setup, "sbatch": "--nodes=2", "store": tmp_path / "store"}
     source = f"""
         import tiny
         print(sys.version_info[:2], os.path.exists({sys.executable!r}), tiny.NAME)
