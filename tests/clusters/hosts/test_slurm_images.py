@@ -25,6 +25,8 @@ def write_image(path):
     stdlib = python.parents[1] / "lib/python3.8"
     programs = ["/bin/sh", "/bin/uname", python]
     listed = shell("sh", "-c", 'ldd "$@"; true', "sh", *programs, *stdlib.glob("lib-dynload/*.so"))
+    # The C library loads this itself, when a thread ends.
+    listed += "".join(f" {each} (0x" for each in Path("/usr/lib").glob("*/libgcc_s.so.1"))
     layer = io.BytesIO()
     with tarfile.open(fileobj=layer, mode="w", dereference=True) as tar:
         for library in set(re.findall(r"(/\S+) \(0x", listed)):

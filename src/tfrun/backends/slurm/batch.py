@@ -53,8 +53,8 @@ def own_options(plan: Plan, time_s: float) -> dict[str, str | None]:
     found |= _by_node(tasks, users) if any(role.gpus for role in tasks) else _by_task(tasks, users)
     if {"--mem", "--mem-per-cpu", "--mem-per-gpu"} & set(users):
         found = {name: value for name, value in found.items() if not name.startswith("--mem")}
-    # Without --no-kill a lost node ends the allocation, and without --requeue a lost first node ends the job.
-    found |= {"--no-kill": None, "--requeue": None, "--export": "ALL"}
+    # Not --no-kill: with it, Slurm 22 keeps an allocation that has lost its batch script, and never requeues it.
+    found |= {"--requeue": None, "--export": "ALL"}
     return found | {"--output": layout.OWN_LOG, "--open-mode": "append"}
 
 
