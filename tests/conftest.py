@@ -16,6 +16,7 @@ from tests.conformance.harness import Harness
 from tests.conformance.jobs import Jobs, wait_until
 from tests.conformance.local_harness import LocalHarness
 from tfrun.backends.home import job_names
+from tfrun.config.backends import BACKENDS
 
 pytest.register_assert_rewrite("tests.storage.contract")
 
@@ -47,13 +48,15 @@ def _is_thorough(item: pytest.Item, backend: str) -> bool:
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     backend, is_quick = config.getoption("--backend"), config.getoption("--quick")
+    can_hold = backend in BACKENDS and BACKENDS[backend].holds
     if backend == "toy":
         # It is as fast as the local backend, and has no remote store either.
         backend = "local"
 
     def is_left_out(item: pytest.Item) -> bool:
         needs_cluster = backend == "local" and item.get_closest_marker("on_clusters") is not None
-        return needs_cluster or (is_quick and _is_thorough(item, backend))
+        needs_hold = not can_hold and item.get_closest_marker("holds") is not None
+        return needs_cluster or needs_hold or (is_quick and _is_thorough(item, backend))
 
     config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
     items[:] = [item for item in items if not is_left_out(item)]

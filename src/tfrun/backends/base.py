@@ -155,6 +155,18 @@ class Backend(ABC):
     def jobs(self) -> list[JobStatus]:
         """The status of every job here."""
 
+    @property
+    def place(self) -> Mapping[str, Any]:
+        """The keys of `where` that name the cluster. A backend that `holds` gives them, and the next two methods."""
+        return {}
+
+    def hold_left_s(self, key: str) -> float | None:
+        """None if there is no such hold, or it has ended."""
+        return None
+
+    def end_hold(self, key: str) -> None:
+        """Twice is harmless."""
+
     def clear_caches(self, older_than_s: float, dry_run: bool) -> list[str]:
         """Remove what no job has used for that long, and return its paths or URLs."""
         return []

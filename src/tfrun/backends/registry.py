@@ -92,10 +92,14 @@ def all_jobs(named: Where | None, warn: Tell) -> list[JobStatus]:
     return sorted(found, key=lambda job: -job.created_at)
 
 
+def current_project() -> str:
+    project_file = find_project_file(os.getcwd())
+    return os.path.dirname(project_file) if project_file else os.getcwd()
+
+
 def latest_job() -> str:
     """The name of the newest job of the project that the current folder belongs to."""
-    project_file = find_project_file(os.getcwd())
-    project = os.path.dirname(project_file) if project_file else os.getcwd()
+    project = current_project()
     own = [job for job in home.job_documents() if project in (job["project"], job.get("started_in"))]
     if not own:
         raise NoSuchJob(f"no job has been run from {project}. Name one; `tfrun status` lists them.")

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from tfrun.backends import holds
 from tfrun.backends.base import Request
 from tfrun.backends.certificates import new_certificate
 from tfrun.config.plan import Plan
@@ -54,6 +55,7 @@ def new_document(
         "shared_outputs": shared_outputs,
         "submitted": {"settings": plan.settings, "cwd": plan.cwd, "root": plan.options.project},
         "workspace": project.workspace if project else None,
+        "hold": holds.terms_of(plan),
     }
 
 

@@ -22,15 +22,23 @@ from tfrun.cli.common import (
 def status(job: str | None, as_json: bool) -> None:
     """List the jobs, or show one with its tasks."""
     from tfrun.backends.registry import all_jobs
+    from tfrun.client import holding
+    from tfrun.core.units import format_duration
     from tfrun.views import tables
     from tfrun.views.console import Console
 
     if job is None:
         jobs = all_jobs(named_place(), Console().warn)
+        held = {each.job: each for each in holding.current(Console().warn)}
         if as_json:
-            print_json([each.to_dict() for each in jobs])
+            holds = {name: {"gpus": each.gpus, "left_s": each.left_s} for name, each in held.items()}
+            print_json([{**each.to_dict(), "hold": holds.get(each.name)} for each in jobs])
         else:
-            print_result(False, None, tables.job_list(jobs))
+            rows = [
+                [each.job, each.backend, each.shape, str(each.gpus), format_duration(each.left_s)]
+                for each in held.values()
+            ]
+            print_result(False, None, tables.job_list(jobs) + tables.hold_list(rows))
     else:
         found = find_job(job).status()
         print_result(as_json, found.to_dict(), "" if as_json else tables.job_details(found))

@@ -10,7 +10,7 @@ import sys
 import click
 
 import tfrun
-from tfrun.cli import dashboard, doctor, files, jobs, logs, operator, prune, run, stacks, tensorboard
+from tfrun.cli import dashboard, doctor, files, holds, jobs, logs, operator, prune, run, stacks, tensorboard
 from tfrun.cli.common import INTERRUPTED, print_json, verbose_option
 from tfrun.cli.run_flags import RunCommand
 from tfrun.core.errors import BadInput, TfrunError
@@ -111,7 +111,7 @@ for _verb in (
     run.run,
     *(jobs.status, logs.logs, jobs.why, jobs.wait, jobs.attach, jobs.fetch, jobs.cancel, jobs.delete),
     *(stacks.stacks, tensorboard.tensorboard, jobs.exec_command),
-    *(run.rerun, dashboard.dashboard, prune.prune, operator.operator),
+    *(run.rerun, holds.release, dashboard.dashboard, prune.prune, operator.operator),
     *(files.check, files.convert, files.init, doctor.doctor, files.schema, files.completion),
 ):
     cli.add_command(verbose_option(_verb))

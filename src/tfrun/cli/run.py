@@ -9,6 +9,7 @@ import click
 
 from tfrun.cli.common import F, find_job, job_argument, output_option
 from tfrun.cli.run_flags import JobCommand, RunCommand
+from tfrun.core.errors import BadInput
 
 
 def _starting_options(command: F) -> F:
@@ -24,9 +25,10 @@ def _starting_options(command: F) -> F:
 
 @click.command(cls=RunCommand, options_metavar="[OPTIONS]")
 @_starting_options
+@click.option("--watch", is_flag=True, help="Run again at each save. It implies --hold 10m.")
 @click.argument("words", nargs=-1, type=click.Path(), metavar="SCRIPT [ARGS]...", expose_value=False)
 @click.pass_context
-def run(context: click.Context, /, **how: Any) -> int:
+def run(context: click.Context, /, watch: bool, **how: Any) -> int:
     """Run a job and follow it. The word `run` can be left out.
 
     \b
@@ -42,6 +44,12 @@ def run(context: click.Context, /, **how: Any) -> int:
     from tfrun.cli.watching import launch
     from tfrun.config.plan import make_plan, read_settings
 
+    if watch:
+        from tfrun.cli.rerunning_on_save import run_on_each_save
+
+        if how["detach"] or how["dry_run"]:
+            raise BadInput("--watch stays with each job, so it cannot go with --detach or --dry-run. Use one of them.")
+        return run_on_each_save(lambda: read_settings(context.meta["pairs"], as_flags=True), how["as_json"])
     plan = make_plan(read_settings(context.meta["pairs"], as_flags=True), os.getcwd())
     ours = {spelling for parameter in context.command.params for spelling in parameter.opts if spelling[0] == "-"}
     misplaced = [word for word in context.meta["after_script"] if word.partition("=")[0] in ours]

@@ -53,6 +53,14 @@ def launch(plan: Plan, detach: bool, dry_run: bool, cancel_on_exit: bool, as_jso
         raise
 
 
+def begin(plan: Plan, console: Console) -> tuple[Handle, str]:
+    """Start a job, and return it with the line that says so."""
+    backend, request = starting.render(plan)
+    console.warn(*request.warnings)
+    job, _ = starting.start(backend, request, console.say)
+    return job, f"Starting {job.name} {request.summary}."
+
+
 def watch(
     job: Handle,
     as_json: bool,
@@ -61,10 +69,12 @@ def watch(
     quietly: bool = False,
     tied: bool = False,
     started: bool = False,
+    is_interruptible: bool = True,
 ) -> int:
     """Stay until the job ends, and return the exit code of `run`.
 
     A `tied` job does not outlive the watching. The held outputs of one that this command `started` are brought home.
+    Unless it `is_interruptible`, Ctrl-C is left to the caller.
     """
     console = Console(stdout_reserved=as_json)
     view = LiveView(console)
@@ -76,6 +86,8 @@ def watch(
         else:
             status = job.wait() if quietly else follow(job, console, view)
     except KeyboardInterrupt:
+        if not is_interruptible:
+            raise
         status = job.cancel() if owns_job else job.status()
     except BrokenPipeError:
         # As after `| head`. Like a closed terminal, that is no reason to lose a training run.

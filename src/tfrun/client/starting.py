@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import shutil
 
-from tfrun.backends import home, registry
+from tfrun.backends import holds, home, registry
 from tfrun.backends.base import Backend, Request, Tell
 from tfrun.client.handle import Handle
 from tfrun.config.backends import BACKENDS
@@ -36,6 +36,8 @@ def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]
             raise home.name_in_use(name)
         # What can be checked is checked before the old job is stopped.
         source = _resume_source(plan, backend)
+        if terms := holds.terms_of(plan):
+            _release_other_shapes(plan, terms["key"], backend, tell)
         unless_started.callback(backend.unstage, request)
         backend.stage(request, tell)
         if exists and request.store_url:
@@ -61,7 +63,18 @@ def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]
                 raise
             return Handle(name, backend), False
         unless_started.pop_all()
+    if terms:
+        holds.remember(plan, terms, backend.place, request.shape)
     return Handle(name, backend), True
+
+
+def _release_other_shapes(plan: Plan, key: str, backend: Backend, tell: Tell) -> None:
+    """They could keep the new job from its machines."""
+    from tfrun.client.holding import release
+
+    own = plan.options.project, plan.options.backend, backend.place
+    for job in release(lambda note: (note.project, note.backend, note.where) == own and note.key != key):
+        tell(f"Released what {job} held, since this job needs other machines.")
 
 
 def _resume_source(plan: Plan, backend: Backend) -> Handle | str | None:

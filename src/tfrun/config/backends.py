@@ -24,10 +24,12 @@ class BackendKind(NamedTuple):
     runs_images: bool = False
     # It sends the user's Python environment to its tasks.
     ships_python: bool = False
+    # It takes `--hold`.
+    holds: bool = False
 
 
 BACKENDS = {
-    LOCAL: BackendKind("this machine", "tfrun.backends.local.backend:LocalBackend", is_local=True),
+    LOCAL: BackendKind("this machine", "tfrun.backends.local.backend:LocalBackend", is_local=True, holds=True),
     KUBERNETES: BackendKind(
         "Kubernetes",
         "tfrun.backends.kubernetes.backend:KubernetesBackend",
@@ -45,10 +47,12 @@ BACKENDS = {
         "Slurm",
         "tfrun.backends.slurm.backend:SlurmBackend",
         option_groups=(CLUSTER_OPTIONS, SLURM_OPTIONS, HOST_OPTIONS, IMAGE_OPTIONS, QUEUE_OPTIONS),
+        holds=True,
     ),
     SSH: BackendKind(
         "SSH",
         "tfrun.backends.ssh.backend:SshBackend",
         option_groups=(CLUSTER_OPTIONS, SSH_OPTIONS, HOST_OPTIONS, ENVIRONMENT_OPTIONS),
+        holds=True,
     ),
 }

@@ -123,6 +123,10 @@ class Job:
         WHAT, choice("fail", "attach", "replace"), "What to do if the name is in use.", default="fail"
     )
 
+    hold: Duration | None = _option(
+        WHAT, values.DURATION_OR_NEVER, "Keep its machines and imports this long, for the next run with --hold."
+    )
+
     workers: int | None = _option(
         TASKS,
         values.COUNT,

@@ -170,6 +170,8 @@ def _plan_job(settings: Layer, cwd: str, pickled_function: bytes | None = None) 
         problems.append("nothing to run. Name a script, as in `tfrun train.py`, or set `script:` in the job file.")
     if settings.get("stock_ps") and PS not in counts:
         problems.append("--stock-ps: the job has no ps tasks. Add --ps 1.")
+    if settings.get("hold") and not kind_of(settings).holds:
+        problems.append(f"--hold: {kind_of(settings).title} cannot hold machines. Leave it out, or give --hold none.")
     problems += _missing_files(settings, counts)
     roles = tuple(_role(settings, role, counts[role], program) for role, program in programs.items() if program)
     problems += _oversized_words(roles)

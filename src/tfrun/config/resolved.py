@@ -25,6 +25,7 @@ class Options:
 
     name: str | None
     if_exists: str
+    hold: float | None
     backend: str
     project: str
     python: str | None

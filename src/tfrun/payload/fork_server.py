@@ -11,12 +11,14 @@ from __future__ import annotations
 
 import array
 import contextlib
+import importlib
 import json
 import os
 import select
 import signal
 import socket
 import sys
+import time
 import warnings
 from typing import Any, Callable
 
@@ -27,6 +29,9 @@ _RANKS = os.path.join(os.path.dirname(_WAITER), "ranks.py")
 _ROOM = "TFRUN_ROOM"
 _PR_SET_CHILD_SUBREAPER = 36
 _REQUEST_FDS = 3
+_HOLD_POLL_S = 0.5
+# A hold that is touched this often while a server has no agent is being used by jobs that need another.
+_PASSED_OVER = 20
 
 
 def serve(settings: dict[str, Any]) -> Callable[[], None]:
@@ -50,9 +55,9 @@ def serve(settings: dict[str, Any]) -> Callable[[], None]:
         recipe, settings["own_names"], settings["modules"][0], settings["import_ahead"], settings["scratch"]
     )
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    stdout, stderr, channel = _fork_on_request(
-        socket.socket(fileno=settings["listener"]), lambda: read_recipe() == recipe
-    )
+    held = _Held(settings["hold"], recipe, lambda: read_recipe() == recipe) if settings["hold"] else None
+    listener = socket.socket(fileno=settings["listener"])
+    stdout, stderr, channel = _fork_on_request(listener, lambda: read_recipe() == recipe, held)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.setpgid(0, 0)
     request = json.loads(_read_line(channel))
@@ -85,12 +90,57 @@ def _fork_ranks(count: int) -> None:
     names["fork"](count)
 
 
-def _fork_on_request(listener: socket.socket, is_current: Callable[[], bool]) -> list[int]:
+class _Held:
+    """What a server that outlives its job must check. runtime/holding.py has the rule for how long it may."""
+
+    def __init__(self, hold_file: str, recipe: Any, is_current: Callable[[], bool]) -> None:
+        self._hold_file, self._recipe, self._is_current, self._cwd = hold_file, recipe, is_current, os.getcwd()
+        files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
+        # A folder's time shows a package that is new.
+        self._paths = [
+            *(each for each in files if isinstance(each, str)),
+            *(each for each in sys.path if "-packages" in each),
+        ]
+        self._stamps = self._read_stamps()
+        self._touches: set[float] = set()
+
+    def suits_new_job(self) -> bool:
+        self._touches.clear()
+        # On a cluster the folder has been made anew.
+        os.chdir(self._cwd)
+        importlib.invalidate_caches()
+        is_shadowed = early_import.shadowing_file(self._recipe.folders)
+        return self._read_stamps() == self._stamps and not is_shadowed and self._is_current()
+
+    def is_worth_keeping(self) -> bool:
+        with contextlib.suppress(OSError, ValueError), open(self._hold_file) as file:
+            touched_at = os.fstat(file.fileno()).st_mtime
+            self._touches.add(touched_at)
+            return time.time() < touched_at + json.load(file)["seconds"] and len(self._touches) < _PASSED_OVER
+        return False
+
+    def _read_stamps(self) -> list[object]:
+        def stamp(path: str) -> object:
+            try:
+                found = os.stat(path)
+            except OSError:
+                return None
+            return found.st_ino, found.st_size, found.st_mtime_ns
+
+        return list(map(stamp, self._paths))
+
+
+def _fork_on_request(listener: socket.socket, is_current: Callable[[], bool], held: _Held | None) -> list[int]:
     """Return in a child, with the descriptors that came with its request. Exit when the last agent has gone."""
     agents: list[socket.socket] = []
     while True:
-        for ready in select.select([listener, *agents], [], [])[0]:
+        waiting = select.select([listener, *agents], [], [], None if agents or not held else _HOLD_POLL_S)[0]
+        if held and not waiting and not held.is_worth_keeping():
+            os._exit(0)
+        for ready in waiting:
             if ready is listener:
+                if held and not held.suits_new_job():
+                    os._exit(0)
                 agents.append(listener.accept()[0])
                 with contextlib.suppress(OSError):
                     agents[-1].sendall(b"%d\n" % os.getsid(0))
@@ -99,7 +149,7 @@ def _fork_on_request(listener: socket.socket, is_current: Callable[[], bool]) ->
             if not fds:
                 agents.remove(ready)
                 ready.close()
-                if not agents:
+                if not (agents or held):
                     os._exit(0)
             elif not is_current():
                 raise RuntimeError("the program has been edited since the import")

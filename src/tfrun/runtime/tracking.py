@@ -18,6 +18,7 @@ from tfrun.runtime.processes import Process
 
 SUFFIX = ".pids"
 _FORMAT = 1
+_SPARED = "spared"
 # The id of a group whose leader has died cannot have gone to another group so soon.
 _FRESH_S = 60.0
 _RECHECK_S = 0.005
@@ -48,9 +49,9 @@ def record_agent(folder: str, task: str, pid: int) -> None:
     Record(os.path.join(folder, f"{task}.agent"), with_children=False).write([pid])
 
 
-def record_shared(folder: str, pid: int) -> None:
-    """Record a process that serves several tasks, and so is killed only with the whole job."""
-    Record(os.path.join(folder, f"shared-{pid}")).write([pid])
+def record_shared(folder: str, pid: int, outlives_job: bool = False) -> None:
+    """Record a process that serves several tasks, and so is killed only with the whole job, if at all."""
+    Record(os.path.join(folder, f"{_SPARED if outlives_job else 'shared'}-{pid}")).write([pid])
 
 
 def is_alive(path: str) -> bool:
@@ -94,6 +95,7 @@ class _Known:
         self._without_children: set[int] = set()
         self._fresh: set[int] = set()
         self._found: set[int] = set()
+        self._spared: set[int] = set()
 
     def read(self, folder: str, task: str) -> list[str]:
         """Add the records of a task, and return their paths."""
@@ -108,6 +110,9 @@ class _Known:
                 if (record["format"], record["boot"]) != (_FORMAT, processes.boot_id()):
                     continue
                 started = {int(pid): at for pid, at in record["started"].items()}
+                if os.path.basename(path).startswith(_SPARED):
+                    self._spared.update(started)
+                    continue
                 self._started = {**started, **self._started}
                 if task and not record["with_children"]:
                     self._without_children.update(started)
@@ -125,7 +130,7 @@ class _Known:
         while True:
             leading, parents = (leaders | ours) - {0, 1}, ours - self._without_children
             more = {pid for pid, each in alive.items() if each.parent in parents or leading & _ids(each)} - ours
-            more.discard(os.getpid())
+            more -= {os.getpid(), *self._spared}
             if not more:
                 break
             ours |= more

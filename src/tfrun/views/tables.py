@@ -30,6 +30,11 @@ def job_list(jobs: list[JobStatus]) -> str:
     return f"{table(rows)}\nMore on one job:  tfrun status {jobs[0].name}"
 
 
+def hold_list(rows: list[list[str]]) -> str:
+    headers = ["HELD BY", "BACKEND", "TASKS", "GPUS", "LEFT"]
+    return f"\n\n{table([headers, *rows])}\nTo end them now:  tfrun release" if rows else ""
+
+
 def job_details(job: JobStatus) -> str:
     spent = time_spent(job)
     facts = [

@@ -20,6 +20,7 @@ from tfrun.runtime.agent.ports import LOOPBACK
 from tfrun.runtime.agent.site import Site
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.files import replacing
+from tfrun.runtime.holding import HOLD_FILE, Hold
 from tfrun.runtime.net.encryption import Credentials
 from tfrun.runtime.record.documents import JOB_FILE
 from tfrun.runtime.record.job_document import read_job
@@ -40,6 +41,8 @@ class LocalSite(Site):
             task, Credentials.of(job), (LOOPBACK, job["port"]), os.path.join(folder, SCRATCH_DIR), job["python"]
         )
         self._job, self._folder, self.port = job, folder, port
+        if terms := job["hold"]:
+            self.hold = Hold(os.path.join(job["hold_dir"], HOLD_FILE), job["hold_dir"], terms["key"])
         self._listing = os.path.join(self.scratch_dir, "saved-code")
         self._code = CodeCopy.read(folder)
         self.saves = os.path.exists(os.path.join(folder, WORKING_FOLDER_STATE))

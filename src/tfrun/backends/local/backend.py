@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 
-from tfrun.backends import home, recorded
+from tfrun.backends import holds, home, recorded
 from tfrun.backends.base import Backend, Check, Request, Tell
 from tfrun.backends.local.job import LocalJob
 from tfrun.config.backends import LOCAL
 from tfrun.config.layers import Layer
 from tfrun.config.plan import Plan
 from tfrun.core.status import JobStatus
+from tfrun.runtime import holding
 
 
 class LocalBackend(Backend):
@@ -50,6 +52,12 @@ class LocalBackend(Backend):
 
     def jobs(self) -> list[JobStatus]:
         return recorded.statuses(LOCAL, filter(home.holds_local_job, home.job_names()), LocalJob)
+
+    def hold_left_s(self, key: str) -> float | None:
+        return holding.left_s(os.path.join(holds.folder_of(key), holding.HOLD_FILE))
+
+    def end_hold(self, key: str) -> None:
+        holds.forget(key)
 
     def clear_caches(self, older_than_s: float, dry_run: bool) -> list[str]:
         from tfrun.backends.local import environments

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 
-from tfrun.backends import home
+from tfrun.backends import holds, home
 from tfrun.backends.base import CALL_INPUT, Request
 from tfrun.backends.local import saved_code
 from tfrun.backends.local.document import INPUTS_DIR, LocalDocument
@@ -20,6 +20,7 @@ from tfrun.backends.local.spawning import SUPERVISOR_LOCK, spawn, take_lock
 from tfrun.backends.submitting import begin_outputs, first_status
 from tfrun.config.plan import Plan
 from tfrun.runtime.agent.ports import LOOPBACK
+from tfrun.runtime.holding import HOLD_FILE
 from tfrun.runtime.record.documents import JOB_FILE, STATUS_FILE, write_document
 
 
@@ -69,6 +70,10 @@ def _write_record(plan: Plan, document: LocalDocument, draft: str, port: int) ->
     if plan.pip_arguments or (plan.options.python and python != sys.executable):
         # So that a command's `python`, and the packages' own commands, are the job's.
         variables["PATH"] = os.pathsep.join([os.path.dirname(python), *os.get_exec_path()])
+    if terms := document["hold"]:
+        document["hold_dir"] = holds.folder_of(terms["key"])
+        os.makedirs(document["hold_dir"], 0o700, exist_ok=True)
+        write_document(os.path.join(document["hold_dir"], HOLD_FILE), terms)
     document.update({"port": port, "variables": variables, "created_at": time.time()})
     write_document(os.path.join(draft, JOB_FILE), document, sync=True)
     write_document(os.path.join(draft, STATUS_FILE), first_status(document).to_dict())

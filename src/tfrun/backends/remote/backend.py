@@ -21,6 +21,7 @@ from tfrun.config.values import is_job_name
 from tfrun.core.errors import BackendError, BadInput
 from tfrun.core.status import JobStatus
 from tfrun.runtime.debug import suppress
+from tfrun.runtime.holding import HOLD_FILE
 from tfrun.runtime.record.documents import CODE_FILE, JOB_FILE, OUTPUTS_DIR, STATUS_FILE, encode_document
 
 FOLDER_VARIABLE = "TFRUN_REMOTE_DIR"
@@ -36,13 +37,17 @@ class RemoteBackend(Backend):
         super().__init__(where)
         self.hosts, self.setup = hosts, where.get("setup") or ""
         self.folder = where.get("folder") or os.environ.get(FOLDER_VARIABLE) or "~/.tfrun"
-        self.place = {**own_place, "setup": self.setup, "folder": self.folder}
+        self._place = {**own_place, "setup": self.setup, "folder": self.folder}
         self._roots: dict[str, str] = {}
         self._staged: str | None = None
 
     @property
     def title(self) -> str:
         return self.hosts[0] or BACKENDS[self.name].title
+
+    @property
+    def place(self) -> dict[str, Any]:
+        return self._place
 
     @cached_property
     def links(self) -> list[Link]:
@@ -73,6 +78,16 @@ class RemoteBackend(Backend):
 
     def run_dir_on(self, link: Link, run_id: str) -> str:
         return f"{self.root_on(link)}/{layout.RUNS_DIR}/{run_id}"
+
+    def hold_dir_on(self, link: Link, key: str) -> str:
+        return self.run_dir_on(link, layout.HOLD_PREFIX + key)
+
+    def hold_left_s(self, key: str) -> float | None:
+        found: float | None = self.link.call("hold_left_s", self.hold_dir_on(self.link, key))
+        return found
+
+    def end_hold(self, key: str) -> None:
+        on_each(lambda link: link.call("end_hold", self.root_on(link), self.hold_dir_on(link, key)), self.links)
 
     def open(self, name: str) -> RemoteJob:
         job = self.job_type(self, name)
@@ -144,6 +159,10 @@ class RemoteBackend(Backend):
                 folder = each.store(self.run_dir_on(each, job["run_id"]))
                 folder.write(JOB_FILE, encode_document(job))
                 folder.write(layout.START_SCRIPT, start_script().encode())
+                if terms := job["hold"]:
+                    kept = {name: cached.name for name, cached in draft.cached.items() if name != layout.CODE_LINK}
+                    each.store(self.hold_dir_on(each, terms["key"])).write(HOLD_FILE, encode_document(terms))
+                    each.call("link", self.root_on(each), layout.HOLD_PREFIX + terms["key"], kept)
 
             on_each(write_run, self.links)
             if not link.call("rename", unnamed, job["record_dir"]):

@@ -23,7 +23,7 @@ R = TypeVar("R")
 SCHEME = "ssh://"
 SERVICE_MODULES = (
     *servers.STORE_MODULES,
-    *(f"tfrun.runtime.{name}" for name in ("processes", "tracking", "record.log_files")),
+    *(f"tfrun.runtime.{name}" for name in ("processes", "tracking", "holding", "record.log_files")),
     "tfrun.payload.hook._tfrun_hook.interfaces",
     *(f"tfrun.backends.remote.host.{name}" for name in ("layout", "capacity", "service")),
 )

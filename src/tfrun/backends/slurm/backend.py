@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -61,7 +62,7 @@ class SlurmBackend(RemoteBackend):
         if time_s is None:
             queue = users.get("--partition") or options.queue or ""
             time_s = min(batch.DEFAULT_TIME_S, commands.queues(self.link).get(queue, batch.DEFAULT_TIME_S))
-        draft.more = batch.script(plan, time_s)
+        draft.more = time_s
         request.manner = "" if "--time" in users else f"for {format_duration(time_s)} at a time"
         # A pickled function loads only in the Python that made it.
         python = options.python or (sys.executable if plan.call and not (options.login or options.image) else None)
@@ -71,18 +72,35 @@ class SlurmBackend(RemoteBackend):
         )
         send_and_prepare(self, request, python, tell)
         if options.if_exists == "replace":
-            self._sbatch(request, "--test-only")
+            self._write_script(request)
+            self._sbatch(request, "--test-only", self.run_dir_on(self.link, draft.job["run_id"]))
 
     def launch(self, request: Request, run_dir: str) -> None:
-        self._sbatch(request, "--parsable")
+        from tfrun.backends.slurm import batch, holding
 
-    def _sbatch(self, request: Request, option: str) -> None:
+        self._write_script(request)
+        sbatch = functools.partial(self._sbatch, request, "--parsable")
+        if terms := request.details.job["hold"]:
+            holder = batch.script(request.plan, request.details.more, "slurm.host.holder")
+            if holding.take(self.link, self.hold_dir_on(self.link, terms["key"]), run_dir, holder, sbatch):
+                return
+        sbatch(run_dir)
+
+    def hold_left_s(self, key: str) -> float | None:
+        jobs = commands.jobs_in(self.link, self.hold_dir_on(self.link, key))
+        return None if all(job.has_ended for job in jobs) else super().hold_left_s(key)
+
+    def _write_script(self, request: Request) -> None:
+        from tfrun.backends.slurm import batch
+
+        with store_errors():
+            run = self.link.store(self.run_dir_on(self.link, request.details.job["run_id"]))
+            run.write(BATCH_SCRIPT, batch.script(request.plan, request.details.more).encode())
+
+    def _sbatch(self, request: Request, option: str, folder: str) -> None:
         from tfrun.backends.slurm import batch, wording
 
-        run_dir = self.run_dir_on(self.link, request.details.job["run_id"])
-        with store_errors():
-            self.link.store(run_dir).write(BATCH_SCRIPT, request.details.more.encode())
         unset = batch.overriding_variables(request.plan)
-        code, _, errors = commands.run(self.link, ["sbatch", option, BATCH_SCRIPT], run_dir, unset)
+        code, _, errors = commands.run(self.link, ["sbatch", option, BATCH_SCRIPT], folder, unset)
         if code:
             raise wording.refusal(request.plan, errors)

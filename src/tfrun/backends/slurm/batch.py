@@ -58,13 +58,13 @@ def own_options(plan: Plan, time_s: float) -> dict[str, str | None]:
     return found | {"--output": layout.OWN_LOG, "--open-mode": "append"}
 
 
-def script(plan: Plan, time_s: float) -> str:
+def script(plan: Plan, time_s: float, module: str = "slurm.host.supervisor") -> str:
     users = users_options(plan)
     own = own_options(plan, time_s)
     lines = [[name if value is None else f"{name}={value}"] for name, value in own.items() if name not in users]
     lines += plan.options.sbatch or ()
     directives = "".join(f"#SBATCH {' '.join(map(_quoted, words))}\n" for words in lines)
-    return f"#!/bin/bash\n{directives}\n{starting(plan, 'slurm.host.supervisor')}"
+    return f"#!/bin/bash\n{directives}\n{starting(plan, module)}"
 
 
 def starting(plan: Plan, module: str) -> str:

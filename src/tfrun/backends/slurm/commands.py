@@ -73,14 +73,14 @@ def last_line(text: str) -> str:
     return re.sub(r"^(\w+: )?(error: |fatal: )?", "", text.strip().rpartition("\n")[2])
 
 
-def jobs_in(link: Link, folder: str, fresh_s: float = 0.0) -> list[SlurmJob]:
+def jobs_in(link: Link, *folders: str, fresh_s: float = 0.0) -> list[SlurmJob]:
     """The Slurm jobs of a run, oldest first. They are known by their folder, so no id need be kept in step."""
     listed_at, jobs = _listings.get(link, (0.0, []))
-    if time.monotonic() - listed_at >= fresh_s or not any(job.folder == folder and not job.has_ended for job in jobs):
+    if time.monotonic() - listed_at >= fresh_s or not any(job.folder in folders and not job.has_ended for job in jobs):
         rows = ask(link, "squeue", "--me", "-aht", "all", "-S", "i", "-o", "%i|%T|%S|%e|%r|%Z").splitlines()
         jobs = [SlurmJob(*row.split("|", 5)) for row in rows if row.count("|") >= 5]
         _listings[link] = time.monotonic(), jobs
-    return [job for job in jobs if job.folder == folder]
+    return [job for job in jobs if job.folder in folders]
 
 
 def cluster_name(link: Link) -> str:

@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 
 from tfrun.backends.remote.backend import FOLDER_VARIABLE
+from tfrun.backends.remote.host.layout import TAKEN_FILE
 from tfrun.backends.remote.job import RemoteJob
 from tfrun.backends.slurm import commands, wording
 from tfrun.backends.slurm.host.layout import HEARTBEAT_FILE
@@ -14,6 +15,7 @@ from tfrun.core.ledger import CANCELLED, PENDING, RESTARTING
 from tfrun.core.lost_supervisor import Gone
 from tfrun.core.status import JobStatus
 from tfrun.core.timing import QUEUED
+from tfrun.runtime.record.documents import JOB_FILE
 
 _HEARTBEAT_TIMEOUT_S = 15.0
 # A shared disk may show the login node an old status for about a minute.
@@ -27,7 +29,7 @@ class SlurmJob(RemoteJob):
         if beat_s is not None and beat_s < _HEARTBEAT_TIMEOUT_S:
             return last
         since = last.history[-1].at if last.history else last.created_at
-        jobs = commands.jobs_in(self.link, self.run_dir, min(1 + (time.time() - since) / 10, _LONGEST_POLL_S))
+        jobs = self._slurm_jobs(min(1 + (time.time() - since) / 10, _LONGEST_POLL_S))
         if active := [job for job in jobs if not job.has_ended]:
             return self._queued(last, active[0]) if active[0].is_queued else last
         # Two clusters may share one home folder.
@@ -46,18 +48,26 @@ class SlurmJob(RemoteJob):
         return gone
 
     def hurry_cancel(self, at_once: bool) -> None:
-        jobs = [job for job in commands.jobs_in(self.link, self.run_dir) if not job.has_ended]
+        jobs = [job for job in self._slurm_jobs() if not job.has_ended]
         if queued := [job.id for job in jobs if job.is_queued]:
             commands.ask(self.link, "scancel", *queued)
         if len(queued) < len(jobs):
             super().hurry_cancel(at_once)
 
     def kill(self) -> None:
-        if active := [job.id for job in commands.jobs_in(self.link, self.run_dir) if not job.has_ended]:
+        if active := [job.id for job in self._slurm_jobs() if not job.has_ended]:
             commands.ask(self.link, "scancel", "--quiet", *active)
 
     def reach_advice(self) -> str:
         return f"`tfrun status {self.name}` tells if it is queued. If it runs, a firewall may close its node's ports."
+
+    def _slurm_jobs(self, fresh_s: float = 0.0) -> list[commands.SlurmJob]:
+        """Its own, and that of a hold while it has that."""
+        folders = [self.run_dir]
+        if terms := self._read_or_empty(JOB_FILE).get("hold"):
+            hold_dir = self.backend.hold_dir_on(self.link, terms["key"])
+            folders += [hold_dir] * (self.link.call("tail", f"{hold_dir}/{TAKEN_FILE}") == self.run_id)
+        return commands.jobs_in(self.link, *folders, fresh_s=fresh_s)
 
     def _queued(self, last: JobStatus, job: commands.SlurmJob) -> JobStatus:
         words = wording.waiting(job)

@@ -17,6 +17,7 @@ from tfrun.runtime.agent.site import HEARTBEAT_S, Site, StartError
 from tfrun.runtime.agent.task_process import TaskProcess
 from tfrun.runtime.agent.uplink import Uplink
 from tfrun.runtime.debug import complain
+from tfrun.runtime.holding import TOUCH_EVERY_S
 from tfrun.runtime.net.loop import Loop, Timer
 from tfrun.runtime.net.messages import AgentState, Assignment, Heartbeat, Hello, OrderMessage, ToAgent, Welcome
 from tfrun.runtime.net.wire import Message
@@ -44,7 +45,7 @@ class Agent:
         self._record_id = ""
         self._process = self._process_type(self._loop, 0, self._changed)
         self._report_path = os.path.join(site.scratch_dir, f"{site.task}.report")
-        self._fork_policy = ForkServerPolicy(site.imports_framework, self._report_path)
+        self._fork_policy = ForkServerPolicy(site.imports_framework, self._report_path, site.hold)
         # It comes with the first welcome, before any order.
         self._assignment: Assignment
         self._is_assigned = False
@@ -65,6 +66,8 @@ class Agent:
         self._reported: AgentState = {}
         self._heard_at = self._loop.monotonic()
         self._loop.every(HEARTBEAT_S, self._heartbeat)
+        if site.hold:
+            self._loop.every(TOUCH_EVERY_S, site.hold.touch)
         if site.prepares:
             self._loop.every(_SAVE_INTERVAL_S, self._save_periodically)
 
@@ -116,6 +119,8 @@ class Agent:
         elif message["type"] == "order":
             self._order, self._cluster = message, message.get("cluster", self._cluster)
             if message["action"] == "release":
+                if self._site.hold:
+                    self._site.hold.touch()
                 self._site.released(message.get("final_status", ""))
                 self._exit_code = 0
         elif message["type"] == "goodbye":
@@ -238,9 +243,8 @@ class Agent:
     def _command(self, attempt: int) -> tuple[list[str], dict[str, str]]:
         site = self._site
         argv = launch.command_line(self._assignment, self._cluster, site.python)
-        env = launch.environment(
-            os.environ, self._assignment, self._cluster, attempt, site.peer_hosts, site.scratch_dir
-        )
+        cache_dir, seed = (site.hold.folder, site.hold.key) if site.hold else (site.scratch_dir, "")
+        env = launch.environment(os.environ, self._assignment, self._cluster, attempt, site.peer_hosts, cache_dir, seed)
         if role_of(site.task) == TENSORBOARD:
             env.update(TFRUN_PORT=str(self._port.number), TFRUN_BOARD_TOKEN=self._board_token)
         site.starting(env)

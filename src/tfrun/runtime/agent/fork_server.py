@@ -18,7 +18,7 @@ from typing import Mapping
 
 from tfrun.core.framework import Framework
 from tfrun.frameworks import FRAMEWORKS
-from tfrun.runtime import processes, tracking
+from tfrun.runtime import holding, processes, tracking
 from tfrun.runtime.agent import launch
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.net.messages import Assignment
@@ -55,21 +55,35 @@ def may_start_warm(assignment: Assignment, argv: list[str], env: Mapping[str, st
 
 
 class ForkServer:
-    """A fork server that is ready to fork. It exits when no agent holds it."""
+    """A fork server that is ready to fork. It exits when it has no agent, and no `hold` that lasts."""
 
-    def __init__(self, assignment: Assignment, argv: list[str], env: dict[str, str], report_path: str) -> None:
+    def __init__(
+        self,
+        assignment: Assignment,
+        argv: list[str],
+        env: dict[str, str],
+        report_path: str,
+        hold: holding.Hold | None = None,
+    ) -> None:
         """Blocks for as long as the import takes. Raises OSError if the fork server refuses."""
         self._assignment, self._framework = assignment, FRAMEWORKS[assignment["framework"]]
         self._own_names = [*own_variables(self._framework), "TFRUN_REPORT"]
+        if hold:
+            self._own_names = sorted({*self._own_names, *holding.per_job_variables(list(env))})
+        self._hold, self._folder = hold, hold.folder if hold else os.path.dirname(report_path)
         self._program, self._shared = program_of(argv) or [], self._without_own(env)
-        self._socket = socket.socket(socket.AF_UNIX)
-        try:
-            self._connect(argv, env, report_path)
-            self._socket.settimeout(_IMPORT_TIMEOUT_S)
-            processes.keep_apart(_read_numbers(self._socket)[0])
-        except OSError:
-            self.close()
-            raise
+        # One from an earlier job exits as it is called, if what it imported has changed since.
+        for may_be_stale in (True, False) if hold else (False,):
+            self._socket, is_new = socket.socket(socket.AF_UNIX), True
+            try:
+                is_new = self._connect(argv, env, report_path)
+                self._socket.settimeout(_IMPORT_TIMEOUT_S)
+                processes.keep_apart(_read_numbers(self._socket)[0])
+                return
+            except OSError:
+                self.close()
+                if is_new or not may_be_stale:
+                    raise
 
     def suits(self, argv: list[str], env: Mapping[str, str]) -> bool:
         try:
@@ -103,9 +117,13 @@ class ForkServer:
     def close(self) -> None:
         self._socket.close()
 
-    def _connect(self, argv: list[str], env: dict[str, str], report_path: str) -> None:
-        identity = json.dumps([self._program, self._shared, os.getcwd()], sort_keys=True).encode()
-        folder = os.open(os.path.dirname(report_path), os.O_RDONLY)
+    def _connect(self, argv: list[str], env: dict[str, str], report_path: str) -> bool:
+        """Return whether it had to be started."""
+        alike = [self._own_names, self._assignment["import_ahead"], launch.ranks_to_start(self._assignment)]
+        identity = json.dumps(
+            [self._program, self._shared, os.getcwd(), launch.PAYLOAD_DIR, alike], sort_keys=True
+        ).encode()
+        folder = os.open(self._folder, os.O_RDONLY)
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)
             # By way of the descriptor, because a socket's whole path may have only 107 bytes.
@@ -119,6 +137,8 @@ class ForkServer:
                     listener.listen(socket.SOMAXCONN)
                     self._socket.connect(path)
                     self._spawn(argv, launch.with_hook(env, report_path, self._framework), listener.fileno())
+                return True
+            return False
         finally:
             os.close(folder)
 
@@ -144,7 +164,8 @@ class ForkServer:
             "modules": self._framework.modules,
             "import_ahead": self._assignment["import_ahead"],
             "ranks": launch.ranks_to_start(self._assignment),
-            "scratch": os.path.dirname(env["TFRUN_REPORT"]),
+            "scratch": self._folder,
+            "hold": self._hold and self._hold.file,
             "argument_count": len(argv) - len(self._program),
         }
         # Python chooses the buffering of its streams as it starts, so they must be pipes, as a task's are.
@@ -163,7 +184,7 @@ class ForkServer:
                 start_new_session=True,
             ).pid
             processes.keep_apart(pid)
-            tracking.record_shared(os.path.dirname(env["TFRUN_REPORT"]), pid)
+            tracking.record_shared(os.path.dirname(env["TFRUN_REPORT"]), pid, outlives_job=bool(self._hold))
         finally:
             os.close(read_fd)
             os.close(write_fd)

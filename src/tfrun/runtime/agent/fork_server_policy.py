@@ -7,6 +7,7 @@ import time
 from typing import TYPE_CHECKING
 
 from tfrun.runtime.debug import suppress
+from tfrun.runtime.holding import Hold
 from tfrun.runtime.net.messages import Assignment
 
 if TYPE_CHECKING:
@@ -17,10 +18,11 @@ _QUIET_START_S = 10.0
 
 
 class ForkServerPolicy:
-    def __init__(self, imports_framework: bool, report_path: str) -> None:
+    def __init__(self, imports_framework: bool, report_path: str, hold: Hold | None = None) -> None:
         """If the program is known to import the framework, even its first start is warm."""
         self.server: ForkServer | None = None
         self._imports_framework, self._report_path = imports_framework, report_path
+        self._hold = hold
         self._due_at: float | None = None
         self._given_up = False
         self._lock = threading.Lock()
@@ -50,7 +52,7 @@ class ForkServerPolicy:
             self._close_server()
             if self.is_wanted and fork_server.may_start_warm(assignment, argv, env):
                 with suppress(Exception):
-                    self.server = fork_server.ForkServer(assignment, argv, env, self._report_path)
+                    self.server = fork_server.ForkServer(assignment, argv, env, self._report_path, self._hold)
             self._given_up = self.server is None
 
     def make_room(self, used_bytes: int, limit_bytes: int | None) -> None:

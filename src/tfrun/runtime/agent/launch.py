@@ -118,7 +118,9 @@ def environment(
     attempt: int,
     peer_hosts: list[str],
     cache_dir: str = "",
+    seed: str = "",
 ) -> dict[str, str]:
+    """Strings' hashes follow from `seed`, or else from the job's name."""
     framework = FRAMEWORKS[assignment["framework"]]
     env = framework.defaults(member_of(assignment, cluster, attempt), cache_dir)
     # A caller that is itself a task would otherwise pass its own on.
@@ -126,7 +128,7 @@ def environment(
     # Buffered lines would arrive late, and never from a process that is killed.
     env.setdefault("PYTHONUNBUFFERED", "1")
     # Tasks forked from one import hash alike. With one seed for the job, so do cold ones, and sets keep their order.
-    env["PYTHONHASHSEED"] = env.get("PYTHONHASHSEED") or str(zlib.crc32(assignment["job"].encode()))
+    env["PYTHONHASHSEED"] = env.get("PYTHONHASHSEED") or str(zlib.crc32((seed or assignment["job"]).encode()))
     env.update(task_variables(assignment, cluster, attempt))
     env.update(assignment["env"])
     if not assignment["keras_patch"]:

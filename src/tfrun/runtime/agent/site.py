@@ -6,6 +6,7 @@ import socket
 from typing import Callable
 
 from tfrun.runtime.agent.ports import LOOPBACK
+from tfrun.runtime.holding import Hold
 from tfrun.runtime.net.encryption import Credentials
 from tfrun.runtime.net.messages import Facts, Predecessor
 
@@ -49,6 +50,8 @@ class Site:
 
     # The agent's id, if the platform has one for it.
     placement = ""
+    # If the fork server is to outlive the job.
+    hold: Hold | None = None
 
     def __init__(
         self, task: str, credentials: Credentials, supervisor: tuple[str, int], scratch_dir: str, python: str

@@ -6,9 +6,12 @@ A backend that needs more adds keys in a subclass. These are TypedDicts, so read
 from __future__ import annotations
 
 import os
-from typing import Any, Mapping, TypedDict
+from typing import TYPE_CHECKING, Any, Mapping, TypedDict
 
 from tfrun.runtime.record.documents import parse_document
+
+if TYPE_CHECKING:
+    from tfrun.runtime.holding import Terms
 
 JOB_FORMAT = 2
 
@@ -66,6 +69,8 @@ class JobDocument(TypedDict):
     shared_outputs: str | None
     submitted: Submitted
     workspace: Workspace | None
+    # Absent from the jobs of earlier releases.
+    hold: Terms | None
 
 
 def read_job(path: str) -> Any:

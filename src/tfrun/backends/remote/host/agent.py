@@ -15,6 +15,7 @@ from tfrun.runtime.agent.agent import Agent
 from tfrun.runtime.agent.site import StartError
 from tfrun.runtime.agent.workspace import WorkspaceSite
 from tfrun.runtime.debug import suppress
+from tfrun.runtime.holding import HOLD_FILE, Hold
 from tfrun.runtime.record.documents import FENCES_DIR, JOB_FILE, OUTPUTS_DIR
 from tfrun.runtime.record.job_document import read_job
 from tfrun.runtime.storage import served
@@ -36,10 +37,15 @@ def base_python(named: str | None) -> str:
 class HostSite(WorkspaceSite):
     echo, enforce_memory = False, True
 
-    def __init__(self, task: str, work_dir: str, address: str, port: str, supervisor: tuple[str, int]) -> None:
+    def __init__(
+        self, task: str, work_dir: str, held_folder: str, address: str, port: str, supervisor: tuple[str, int]
+    ) -> None:
         job: layout.RemoteDocument = read_job(JOB_FILE)
         super().__init__(job, task, supervisor, work_dir, linked(layout.CODE_LINK))
-        self.placement = work_dir.rpartition(".")[2]
+        if held_folder and (terms := job["hold"]):
+            self.hold = Hold(os.path.join(layout.hold_dir(terms["key"]), HOLD_FILE), held_folder, terms["key"])
+            # The fork server finds out, and is worth its start even for one attempt.
+            self.imports_framework = True
         self.host = self.bind_host = address
         self.port, self.peer_hosts = int(port), [address]
         self._is_store_a_folder = job["store_dir"] is not None
@@ -82,5 +88,7 @@ class HostSite(WorkspaceSite):
             self.preemption_reason, self.preemption_s = notice["reason"], notice["grace_s"]
 
 
-def main(task: str, work_dir: str, address: str, port: str, supervisor_host: str, supervisor_port: str) -> int:
-    return Agent(HostSite(task, work_dir, address, port, (supervisor_host, int(supervisor_port)))).run()
+def main(task: str, token: str, work_dir: str, held_folder: str, address: str, port: str, *supervisor: str) -> int:
+    site = HostSite(task, work_dir, held_folder, address, port, (supervisor[0], int(supervisor[1])))
+    site.placement = token
+    return Agent(site).run()

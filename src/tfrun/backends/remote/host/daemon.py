@@ -41,6 +41,8 @@ class Host(NamedTuple):
     # For the agents' work folders, and whether one is left there if it may hold the only copy of some outputs.
     folder: str
     keeps_unsaved: bool
+    # Where the work folders of a held job are. A fork server needs each job's to have the same path.
+    held_folder: str
     # Blocks. The argument says whether the job wants GPUs.
     measure: Callable[[bool], capacity.Capacity] = capacity.measure
 
@@ -65,6 +67,13 @@ def serve(job: layout.RemoteDocument, host: Host) -> int:
 
 def _clear(host: Host, work_dir: str) -> None:
     tracking.kill_recorded(work_dir, "", _DYING_S)
+    work_dir = work_dir.rstrip("/")
+    if os.path.islink(work_dir):
+        held = os.path.realpath(work_dir)
+        os.unlink(work_dir)
+        with suppress(OSError):
+            os.rename(held, work_dir)
+        shutil.rmtree(held, ignore_errors=True)
     if not (host.keeps_unsaved and os.path.exists(os.path.join(work_dir, layout.UNSAVED_FILE))):
         shutil.rmtree(work_dir, ignore_errors=True)
 
@@ -159,13 +168,20 @@ class _Daemon:
     def _start(self, task: str, order: AgentOrder) -> _Agent:
         host = self._host
         # A new one each time: what an earlier agent left here may be older than the job's stored outputs.
-        # The agent takes its id from the name.
         work_dir = os.path.join(os.path.abspath(host.folder), f"{task}.{order['token']}")
         with contextlib.ExitStack() as claims:
             for gpu in order["gpus"]:
                 claims.enter_context(capacity.claim(gpu))
-            os.mkdir(work_dir, 0o700)
-            arguments = [task, work_dir, host.address, order["port"], *host.supervisor]
+            held_folder = self._make(work_dir, task)
+            arguments = [
+                task,
+                order["token"],
+                os.path.realpath(work_dir),
+                held_folder,
+                host.address,
+                order["port"],
+                *host.supervisor,
+            ]
             process = subprocess.Popen(
                 [sys.executable, "-I", "-S", sys.path[0], "remote.host.agent", *map(str, arguments)],
                 stdin=subprocess.DEVNULL,
@@ -174,6 +190,17 @@ class _Daemon:
             )
             tracking.record_agent(work_dir, task, process.pid)
             return _Agent(order, work_dir, process, claims.pop_all())
+
+    def _make(self, work_dir: str, task: str) -> str:
+        """Make a work folder, in the hold's unless another job is using that. Return the hold's, if so."""
+        if held := self._host.held_folder:
+            with suppress(OSError):
+                os.makedirs(held, 0o700, exist_ok=True)
+                os.mkdir(os.path.join(held, task), 0o700)
+                os.symlink(os.path.join(held, task), work_dir)
+                return held
+        os.mkdir(work_dir, 0o700)
+        return ""
 
     def _give_notice(self, agent: _Agent, notice: Notice) -> None:
         if agent.order["token"] not in self._noticed | self._clearing:

@@ -2,14 +2,16 @@
 
 ROOT/cache/NAME             code, environments and tfrun's runtime, named by content, while a run links to them
 ROOT/runs/RUN_ID/           on every host: the job's document, those links, and the work folders
+ROOT/runs/hold-KEY/         on every host: a hold's file, and links to what it keeps in the cache
 ROOT/BACKEND/NAME/          on the first host: the job's record
 """
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, TypedDict
 
-CACHE_DIR, RUNS_DIR = "cache", "runs"
+CACHE_DIR, RUNS_DIR, HOLD_PREFIX = "cache", "runs", "hold-"
 
 # In a run's folder, which is the current one of all that tfrun starts.
 LINKS_DIR, START_SCRIPT, DRAFT_DIR = "links", "start.sh", "record"
@@ -24,11 +26,19 @@ RUN_ID_FILE, SUPERVISOR_FILE = "run-id", "supervisor.json"
 # A client cancels by creating one of these, so it need not reach the supervisor.
 CANCEL_FILE, CANCEL_NOW_FILE = "cancel", "cancel-now"
 
+# In a hold's folder on Slurm: the id of the run that has its allocation.
+TAKEN_FILE = "taken"
+
 # In a work folder: why its agent is sent SIGTERM, and a mark that its outputs may exist nowhere else.
 NOTICE_FILE, UNSAVED_FILE = "notice.json", "unsaved"
 
 # What may be asked of the supervisor: by a daemon, and by a client that looks for the daemon of a task.
 HOST_REQUEST, LOCATE_REQUEST = "host", "locate"
+
+
+def hold_dir(key: str) -> str:
+    """From a run's folder."""
+    return os.path.join(os.path.dirname(os.getcwd()), HOLD_PREFIX + key)
 
 
 def daemon_dir(number: int) -> str:

@@ -23,7 +23,7 @@ from typing import Any, Callable, Iterator, Mapping
 
 from tfrun.backends.remote.host import capacity, layout
 from tfrun.payload.hook._tfrun_hook import interfaces
-from tfrun.runtime import processes, tracking
+from tfrun.runtime import holding, processes, tracking
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.record import log_files
 from tfrun.runtime.storage import remote
@@ -112,8 +112,9 @@ def link(root: str, run_id: str, links: Mapping[str, str]) -> list[str]:
         os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
         os.makedirs(folder, exist_ok=True)
         for name, cached in links.items():
-            with suppress(FileExistsError):
-                os.symlink(f"../../../{layout.CACHE_DIR}/{cached}", os.path.join(folder, name))
+            with suppress(FileNotFoundError):
+                os.unlink(os.path.join(folder, name))
+            os.symlink(f"../../../{layout.CACHE_DIR}/{cached}", os.path.join(folder, name))
         return sorted({cached for name, cached in links.items() if not os.path.exists(os.path.join(folder, name))})
 
 
@@ -147,8 +148,7 @@ def discard(root: str, run_id: str, record: str | None) -> None:
     shutil.rmtree(os.path.join(runs, run_id), ignore_errors=True)
     with suppress(FileNotFoundError), _locked(root):
         for folder in glob.glob(f"{glob.escape(runs)}/*"):
-            # A client that was killed during a submission leaves one.
-            if not os.path.exists(os.path.join(folder, layout.LAUNCHED_FILE)) and _is_abandoned(folder):
+            if _is_abandoned(folder, runs):
                 shutil.rmtree(folder, ignore_errors=True)
         used = {_linked_name(each) for each in glob.glob(f"{glob.escape(runs)}/*/{layout.LINKS_DIR}/*")}
         for name in set(names(cache) or ()) - used:
@@ -161,9 +161,27 @@ def discard(root: str, run_id: str, record: str | None) -> None:
                 os.rmdir(folder)
 
 
-def _is_abandoned(run_dir: str) -> bool:
-    """A job that was launched just before its client was killed has no mark, but has a log."""
-    return (age_s(run_dir) or 0) > _ABANDONED_S and not os.path.exists(os.path.join(run_dir, layout.OWN_LOG))
+def _is_abandoned(folder: str, runs: str) -> bool:
+    """Whether it is of a hold that has ended and that no job is in, or of a client that was killed as it submitted."""
+    if os.path.basename(folder).startswith(layout.HOLD_PREFIX):
+        taker = tail(os.path.join(folder, layout.TAKEN_FILE))
+        is_in_use = glob.glob(f"{glob.escape(folder)}/host-*/*/*.pids") or (taker and names(os.path.join(runs, taker)))
+        return hold_left_s(folder) is None and not is_in_use
+    # A job that was launched just before its client was killed has no mark, but has a log.
+    marks = (os.path.join(folder, name) for name in (layout.LAUNCHED_FILE, layout.OWN_LOG))
+    return (age_s(folder) or 0) > _ABANDONED_S and not any(map(os.path.exists, marks))
+
+
+@_call
+def hold_left_s(folder: str) -> float | None:
+    return holding.left_s(os.path.join(folder, holding.HOLD_FILE))
+
+
+@_call
+def end_hold(root: str, folder: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(os.path.join(folder, holding.HOLD_FILE))
+    discard(root, "none", None)
 
 
 def _linked_name(path: str) -> str:

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import os
 import shutil
+import signal
 import tempfile
+import time
 
 from tfrun.backends.remote.host import daemon, layout
 from tfrun.backends.remote.host.capacity import Capacity
+from tfrun.backends.slurm.host.layout import HOLDER_VARIABLE
 from tfrun.backends.slurm.host.nodes import own_address
+from tfrun.runtime import holding
 from tfrun.runtime.agent.ports import LOOPBACK
+from tfrun.runtime.debug import suppress
 from tfrun.runtime.record.documents import JOB_FILE
 from tfrun.runtime.record.job_document import read_job
 
@@ -26,7 +31,30 @@ def main(supervisor_host: str, supervisor_port: str) -> int:
     # On the node's own disk, since a shared one may have neither locks nor sockets.
     folder = tempfile.mkdtemp(prefix=f"tfrun-{job['run_id']}-")
     number, supervisor = int(os.environ["SLURM_NODEID"]), (supervisor_host, int(supervisor_port))
-    try:
-        return daemon.serve(job, daemon.Host(number, address, "", supervisor, folder, False, _allocated))
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    held = _held_folder()
+    before = _sockets(held)
+    hold_file = os.path.join(layout.hold_dir(job["hold"]["key"]), holding.HOLD_FILE) if job["hold"] else ""
+    code = daemon.serve(job, daemon.Host(number, address, "", supervisor, folder, False, held, _allocated))
+    shutil.rmtree(folder, ignore_errors=True)
+    # Slurm kills what a step has started as it ends, and that includes the fork servers.
+    if held and (not before or _sockets(held) - before):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            while holding.left_s(hold_file):
+                time.sleep(1)
+        shutil.rmtree(held, ignore_errors=True)
+    return code
+
+
+def _held_folder() -> str:
+    if HOLDER_VARIABLE not in os.environ:
+        return ""
+    folder = os.path.join(tempfile.gettempdir(), f"tfrun-{os.environ[HOLDER_VARIABLE]}-{os.environ['SLURM_NODEID']}")
+    os.makedirs(folder, 0o700, exist_ok=True)
+    return folder if os.lstat(folder).st_uid == os.getuid() else ""
+
+
+def _sockets(folder: str) -> set[tuple[str, int]]:
+    with suppress(OSError):
+        return {(each.name, each.stat().st_mtime_ns) for each in os.scandir(folder) if each.name.startswith("warm-")}
+    return set()

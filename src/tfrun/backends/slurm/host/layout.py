@@ -8,5 +8,11 @@ ALLOCATIONS_FILE = "allocations.json"
 # The supervisor touches this every few seconds, so that clients need not ask Slurm whether it lives.
 HEARTBEAT_FILE = "heartbeat"
 IMAGE_LINK = "image"
+# In place of a run's id, in the file of a hold that takes no more runs.
+CLOSED = "closed"
+# In the folder of a run in a held allocation: the variables of the command that submitted it, as `env -0` prints them.
+VARIABLES_FILE = "variables"
+# A random name of the allocation, for the runs in it.
+HOLDER_VARIABLE = "TFRUN_HOLDER"
 # These would lend one Slurm job the shape of another, or win over the batch script.
 INHERITED = ("SLURM_", "SLURMD_", "SRUN_")

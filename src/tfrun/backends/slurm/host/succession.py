@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Iterable, Iterator
 
 from tfrun.backends.slurm.host import nodes
-from tfrun.backends.slurm.host.layout import ALLOCATIONS_FILE, BATCH_SCRIPT, INHERITED
+from tfrun.backends.slurm.host.layout import ALLOCATIONS_FILE, BATCH_SCRIPT, HOLDER_VARIABLE, INHERITED
 from tfrun.core.serialization import from_plain
 from tfrun.runtime.debug import complain, suppress
 from tfrun.runtime.record.documents import DamagedRecord, read_document, write_document
@@ -65,7 +65,8 @@ class Succession:
         env = {
             name: value
             for name, value in os.environ.items()
-            if name.startswith("SLURM_CONF") or not name.startswith((*INHERITED, "CUDA_VISIBLE_DEVICES", "TMPDIR"))
+            if name.startswith("SLURM_CONF")
+            or not name.startswith((*INHERITED, HOLDER_VARIABLE, "CUDA_VISIBLE_DEVICES", "TMPDIR"))
         }
         excluding = [f"--exclude={','.join(filter(None, [users_excluded, *self.excluded]))}"]
         # A small cluster may not be able to do without them.

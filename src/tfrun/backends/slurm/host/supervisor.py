@@ -13,7 +13,7 @@ from tfrun.backends.remote.host.hosts import Host
 from tfrun.backends.remote.host.supervising import supervise
 from tfrun.backends.slurm.host import nodes
 from tfrun.backends.slurm.host.allocation import Allocation
-from tfrun.backends.slurm.host.layout import CONTAINER_FILE, HEARTBEAT_FILE
+from tfrun.backends.slurm.host.layout import CONTAINER_FILE, HEARTBEAT_FILE, HOLDER_VARIABLE
 from tfrun.backends.slurm.host.succession import Succession
 from tfrun.runtime.agent.ports import LOOPBACK
 from tfrun.runtime.debug import suppress
@@ -54,7 +54,7 @@ def main() -> int:
         os.unlink(HEARTBEAT_FILE)
     # For the daemons to remove their folders.
     with suppress(subprocess.TimeoutExpired):
-        step.wait(5)
+        step.wait(0 if HOLDER_VARIABLE in os.environ else 5)
     return int(not has_returned)
 
 

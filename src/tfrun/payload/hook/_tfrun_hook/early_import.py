@@ -17,6 +17,8 @@ from .preamble import Import, Recipe
 _BACKENDS = {"torch": "torch", "jax": "keras.src.backend.jax"}
 # A process that has opened one of these has started the driver, which does not survive a fork.
 _GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dxg", "/dev/dri/")
+# The modules that the imports looked for.
+_sought: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -52,15 +54,24 @@ def follow(
 
     if read.intersection(own_variables):
         raise RuntimeError("the import read a variable that differs between tasks or attempts")
-    for name in (sought | set(sys.modules)) - {"__main__", "sitecustomize", "_tfrun_hook"}:
-        spec = None if "." in name else PathFinder.find_spec(name, recipe.folders)
-        if spec and spec.origin:
-            raise RuntimeError(f"a cold start would import {spec.origin}")
+    _sought.update(sought)
+    if path := shadowing_file(recipe.folders):
+        raise RuntimeError(f"a cold start would import {path}")
     has_threads = "threading" in sys.modules and sys.modules["threading"].active_count() > 1
     has_other_backend = any(module in sys.modules for name, module in _BACKENDS.items() if name != framework)
     if _has_runtime() or has_threads or has_other_backend or has_opened_a_gpu():
         raise RuntimeError("the import started work that a fork would not carry on")
     return effects
+
+
+def shadowing_file(folders: list[str]) -> str | None:
+    """A file of the user's that has the name of a module which the imports found elsewhere, or did without."""
+    present = {name.partition(".")[0] for folder in filter(os.path.isdir, folders) for name in os.listdir(folder)}
+    for name in (present & (_sought | set(sys.modules))) - {"__main__", "sitecustomize", "_tfrun_hook"}:
+        spec = PathFinder.find_spec(name, folders)
+        if spec and spec.origin:
+            return spec.origin
+    return None
 
 
 def _has_runtime() -> bool:

@@ -1,0 +1,66 @@
+"""This machine's notes of holds, by which `status` and `release` find them. A local hold lives beside its note."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tfrun.backends import home
+from tfrun.config.plan import Plan
+from tfrun.core.errors import TfrunError
+from tfrun.core.serialization import from_plain
+from tfrun.runtime.debug import suppress
+from tfrun.runtime.holding import Terms
+from tfrun.runtime.record.documents import read_document, write_document
+
+_HOLDS, _NOTE_FILE = "holds", "note.json"
+# The options that decide which machines a job gets.
+_MACHINES = ("backend", "hosts", "login", "queue", "account", "time", "sbatch", "image", "project")
+
+
+@dataclass(frozen=True)
+class Note:
+    key: str
+    backend: str
+    where: dict[str, Any]
+    project: str
+    # The last job that took it, and that job's tasks in words.
+    job: str
+    shape: str
+    gpus: int
+
+
+def terms_of(plan: Plan) -> Terms | None:
+    if not plan.options.hold:
+        return None
+    shape = [(role.name, role.count, role.cpus, role.memory_bytes, role.gpus, role.procs) for role in plan.spec.roles]
+    identity = repr([shape, os.uname().nodename, home.home_dir(), *map(plan.settings.get, _MACHINES)])
+    return {"key": hashlib.sha256(identity.encode()).hexdigest()[:16], "seconds": plan.options.hold}
+
+
+def folder_of(key: str) -> str:
+    return os.path.join(home.home_dir(), _HOLDS, key)
+
+
+def remember(plan: Plan, terms: Terms, where: Mapping[str, Any], shape: str) -> None:
+    gpus = sum(role.gpus or 0 for role in plan.spec.tasks.values())
+    note = Note(terms["key"], plan.options.backend, dict(where), plan.options.project, plan.spec.name, shape, gpus)
+    with suppress(OSError, TfrunError):
+        os.makedirs(os.path.join(home.private_dir(_HOLDS), note.key), 0o700, exist_ok=True)
+        write_document(os.path.join(folder_of(note.key), _NOTE_FILE), asdict(note))
+
+
+def forget(key: str) -> None:
+    shutil.rmtree(folder_of(key), ignore_errors=True)
+
+
+def notes() -> Iterator[Note]:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        for key in sorted(os.listdir(os.path.join(home.home_dir(), _HOLDS))):
+            with suppress(TfrunError):
+                if found := read_document(os.path.join(folder_of(key), _NOTE_FILE)):
+                    yield from_plain(Note, found)

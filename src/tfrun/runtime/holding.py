@@ -1,0 +1,49 @@
+"""A hold: what stays on a machine after a job, for the project's next one.
+
+It lasts while its file exists, until `seconds` after that was last touched. Whatever uses the hold touches it.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from typing import NamedTuple, TypedDict
+
+from tfrun.runtime.debug import suppress
+
+HOLD_FILE = "hold.json"
+TOUCH_EVERY_S = 2.0
+# Besides a task's own variables, these differ between the jobs that one fork server serves.
+_PER_JOB = ("TFRUN_", "SLURM", "SRUN_", "SSH_", "XDG_SESSION_", "OLDPWD", "SHLVL")
+
+
+class Terms(TypedDict):
+    """What a job's document says of its hold."""
+
+    # Equal for jobs of one project and shape.
+    key: str
+    seconds: float
+
+
+class Hold(NamedTuple):
+    file: str
+    # For fork servers and caches, on this machine's own disk.
+    folder: str
+    key: str
+
+    def touch(self) -> None:
+        with suppress(OSError):
+            os.utime(self.file)
+
+
+def left_s(path: str) -> float | None:
+    """None once it has ended."""
+    with suppress(OSError, ValueError, KeyError), open(path) as file:
+        found = os.fstat(file.fileno()).st_mtime + json.load(file)["seconds"] - time.time()
+        return found if found > 0 else None
+    return None
+
+
+def per_job_variables(names: list[str]) -> list[str]:
+    return sorted(name for name in names if name.startswith(_PER_JOB) or name == "_")
