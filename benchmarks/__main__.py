@@ -47,6 +47,9 @@ ROWS = {
     "slurm-start": ("hosts:slurm_start", HOSTS, []),
     "slurm": ("hosts:slurm_restart", HOSTS, []),
     "ssh-start": ("hosts:ssh_start", HOSTS, []),
+    "held": ("holds:local", LOOPBACK, []),
+    "slurm-held": ("holds:slurm", HOSTS, []),
+    "ssh-held": ("holds:ssh", HOSTS, []),
     "operator": ("large_tfjob:large_tfjob", CONTROL_PLANE, []),
 }
 _GROUPS = {"all": list(ROWS), "local": [row for row in ROWS if ROWS[row][1] == LOOPBACK], "none": []}

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from benchmarks.commands import BARE, HELP, INTO_A_FILE, UNBUFFERED
+from benchmarks.holds import FEW, FRESH, MANY
 from benchmarks.launchers import OURS, RAY, SHELL, TORCHRUN, TORCHX
 from benchmarks.other_frameworks import COLD
 from benchmarks.s3_transfer import AWS_CLI, S5CMD
@@ -90,6 +91,13 @@ def _supervisor(measure: str, name: str, unit: str, target: str, limit: float | 
     )
 
 
+def _held(where: str, row: str) -> tuple[Line, Line]:
+    return (
+        Line(f"Held, to the first line after the import, {where}", row, FEW, "s", "0.1", 0.1, _same(FRESH)),
+        Line(f"Held, one file changed among 10,000, {where}", row, MANY, "s", "1.5", 1.5, _same(FEW)),
+    )
+
+
 # fmt: off
 LINES = (
     Line("Empty script, 2 workers, to exit", "empty", OURS, "s", "1/4 of the faster", 1 / 4, _same(TORCHX, TORCHRUN)),
@@ -139,5 +147,6 @@ LINES = (
     Line("From a killed worker to the next step, on Slurm", "slurm", OURS, "s", "0.1", 0.1,
          {"submitit, after its wait": "submitit"}, _same("submitit's wait")),
     Line("To the script's first line, by SSH, second run", "ssh-start", OURS, "s", "1.5", 1.5, _same(SHELL)),
+    *_held("here", "held"), *_held("on Slurm", "slurm-held"), *_held("by SSH", "ssh-held"),
 )
 # fmt: on

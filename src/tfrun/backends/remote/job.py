@@ -90,8 +90,8 @@ class RemoteJob(RecordedJob):
     def hurry_cancel(self, at_once: bool) -> None:
         self.ask({"type": "cancel", "at_once": at_once}, _HURRY_TIMEOUT_S)
 
-    def gone(self, last: JobStatus, reason: str, advice: str = "") -> JobStatus | Gone:
-        """For `ask_platform`, once that has found no supervisor."""
+    def gone(self, last: JobStatus, reason: str, advice: str = "", log_dir: str = "") -> JobStatus | Gone:
+        """For `ask_platform`, once that has found no supervisor. `log_dir` is where it was started, if elsewhere."""
         if self.link.call("age_s", f"{self.run_dir}/{layout.LAUNCHED_FILE}") is None:
             if (self.link.call("age_s", f"{self.path}/{layout.RUN_ID_FILE}") or 0) < _LAUNCH_S:
                 return last
@@ -100,7 +100,7 @@ class RemoteJob(RecordedJob):
         at = last.created_at + max(last.duration_s - min((age for age in ages if age is not None), default=0), 0)
         if ages[-1] is not None:
             return Gone("cancelled while it had no supervisor", at, CANCELLED)
-        said = self.link.call("tail", f"{self.run_dir}/{layout.OWN_LOG}").strip().splitlines()[-5:]
+        said = self.link.call("tail", f"{log_dir or self.run_dir}/{layout.OWN_LOG}").strip().splitlines()[-5:]
         # It never came as far as its own log.
         if said and ages[1] is None:
             return Gone(

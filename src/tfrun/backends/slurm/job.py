@@ -42,7 +42,9 @@ class SlurmJob(RemoteJob):
         if job.state == "COMPLETED" and job.end.isdigit() and time.time() - int(job.end) < _DISK_LAG_S:
             return last
         advice = f"Compute nodes must see {self.backend.root}. {FOLDER_VARIABLE} names another folder."
-        gone = self.gone(last, f"Slurm job {job.id} ended as {job.state}", advice * (last.started_at is None))
+        gone = self.gone(
+            last, f"Slurm job {job.id} ended as {job.state}", advice * (last.started_at is None), job.folder
+        )
         if job.state == "CANCELLED" and isinstance(gone, Gone) and gone.ended_as != CANCELLED:
             return Gone("cancelled with scancel", gone.at, CANCELLED)
         return gone
