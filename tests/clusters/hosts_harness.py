@@ -92,7 +92,6 @@ class HostsHarness:
     def power_on(self, node: str) -> None:
         lifecycle.power("on", node)
         wait_until(lambda: subprocess.run(["ssh", node, "true"], capture_output=True).returncode == 0)
-        wait_until(lambda: shell("sinfo", "-hN", "-p", "main", "-n", node, "-o", "%T"), "idle".__eq__)
 
     def agent(self, name: str, task: str) -> psutil.Process:
         return wait_until(lambda: self.processes(name, "remote.host.agent", task))[0]
@@ -143,6 +142,10 @@ class SlurmHarness(HostsHarness):
     def leftovers(self, job: Handle) -> list[str]:
         queued = shell("squeue", "-h", "--name", job.name, "-o", "%i is %T").splitlines()
         return [*super().leftovers(job), *queued]
+
+    def power_on(self, node: str) -> None:
+        super().power_on(node)
+        wait_until(lambda: shell("sinfo", "-hN", "-p", "main", "-n", node, "-o", "%T"), "idle".__eq__)
 
 
 class SshHarness(HostsHarness):
