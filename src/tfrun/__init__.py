@@ -19,6 +19,7 @@ __all__ = [
     "TfrunError",
     "get",
     "jobs",
+    "report",
     "run",
     "submit",
 ]
@@ -30,12 +31,14 @@ if TYPE_CHECKING:
     from tfrun.core.errors import BackendError, BadInput, NoSuchJob, TfrunError
     from tfrun.core.log import LogLine
     from tfrun.core.status import JobStatus
+    from tfrun.payload.stand_in.tfrun import report
 
 _HOMES = {
     **dict.fromkeys(("BackendError", "BadInput", "NoSuchJob", "TfrunError"), "tfrun.core.errors"),
     **dict.fromkeys(("Job", "Role"), "tfrun.config.options"),
     "JobStatus": "tfrun.core.status",
     "LogLine": "tfrun.core.log",
+    "report": "tfrun.payload.stand_in.tfrun",
 }
 
 
@@ -44,7 +47,9 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'tfrun' has no attribute {name!r}")
     import importlib
 
-    return getattr(importlib.import_module(_HOMES.get(name, "tfrun.api")), name)
+    # Kept, since `tfrun.report` is looked up at every step.
+    found = globals()[name] = getattr(importlib.import_module(_HOMES.get(name, "tfrun.api")), name)
+    return found
 
 
 def __dir__() -> list[str]:

@@ -199,6 +199,7 @@ def keep_as_local(name: str, run_id: str, new_name: str, store_folder: dict[str,
     shown = f"{store_folder['url']}/{OUTPUTS_DIR}" if store_folder else os.path.join(new, OUTPUTS_DIR)
     remark = f"{status['note']} It ran on {status['backend']}, as {name}.".strip()
     status.update(name=new_name, backend=LOCAL, outputs=shown, held_bytes=None, note=remark)
+    status.update({} if new_name == name else {"sweep": None})
     document = {**note, "name": new_name, "backend": LOCAL, "where": {}, BROUGHT_HOME: store_folder}
     os.makedirs(new, 0o700, exist_ok=True)
     write_document(os.path.join(new, STATUS_FILE), status, sync=True)

@@ -11,6 +11,7 @@ import os
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -282,7 +283,7 @@ class RecordedJob(Job):
         if document := new._read_or_empty(JOB_FILE):
             new.write(JOB_FILE, self.renamed(upgraded(document), new_name, folder, outputs))
         if status := new._read_or_empty(STATUS_FILE):
-            new.write(STATUS_FILE, {**status, "name": new_name, "outputs": outputs})
+            new.write(STATUS_FILE, {**status, "name": new_name, "sweep": None, "outputs": outputs})
 
     def renamed(self, document: Any, name: str, folder: StoreFolder | None, outputs: str) -> dict[str, Any]:
         return {
@@ -327,7 +328,12 @@ class RecordedJob(Job):
         again = self._last_status()
         if again.ended or again.created_at != last.created_at:
             return again, None
-        return without_supervisor(self._from_ledger(decided_at=seen.at) or again, seen), seen
+        decided = self._from_ledger(decided_at=seen.at)
+        if decided:
+            # The ledger has none of these.
+            kept = {name: getattr(again, name) for name in ("usage", "progress", "saved_stacks", "notices")}
+            decided = replace(decided, **kept)
+        return without_supervisor(decided or again, seen), seen
 
     def _last_status(self) -> JobStatus:
         try:

@@ -55,6 +55,7 @@ def new_document(
         "shared_outputs": shared_outputs,
         "submitted": {"settings": plan.settings, "cwd": plan.cwd, "root": plan.options.project},
         "workspace": project.workspace if project else None,
+        "notify": plan.options.notify,
         "hold": holds.terms_of(plan),
     }
 

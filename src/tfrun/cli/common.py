@@ -13,11 +13,12 @@ from tfrun.runtime import debug
 
 if TYPE_CHECKING:
     from tfrun.client.handle import Handle
-    from tfrun.core.status import JobStatus
+    from tfrun.client.sweeping import Trials
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-INTERRUPTED = 130
+# The second is what `timeout` exits with.
+INTERRUPTED, TIMED_OUT = 130, 124
 _EXIT_CODES = {"Succeeded": 0, "Cancelled": INTERRUPTED}
 
 
@@ -43,6 +44,12 @@ def verbose_option(command: F) -> F:
 
 def job_argument(required: bool = False) -> Callable[[F], F]:
     return click.argument("job", required=required, shell_complete=complete_job)
+
+
+def job_arguments(required: bool = False) -> Callable[[F], F]:
+    return click.argument(
+        "names", metavar="JOB..." if required else "[JOB]...", nargs=-1, required=required, shell_complete=complete_job
+    )
 
 
 def where_options(command: F) -> F:
@@ -81,6 +88,19 @@ def find_job(name: str | None) -> Handle:
     return Handle(name, registry.backend_of(name, named_place()))
 
 
+def find_job_or_sweep(name: str | None) -> Handle | Trials:
+    from tfrun.core.errors import NoSuchJob
+
+    try:
+        return find_job(name)
+    except NoSuchJob:
+        from tfrun.client import sweeping
+
+        if found := name and sweeping.find(name, named_place()):
+            return found
+        raise
+
+
 def print_result(as_json: bool, data: Any, text: str) -> None:
     """Print what a verb was asked for. With JSON, the words go to stderr."""
     from tfrun.views.console import Console, plain
@@ -100,5 +120,5 @@ def print_json(data: Any) -> None:
     Console().write(sys.stdout, json.dumps(data, indent=2) + "\n")
 
 
-def exit_code(status: JobStatus) -> int:
-    return _EXIT_CODES.get(status.state, 1)
+def exit_code(state: str) -> int:
+    return _EXIT_CODES.get(state, 1)

@@ -2,57 +2,114 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
+from typing import Any
+
 import click
 
 from tfrun.cli.common import (
+    INTERRUPTED,
+    TIMED_OUT,
     find_job,
+    find_job_or_sweep,
     job_argument,
+    job_arguments,
     named_place,
     output_option,
     print_json,
     print_result,
     where_options,
 )
+from tfrun.core.errors import BadInput, NoSuchJob
 
 
 @click.command()
 @job_argument()
+@click.option("--state", "states", multiple=True, metavar="STATE", help="List only jobs in this state. Repeatable.")
+@click.option("--label", "labels", multiple=True, metavar="K[=V]", help="List only jobs with this label. Repeatable.")
+@click.option("--project", type=click.Path(), metavar="PATH", help="List only the jobs of this project, such as `.`.")
 @where_options
 @output_option
-def status(job: str | None, as_json: bool) -> None:
-    """List the jobs, or show one with its tasks."""
+def status(
+    job: str | None, states: tuple[str, ...], labels: tuple[str, ...], project: str | None, as_json: bool
+) -> None:
+    """List the jobs, or show one with its tasks, or a sweep with its trials."""
+    from tfrun.client.handle import Handle
+    from tfrun.views import tables
+
+    if job is None:
+        return _list(states, labels, project, as_json)
+    if states or labels or project:
+        raise BadInput("--state, --label and --project choose among all jobs. Leave them out, or the job's name.")
+    found = find_job_or_sweep(job)
+    if isinstance(found, Handle):
+        one = found.status()
+        return print_result(as_json, one.to_dict(), "" if as_json else tables.job_details(one))
+    from tfrun.views.sweeps import sweep_report
+
+    sweep = found.status()
+    return print_result(as_json, sweep.to_dict(), "" if as_json else sweep_report(sweep))
+
+
+def _list(states: tuple[str, ...], labels: tuple[str, ...], project: str | None, as_json: bool) -> None:
     from tfrun.backends.registry import all_jobs
-    from tfrun.client import holding
+    from tfrun.client import holding, selecting
     from tfrun.core.units import format_duration
     from tfrun.views import tables
     from tfrun.views.console import Console
 
-    if job is None:
-        jobs = all_jobs(named_place(), Console().warn)
-        held = {each.job: each for each in holding.current(Console().warn)}
-        if as_json:
-            holds = {name: {"gpus": each.gpus, "left_s": each.left_s} for name, each in held.items()}
-            print_json([{**each.to_dict(), "hold": holds.get(each.name)} for each in jobs])
-        else:
-            rows = [
-                [each.job, each.backend, each.shape, str(each.gpus), format_duration(each.left_s)]
-                for each in held.values()
-            ]
-            print_result(False, None, tables.job_list(jobs) + tables.hold_list(rows))
+    is_chosen, warn = selecting.selector(states, labels, project), Console().warn
+    jobs = list(filter(is_chosen, all_jobs(named_place(), warn)))
+    held = {each.job: each for each in holding.current(warn)}
+    if as_json:
+        holds = {name: {"gpus": each.gpus, "left_s": each.left_s} for name, each in held.items()}
+        print_json([{**each.to_dict(), "hold": holds.get(each.name)} for each in jobs])
+    elif not jobs and (states or labels or project):
+        print_result(False, None, "No job matches.")
     else:
-        found = find_job(job).status()
-        print_result(as_json, found.to_dict(), "" if as_json else tables.job_details(found))
+        rows = [
+            [each.job, each.backend, each.shape, str(each.gpus), format_duration(each.left_s)] for each in held.values()
+        ]
+        print_result(False, None, tables.job_list(jobs) + tables.hold_list(rows))
 
 
 @click.command()
-@job_argument()
+@job_arguments()
+@click.option("--timeout", metavar="DURATION", help="Stop waiting after this long, and exit with 124.")
 @where_options
 @output_option
-def wait(job: str | None, as_json: bool) -> int:
-    """Wait for a job to end, and exit as `run` would."""
-    from tfrun.cli.watching import watch
+def wait(names: tuple[str, ...], timeout: str | None, as_json: bool) -> int:
+    """Wait for jobs or sweeps to end, and exit as `run` would for the first that did not succeed."""
+    import time
 
-    return watch(find_job(job), as_json, quietly=True)
+    from tfrun.cli import sweeps
+    from tfrun.cli.watching import watch
+    from tfrun.client.handle import Handle
+    from tfrun.config import values
+
+    try:
+        limit_s = None if timeout is None else values.DURATION_OR_NEVER.read(timeout, "")
+    except values.BadValue as error:
+        raise BadInput(f"--timeout: {error}") from error
+    targets, began, codes = [find_job_or_sweep(name) for name in names or [None]], time.monotonic(), []
+    is_one = len(targets) == 1
+    with _reserving_stdout(as_json and not is_one):
+        for each in targets:
+            left_s = None if limit_s is None else max(began + limit_s - time.monotonic(), 0)
+            if isinstance(each, Handle):
+                codes.append(watch(each, as_json and is_one, quietly=True, timeout_s=left_s))
+            else:
+                codes.append(sweeps.follow(each, as_json and is_one, timeout_s=left_s))
+            if codes[-1] == INTERRUPTED and not each.status().ended:
+                break
+    if as_json and not is_one:
+        print_json([each.status().to_dict() for each in targets])
+    return TIMED_OUT if TIMED_OUT in codes else next(filter(None, codes), 0)
+
+
+def _reserving_stdout(is_reserved: bool) -> contextlib.AbstractContextManager[object]:
+    return contextlib.redirect_stdout(sys.stderr) if is_reserved else contextlib.nullcontext()
 
 
 @click.command()
@@ -60,11 +117,15 @@ def wait(job: str | None, as_json: bool) -> int:
 @where_options
 @output_option
 def attach(job: str | None, as_json: bool) -> int:
-    """Follow a job to its end, and exit as `run` would."""
+    """Follow a job or a sweep to its end, and exit as `run` would."""
+    from tfrun.cli import sweeps
     from tfrun.cli.watching import watch
+    from tfrun.client.handle import Handle
 
-    handle = find_job(job)
-    return watch(handle, as_json, opening=f"Following {handle.name}. Ctrl-C stops only the watching.")
+    found = find_job_or_sweep(job)
+    if isinstance(found, Handle):
+        return watch(found, as_json, opening=f"Following {found.name}. Ctrl-C stops only the watching.")
+    return sweeps.follow(found, as_json)
 
 
 @click.command()
@@ -87,14 +148,22 @@ def why(job: str | None, as_json: bool) -> None:
 @where_options
 @output_option
 def fetch(job: str | None, directory: str | None, force: bool, as_json: bool) -> None:
-    """Copy a job's outputs into DIR, by default ./JOB."""
+    """Copy the outputs of a job, or of a sweep's best trial, into DIR, by default ./JOB."""
     import os
 
     from tfrun.client import fetching
+    from tfrun.client.handle import Handle
     from tfrun.config.text_files import shown
 
-    handle = find_job(job)
-    folder = os.path.abspath(handle.name if directory is None else directory)
+    handle = found = find_job_or_sweep(job)
+    if not isinstance(handle, Handle):
+        sweep = handle.status()
+        if sweep.best is None:
+            raise BadInput(
+                f"{found.name} has no best trial. `tfrun status {found.name}` lists them: fetch one by its name."
+            )
+        handle = find_job(sweep.best.name)
+    folder = os.path.abspath(found.name if directory is None else directory)
     text = f"Copied the outputs of {handle.name} to {shown(folder)}."
     if not fetching.fetch(handle.open(), folder, force):
         text = f"{handle.name} has no outputs. They are what its script writes in the folder $TFRUN_OUTPUT_DIR."
@@ -102,49 +171,76 @@ def fetch(job: str | None, directory: str | None, force: bool, as_json: bool) ->
 
 
 @click.command()
-@job_argument(required=True)
-@click.option("--now", is_flag=True, help="Kill its tasks with no grace period.")
+@job_arguments(required=True)
+@click.option("--now", is_flag=True, help="Kill their tasks with no grace period.")
 @where_options
 @output_option
-def cancel(job: str, now: bool, as_json: bool) -> None:
-    """Stop a job, and keep its logs and outputs."""
-    from tfrun.client.handle import may_have_outputs
+def cancel(names: tuple[str, ...], now: bool, as_json: bool) -> None:
+    """Stop jobs or sweeps, and keep their logs and outputs."""
+    from tfrun.client.handle import Handle, may_have_outputs
     from tfrun.views.report import resume_command
+    from tfrun.views.sweeps import counts
 
-    handle = find_job(job)
-    had_ended = handle.status().ended
-    found = handle.cancel(at_once=now)
-    text = f"{job} had already ended: {found.state}."
-    if found.state == "Cancelled" and not had_ended:
-        text = f"Cancelled {job}." + (f"\nTo go on from its outputs:  {resume_command(job)}" * may_have_outputs(found))
-    print_result(as_json, found.to_dict(), text)
+    targets, results = [find_job_or_sweep(name) for name in dict.fromkeys(names)], []
+    had_ended = {each.name: each.status().ended for each in targets}
+    # All are told before any is waited for, so that their grace periods overlap.
+    for each in targets[1:]:
+        if isinstance(each, Handle):
+            each.cancel(wait=False, at_once=now)
+    for each in targets:
+        if not isinstance(each, Handle):
+            sweep = each.cancel(now)
+            results.append((sweep.to_dict(), f"{each.name} has ended: {counts(sweep)}."))
+            continue
+        found = each.cancel(at_once=now)
+        text = f"{each.name} had already ended: {found.state}."
+        if found.state == "Cancelled" and not had_ended[each.name]:
+            go_on = f"\nTo go on from its outputs:  {resume_command(each.name)}"
+            text = f"Cancelled {each.name}." + go_on * may_have_outputs(found)
+        results.append((found.to_dict(), text))
+    _print_each(results, as_json, is_one=len(names) == 1)
 
 
 @click.command()
-@job_argument(required=True)
-@click.option("--outputs", is_flag=True, help="Also remove the job's folder in a --store.")
+@job_arguments(required=True)
+@click.option("--outputs", is_flag=True, help="Also remove each job's folder in a --store.")
 @where_options
 @output_option
-def delete(job: str, outputs: bool, as_json: bool) -> None:
-    """Stop a job, and remove its record, logs and outputs.
+def delete(names: tuple[str, ...], outputs: bool, as_json: bool) -> None:
+    """Stop jobs or sweeps, and remove their records, logs and outputs.
 
-    Its folder in a --store is left, unless --outputs is given.
+    A job's folder in a --store is left, unless --outputs is given.
     """
+    _print_each([_delete(name, outputs) for name in dict.fromkeys(names)], as_json, is_one=len(names) == 1)
+
+
+def _delete(name: str, outputs: bool) -> tuple[dict[str, Any], str]:
     from tfrun.client import deleting
+    from tfrun.client.handle import Handle
     from tfrun.config.text_files import shown
-    from tfrun.core.errors import NoSuchJob
 
     try:
-        deleted = deleting.delete(find_job(job).open(), outputs)
+        found = find_job_or_sweep(name)
+        if not isinstance(found, Handle):
+            # The last first, or each would get its turn.
+            trials = [_delete(trial.name, outputs) for trial in reversed(found.handles)]
+            whole = {"name": name, "deleted": True, "store_left": None, "trials": [data for data, _ in trials]}
+            return whole, "\n".join(text for _, text in trials)
+        deleted = deleting.delete(found.open(), outputs)
     except NoSuchJob as error:
-        print_result(as_json, {"name": job, "deleted": False, "store_left": None}, f"Nothing to delete: {error}")
-        return
-    text, left = f"Deleted {job}.", deleted.store_left
+        return {"name": name, "deleted": False, "store_left": None}, f"Nothing to delete: {error}"
+    text, left = f"Deleted {name}.", deleted.store_left
     if left and deleted.is_foreign:
         text += f" {shown(left)} was left, because it does not carry this job's mark."
     elif left:
         text += f" Its folder in the store was left: {left}"
-    print_result(as_json, {"name": job, "deleted": True, "store_left": left}, text)
+    return {"name": name, "deleted": True, "store_left": left}, text
+
+
+def _print_each(results: list[tuple[dict[str, Any], str]], as_json: bool, is_one: bool) -> None:
+    print_result(
+        as_json, results[0][0] if is_one else [data for data, _ in results], "\n".join(text for _, text in results)
+    )
 
 
 @click.command(name="exec")
@@ -158,8 +254,6 @@ def exec_command(job: str, task: str, command: tuple[str, ...], as_json: bool) -
 
     It gets the task's folder and variables.
     """
-    import sys
-
     stream = sys.stderr.buffer if as_json else sys.stdout.buffer
 
     def write(data: bytes) -> None:

@@ -10,7 +10,21 @@ import sys
 import click
 
 import tfrun
-from tfrun.cli import dashboard, doctor, files, holds, jobs, logs, operator, prune, run, stacks, tensorboard
+from tfrun.cli import (
+    compare,
+    dashboard,
+    doctor,
+    files,
+    holds,
+    jobs,
+    logs,
+    operator,
+    prune,
+    run,
+    stacks,
+    sweeps,
+    tensorboard,
+)
 from tfrun.cli.common import INTERRUPTED, print_json, verbose_option
 from tfrun.cli.run_flags import RunCommand
 from tfrun.core.errors import BadInput, TfrunError
@@ -111,7 +125,7 @@ for _verb in (
     run.run,
     *(jobs.status, logs.logs, jobs.why, jobs.wait, jobs.attach, jobs.fetch, jobs.cancel, jobs.delete),
     *(stacks.stacks, tensorboard.tensorboard, jobs.exec_command),
-    *(run.rerun, holds.release, dashboard.dashboard, prune.prune, operator.operator),
+    *(run.rerun, sweeps.sweep, compare.compare, holds.release, dashboard.dashboard, prune.prune, operator.operator),
     *(files.check, files.convert, files.init, doctor.doctor, files.schema, files.completion),
 ):
     cli.add_command(verbose_option(_verb))
@@ -167,6 +181,9 @@ def _fail(args: list[str], error: TfrunError) -> int:
 def _own_words(args: list[str]) -> list[str]:
     if args[:1] == ["run"]:
         return _split(args[1:])[0]
+    if args[:1] == ["sweep"]:
+        assert isinstance(sweeps.sweep, RunCommand)
+        return sweeps.sweep.split(args[1:])[0]
     return args if args and args[0] in cli.commands else _split(args)[0]
 
 

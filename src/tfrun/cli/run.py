@@ -12,7 +12,7 @@ from tfrun.cli.run_flags import JobCommand, RunCommand
 from tfrun.core.errors import BadInput
 
 
-def _starting_options(command: F) -> F:
+def starting_options(command: F) -> F:
     flags = (
         click.option("-d", "--detach", is_flag=True, help="Print the job's name and return."),
         click.option("--dry-run", is_flag=True, help="Print what would be sent, secrets masked, and start nothing."),
@@ -24,7 +24,7 @@ def _starting_options(command: F) -> F:
 
 
 @click.command(cls=RunCommand, options_metavar="[OPTIONS]")
-@_starting_options
+@starting_options
 @click.option("--watch", is_flag=True, help="Run again at each save. It implies --hold 10m.")
 @click.argument("words", nargs=-1, type=click.Path(), metavar="SCRIPT [ARGS]...", expose_value=False)
 @click.pass_context
@@ -76,7 +76,7 @@ class RerunCommand(JobCommand):
 @click.command(cls=RerunCommand)
 @click.option("--current-code", is_flag=True, help="Run the code as it is now, not as it was then.")
 @click.option("--no-resume", is_flag=True, help="Start from nothing, though the job was given --resume.")
-@_starting_options
+@starting_options
 @job_argument(required=True)
 @click.pass_context
 def rerun(context: click.Context, /, job: str, current_code: bool, no_resume: bool, **how: Any) -> int:

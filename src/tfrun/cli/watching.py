@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable
 from dataclasses import replace
 
-from tfrun.cli.common import INTERRUPTED, exit_code, print_json, print_result
+from tfrun.cli.common import INTERRUPTED, TIMED_OUT, exit_code, print_json, print_result
 from tfrun.client import starting
 from tfrun.client.handle import Handle, may_have_outputs
 from tfrun.config.plan import Plan
@@ -70,6 +70,7 @@ def watch(
     tied: bool = False,
     started: bool = False,
     is_interruptible: bool = True,
+    timeout_s: float | None = None,
 ) -> int:
     """Stay until the job ends, and return the exit code of `run`.
 
@@ -77,18 +78,18 @@ def watch(
     Unless it `is_interruptible`, Ctrl-C is left to the caller.
     """
     console = Console(stdout_reserved=as_json)
-    view = LiveView(console)
+    view, unfinished = LiveView(console), TIMED_OUT
     try:
         if opening:
             console.say(opening, BOLD)
         if owns_job:
             status = _cancelling_on_interrupt(job, console, lambda: follow(job, console, view))
         else:
-            status = job.wait() if quietly else follow(job, console, view)
+            status = job.open().wait(timeout_s) if quietly else follow(job, console, view)
     except KeyboardInterrupt:
         if not is_interruptible:
             raise
-        status = job.cancel() if owns_job else job.status()
+        status, unfinished = job.cancel() if owns_job else job.status(), INTERRUPTED
     except BrokenPipeError:
         # As after `| head`. Like a closed terminal, that is no reason to lose a training run.
         status = job.cancel() if tied else job.status()
@@ -111,7 +112,7 @@ def watch(
         console.say(rest)
     if as_json:
         print_json(status.to_dict())
-    return exit_code(status) if status.ended else INTERRUPTED
+    return exit_code(status.state) if status.ended else unfinished
 
 
 def as_shown(status: JobStatus) -> JobStatus:

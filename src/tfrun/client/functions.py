@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import os
 import pickle
 import sys
@@ -53,8 +54,15 @@ def plan_call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping
     plan = make_plan(settings, os.getcwd(), pickle_for_tasks(function, function))
     if not plan.options.name:
         plan.spec = replace(plan.spec, name=with_suffix(name_from(name)))
-    origin = {"python": tuple(sys.version_info[:2]), "path": [os.path.abspath(folder) for folder in sys.path]}
-    plan.call = pickle.dumps(origin, 4) + pickle_for_tasks((function, tuple(args), dict(kwargs)), function)
+    origin: dict[str, Any] = {
+        "python": tuple(sys.version_info[:2]),
+        "path": [os.path.abspath(folder) for folder in sys.path],
+    }
+    call = pickle_for_tasks((function, tuple(args), dict(kwargs)), function)
+    # A notebook's cells are in no file, so a traceback finds their lines only here.
+    cells = {name: entry[2] for name, entry in linecache.cache.items() if len(entry) == 4 and entry[1] is None}
+    origin["cells"] = {name: list(lines) for name, lines in cells.items() if name.encode(errors="replace") in call}
+    plan.call = pickle.dumps(origin, 4) + call
     return plan
 
 

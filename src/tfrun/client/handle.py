@@ -11,13 +11,16 @@ from tfrun.backends import home
 from tfrun.backends.base import Backend, Job
 from tfrun.config.backends import BACKENDS
 from tfrun.config.values import did_you_mean
-from tfrun.core.errors import BadInput
+from tfrun.core.errors import BadInput, TfrunError
 from tfrun.core.ledger import PENDING, RUNNING, SUSPENDED
 from tfrun.core.log import GAP, LINES, PROGRESS, Entry, LogLine
+from tfrun.core.progress import metric_rows
 from tfrun.core.stacks import Stacks
 from tfrun.core.status import JobStatus
 from tfrun.core.units import name_some
 from tfrun.runtime.debug import suppress
+
+_TASKS_SHOWN = 16
 
 
 class Handle:
@@ -30,6 +33,23 @@ class Handle:
 
     def __repr__(self) -> str:
         return f"<tfrun job {self.name}>"
+
+    def _repr_html_(self) -> str:
+        """For notebooks."""
+        from html import escape
+
+        try:
+            status = self.status()
+        except TfrunError as error:
+            return f"<pre>{escape(str(error))}</pre>"
+        facts = [["Job", f"{status.name} ({status.backend})"], ["State", f"{status.state} {status.detail}"]]
+        facts += [["Progress", status.progress.in_words()]] if status.progress else []
+        facts += [
+            ["Restarts", str(status.restarts)],
+            *([task.name, task.state] for task in status.tasks[:_TASKS_SHOWN]),
+        ]
+        rows = "".join(f"<tr><th>{escape(name)}</th><td>{escape(value)}</td></tr>" for name, value in facts)
+        return f"<table>{rows}</table>"
 
     def open(self) -> Job:
         """For tfrun's own use: the job that has this name now. Raises NoSuchJob."""
@@ -53,6 +73,10 @@ class Handle:
             for entry in self.open().entries(follow)
             if entry.type in types and entry.task in tasks and attempt in (None, entry.attempt)
         )
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """A row for each recorded step, with its `time`, `attempt`, `step` and metrics, as `pandas.DataFrame` takes."""
+        return metric_rows(self.open().entries(follow=False))
 
     def wait(self, timeout: float | None = None) -> JobStatus:
         """Block until the job has ended, well or badly. Raises TimeoutError after `timeout` seconds."""

@@ -123,6 +123,12 @@ class Job:
         WHAT, choice("fail", "attach", "replace"), "What to do if the name is in use.", default="fail"
     )
 
+    label: Mapping[str, str] | None = _option(
+        WHAT, pod_values.LABELS, "Label the job, and on Kubernetes every object of it."
+    )
+    notify: str | None = _option(
+        WHAT, values.WEBHOOK, "Post to this webhook, such as Slack's, at the end and at a hang."
+    )
     hold: Duration | None = _option(
         WHAT, values.DURATION_OR_NEVER, "Keep its machines and imports this long, for the next run with --hold."
     )
@@ -215,7 +221,6 @@ class Job:
     node_selector: Mapping[str, str] | None = _on_kubernetes(pod_values.LABELS, "Run on nodes with this label.")
     toleration: Sequence[str] | str | None = _on_kubernetes(list_of(pod_values.TOLERATION), "Tolerate this taint.")
     priority_class: str | None = _on_kubernetes(pod_values.OBJECT_NAME, "The pods' PriorityClass.")
-    label: Mapping[str, str] | None = _on_kubernetes(pod_values.LABELS, "Label every object.")
     annotation: Mapping[str, str] | None = _on_kubernetes(pod_values.ANNOTATIONS, "Annotate every pod.")
     open_port: Sequence[int] | int | None = _on_kubernetes(
         list_of(pod_values.PORT), "Let others reach this TCP port of the job's pods."

@@ -172,6 +172,8 @@ def _plan_job(settings: Layer, cwd: str, pickled_function: bytes | None = None) 
         problems.append("--stock-ps: the job has no ps tasks. Add --ps 1.")
     if settings.get("hold") and not kind_of(settings).holds:
         problems.append(f"--hold: {kind_of(settings).title} cannot hold machines. Leave it out, or give --hold none.")
+    if settings.get("notify") and settings.get("no_agent"):
+        problems.append("--notify: with --no-agent there is no supervisor to send it. Leave one of them out.")
     problems += _missing_files(settings, counts)
     roles = tuple(_role(settings, role, counts[role], program) for role, program in programs.items() if program)
     problems += _oversized_words(roles)
@@ -227,6 +229,8 @@ def _plan_job(settings: Layer, cwd: str, pickled_function: bytes | None = None) 
         evaluator_in_cluster=settings.get("evaluator_in_cluster"),
         command=_typed_command(settings, roles),
         resumed_from=settings.get("resume"),
+        project=settings["project"],
+        labels=settings.get("label", {}),
     )
     return Plan(spec, settings, cwd, [*_warnings(settings, counts), *notices], is_framework_known=known is not None)
 

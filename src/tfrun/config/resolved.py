@@ -26,6 +26,7 @@ class Options:
     name: str | None
     if_exists: str
     hold: float | None
+    notify: str | None
     backend: str
     project: str
     python: str | None

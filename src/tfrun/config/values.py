@@ -168,6 +168,12 @@ def _exit_code(value: Any, base: str) -> int:
     return int(value)
 
 
+def _webhook(value: Any, base: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/@]+(/[!-~]*)?", text(value).strip(), re.ASCII):
+        raise BadValue("it is not an http:// or https:// URL with no space or password in it. Copy it again.", value)
+    return text(value).strip()
+
+
 def is_job_name(name: str) -> bool:
     return bool(re.fullmatch(_NAME, name))
 
@@ -270,6 +276,7 @@ PATH = Kind(_path, _STRING, "PATH")
 PROGRAM = Kind(_program_path, _STRING, "PATH")
 LOCATION = Kind(_path_or_url, _STRING, "PATH_OR_URL")
 SOURCE = Kind(_job_or_location, _STRING, "JOB_OR_FOLDER")
+WEBHOOK = Kind(_webhook, _STRING, "URL")
 EXIT_CODE = Kind(_exit_code, {"type": "integer", "minimum": 1, "maximum": 255}, "CODE")
 POSITIVE_COUNT = Kind(_positive_count, {"type": "integer", "minimum": 1}, "N")
 COUNT = Kind(_count, {"type": "integer", "minimum": 0}, "N")

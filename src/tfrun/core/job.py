@@ -56,6 +56,23 @@ class RoleSpec:
 
 
 @dataclass(frozen=True)
+class Trial:
+    """A job's place in a sweep."""
+
+    sweep: str
+    params: dict[str, str]
+    # As `--best` was given, or empty.
+    best: str
+    # The trials of a lane run one at a time. `after` are those before this one.
+    lane: str
+    after: tuple[str, ...] = ()
+
+    @classmethod
+    def from_plain(cls, data: Mapping[str, Any]) -> Trial:
+        return from_plain(cls, data, after=tuple)
+
+
+@dataclass(frozen=True)
 class JobSpec:
     name: str
     roles: tuple[RoleSpec, ...]
@@ -78,6 +95,10 @@ class JobSpec:
     command: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     resumed_from: str | None = None
+    # For `status` to filter by.
+    project: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    trial: Trial | None = None
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -92,4 +113,4 @@ class JobSpec:
     def from_plain(cls, data: Mapping[str, Any]) -> JobSpec:
         roles = each(RoleSpec.from_plain)
         tuples = dict.fromkeys(("import_ahead", "command", "warnings"), tuple)
-        return from_plain(cls, data, roles=roles, policy=Policy.from_plain, **tuples)
+        return from_plain(cls, data, roles=roles, policy=Policy.from_plain, trial=Trial.from_plain, **tuples)

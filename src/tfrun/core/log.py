@@ -10,6 +10,8 @@ from tfrun.core.cluster import index_of, role_of
 from tfrun.core.units import plural
 
 LINES, PROGRESS, NOTICE, GAP = "lines", "progress", "notice", "gap"
+# Its text is a core.progress.Progress as JSON, with only the metrics that were reported at that step.
+METRICS = "metrics"
 # A log that has lost its start begins with one of these for each source.
 ROTATED = "rotated"
 
@@ -86,6 +88,8 @@ class LogReader:
         kind = data.get("type")
         if kind == NOTICE:
             yield Entry(NOTICE, data["time"], data["text"])
+        elif kind == METRICS:
+            yield Entry(METRICS, data["time"], data["text"], data["task"], data["attempt"])
         elif kind == ROTATED and data["source"] not in self._next_line:
             self._next_line[data["source"]] = data["first"]
             text = f"[tfrun: {plural(data['first'] - 1, 'earlier line')} dropped: {data['text']}]"

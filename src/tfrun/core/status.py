@@ -15,6 +15,7 @@ from tfrun.core.ledger import FINAL_STATES, FINISHED, HELD, LAUNCHED, Ledger, Re
 from tfrun.core.lifecycle import waiting_cause
 from tfrun.core.phrases import first_line, happened
 from tfrun.core.policy import Policy
+from tfrun.core.progress import Progress
 from tfrun.core.serialization import each, from_plain, to_plain
 from tfrun.core.stacks import Stacks
 from tfrun.core.timing import Times
@@ -57,6 +58,13 @@ class JobStatus:
     framework: str = FIRST_FRAMEWORK
     command: tuple[str, ...] = ()
     resumed_from: str | None = None
+    progress: Progress | None = None
+    project: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    # Of a trial: its sweep's name and `--best`, and its own values.
+    sweep: str | None = None
+    best: str | None = None
+    params: dict[str, str] | None = None
     # What the user was told at the submission, and then by the tasks' agents.
     warnings: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
@@ -132,6 +140,7 @@ class JobStatus:
             history=each(Restart.from_plain),
             saved_stacks=Stacks.from_plain,
             usage=UsageHistory.from_plain,
+            progress=Progress.from_plain,
         )
 
 
@@ -150,7 +159,7 @@ def job_status(
         waiting = waiting_cause(job, ledger, observed, now)
         cause = waiting if waiting and observed[waiting.task or ""].reason else None
     duration_s = round((now if ledger.ended_at is None else ledger.ended_at) - ledger.created_at, 3)
-    times = ledger.times.at(duration_s)
+    times, trial = ledger.times.at(duration_s), job.trial
     return JobStatus(
         name=job.name,
         backend=backend,
@@ -163,6 +172,11 @@ def job_status(
         framework=job.framework,
         command=job.command,
         resumed_from=job.resumed_from,
+        project=job.project,
+        labels=job.labels,
+        sweep=trial.sweep if trial else None,
+        best=trial.best if trial else None,
+        params=trial.params if trial else None,
         warnings=job.warnings,
         detail=_detail(job.policy, ledger, observed, cause, duration_s),
         advice=advice_for(framework, cause) if cause else None,

@@ -20,6 +20,8 @@ def format_duration(seconds: float) -> str:
 
 
 def format_bytes(count: float) -> str:
+    if count == 1:
+        return "1 byte"
     for unit in ("bytes", "KiB", "MiB", "GiB"):
         if count < 1024:
             return f"{count:.1f} {unit}".replace(".0 ", " ")

@@ -28,7 +28,10 @@ class Use:
 
 @dataclass(frozen=True)
 class Series:
-    """Of a task, or the mean of a role's. None is where it did not run, and () what it never had."""
+    """Of a task, or of a role: its mean, but its largest task's memory.
+
+    None is where it did not run, and () what it never had.
+    """
 
     name: str
     cpu_cores: Values = ()
@@ -55,7 +58,10 @@ class UsageHistory:
         for name, group in members.items():
             columns = {}
             for measure in _MEASURES:
-                past, value = getattr(known.get(name), measure, ()), _mean(getattr(use, measure) for use in group)
+                past, value = (
+                    getattr(known.get(name), measure, ()),
+                    _summed_up([getattr(use, measure) for use in group], measure),
+                )
                 columns[measure] = (*(past or [None] * len(self.times)), value) if past or value is not None else ()
             series.append(Series(name, **columns))
         grown = UsageHistory((*self.times, round(now, 1)), tuple(series), self.step_s)
@@ -76,11 +82,12 @@ class UsageHistory:
 
 
 def _paired(values: Sequence[float | None], measure: str) -> Values:
+    return tuple(_summed_up(pair, measure) for pair in zip(values[::2], values[1::2]))
+
+
+def _summed_up(values: Iterable[float | None], measure: str) -> float | None:
     """Memory keeps its peaks, which are what a limit is set by."""
-    pairs = [[value for value in pair if value is not None] for pair in zip(values[::2], values[1::2])]
-    return tuple(max(pair, default=None) if measure.endswith("_bytes") else _mean(pair) for pair in pairs)
-
-
-def _mean(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
+    if measure.endswith("_bytes"):
+        return max(known, default=None)
     return round(sum(known) / len(known), 2) if known else None

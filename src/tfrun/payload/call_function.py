@@ -3,6 +3,7 @@
 Arguments: the input that holds the pickled call, and the name of the task whose result is wanted.
 """
 
+import linecache
 import os
 import pickle
 import sys
@@ -20,6 +21,8 @@ def main() -> None:
             theirs, ours = (".".join(map(str, version)) for version in (origin["python"], sys.version_info[:2]))
             raise RuntimeError(f"the function comes from Python {theirs}, and this task has {ours}. Use one version.")
         sys.path[:1] = [folder for folder in origin["path"] if folder not in sys.path]
+        for name, lines in origin.get("cells", {}).items():
+            linecache.cache[name] = (0, None, lines, name)
         os.environ["TFRUN_LOADING_CALL"] = "1"
         function, args, kwargs = pickle.load(file)
         del os.environ["TFRUN_LOADING_CALL"]

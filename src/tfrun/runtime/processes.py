@@ -82,6 +82,12 @@ def shared_out_memory_bytes(processes: list[Process]) -> int:
     return total
 
 
+def peak_memory_bytes(pid: int) -> int:
+    """The most that one process has had. 0 where that is not known."""
+    kib = _read(f"/proc/{pid}/status").partition(b"VmHWM:")[2].split()[:1]
+    return int(kib[0]) * 1024 if kib else 0
+
+
 def bytes_moved(pid: int) -> int:
     """What a process has read and written, to files and pipes. Only Linux tells."""
     counts = _read(f"/proc/{pid}/io").split()

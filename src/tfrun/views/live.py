@@ -11,10 +11,11 @@ from typing import Protocol
 from tfrun.backends.base import Job
 from tfrun.backends.local.breakpoints import has_scratch
 from tfrun.core.cluster import index_of, role_of
-from tfrun.core.log import NOTICE, PROGRESS, Entry
+from tfrun.core.log import METRICS, NOTICE, PROGRESS, Entry
+from tfrun.core.progress import Progress
 from tfrun.core.status import JobStatus
 from tfrun.views import debugging
-from tfrun.views.console import DIM, YELLOW, Console
+from tfrun.views.console import DIM, YELLOW, Console, plain
 
 # Where a bar cannot be redrawn, it is printed as a line this often.
 _PRINTED_PROGRESS_S = 30.0
@@ -33,12 +34,16 @@ class LiveView:
         self._console = console
         self._bars: dict[str, str] = {}
         self._printed_at: dict[str, float] = {}
+        self._progress = ""
+        self._metrics: dict[str, float | None] = {}
 
     def show(self, entry: Entry) -> None:
         console = self._console
         if entry.type == NOTICE:
             self.close()
             console.say(entry.text, YELLOW)
+        elif entry.type == METRICS:
+            self._show_progress(entry)
         elif entry.fold:
             if entry.type != PROGRESS:
                 self.folded[entry.task, entry.attempt] += len(entry.texts)
@@ -57,7 +62,19 @@ class LiveView:
 
     def close(self) -> None:
         self._bars.clear()
+        self._progress = ""
         self._draw_bars()
+
+    def _show_progress(self, entry: Entry) -> None:
+        point, console = Progress.from_plain(json.loads(entry.text)), self._console
+        self._metrics.update(point.metrics)
+        text = plain(str(replace(point, metrics=self._metrics)))
+        if console.can_redraw:
+            self._progress = console.styled(console.err, text, DIM)
+            self._draw_bars()
+        elif entry.time - self._printed_at.setdefault(METRICS, entry.time) >= _PRINTED_PROGRESS_S:
+            self._printed_at[METRICS] = entry.time
+            console.say(f"Progress: {text}")
 
     def _print(self, entry: Entry) -> None:
         console = self._console
@@ -69,7 +86,7 @@ class LiveView:
 
     def _draw_bars(self) -> None:
         in_order = sorted(self._bars, key=lambda task: (role_of(task), index_of(task)))
-        self._console.show_live([self._bars[task] for task in in_order])
+        self._console.show_live([self._bars[task] for task in in_order] + [self._progress] * bool(self._progress))
 
 
 class LogView(LiveView):

@@ -57,7 +57,8 @@ def _timeline(status: JobStatus) -> str:
 
 def _time(status: JobStatus) -> str:
     spent = time_spent(status)
-    return spent and f"Time: {spent}."
+    progress = f"Progress: {status.progress}.\n" if status.progress else ""
+    return (progress + (spent and f"Time: {spent}.")).strip()
 
 
 def _held_back(folded: Folded) -> str:

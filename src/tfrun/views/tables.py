@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 import time
+from collections.abc import Mapping
 
 from tfrun.core.ledger import RUNNING
 from tfrun.core.status import JobStatus, TaskStatus
@@ -19,13 +20,19 @@ def table(rows: list[list[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
+def pairs(values: Mapping[str, str]) -> str:
+    return " ".join(f"{name}={value}" for name, value in values.items())
+
+
 def job_list(jobs: list[JobStatus]) -> str:
     if not jobs:
         return "No jobs yet. Start one:  tfrun train.py"
     rows = [["JOB", "BACKEND", "STATE", "RUNNING", "AGE", "DETAIL"]]
     for job in jobs:
         running = sum(task.state == RUNNING for task in job.tasks)
-        detail = job.detail + (f"; holds {format_bytes(job.held_bytes)} to fetch" if job.held_bytes else "")
+        progress = job.progress.in_words(1) if job.progress and not job.cause else ""
+        detail = "; ".join(filter(None, [job.detail, progress]))
+        detail += f"; holds {format_bytes(job.held_bytes)} to fetch" if job.held_bytes else ""
         rows.append([job.name, job.backend, job.state, f"{running}/{len(job.tasks)}", _age(job), detail])
     return f"{table(rows)}\nMore on one job:  tfrun status {jobs[0].name}"
 
@@ -35,17 +42,23 @@ def hold_list(rows: list[list[str]]) -> str:
     return f"\n\n{table([headers, *rows])}\nTo end them now:  tfrun release" if rows else ""
 
 
-def job_details(job: JobStatus) -> str:
+def facts_of(job: JobStatus) -> list[list[str]]:
     spent = time_spent(job)
-    facts = [
+    return [
         ["Job:", f"{job.name} ({job.backend})"],
         ["State:", f"{job.state}: {job.detail}" if job.detail else job.state],
         *([["Command:", shlex.join(job.command)]] if job.command else []),
+        *([["Sweep:", f"{job.sweep}, with {pairs(job.params or {})}"]] if job.sweep else []),
+        *([["Labels:", pairs(job.labels)]] if job.labels else []),
         *([["Resumed from:", job.resumed_from]] if job.resumed_from else []),
         ["Time:", format_duration(job.duration_s) + (spent and f" ({spent})")],
+        *([["Progress:", job.progress.in_words()]] if job.progress else []),
         ["Restarts:", str(job.restarts)],
         ["Outputs:", job.outputs or "-"],
     ]
+
+
+def job_details(job: JobStatus) -> str:
     uses = [task_use(task) for task in job.tasks]
     measured = [column for column in range(len(_USE_HEADERS)) if any(use[column] != "-" for use in uses)]
     rows = [["TASK", "STATE", "ATTEMPT", "ADDRESS", "PID", "EXIT", *(_USE_HEADERS[column] for column in measured)]]
@@ -62,7 +75,7 @@ def job_details(job: JobStatus) -> str:
         )
         rows.append(["-" if cell is None else str(cell) for cell in cells])
     step = f"Why:  tfrun why {job.name}" if job.cause or job.restarts else f"Logs:  tfrun logs {job.name}"
-    return "\n\n".join(filter(None, [table(facts), table(rows), "\n".join(remarks(job)), step]))
+    return "\n\n".join(filter(None, [table(facts_of(job)), table(rows), "\n".join(remarks(job)), step]))
 
 
 def remarks(job: JobStatus) -> list[str]:

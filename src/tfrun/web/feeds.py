@@ -1,40 +1,53 @@
-"""The end of each watched job's log, kept in memory so that every page and filter shares one reader."""
+"""Each watched job's log, in a temporary database, so that all pages share one reader and reach any line."""
 
 from __future__ import annotations
 
-import itertools
+import sqlite3
 import threading
-from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tfrun.core.cluster import role_of
 from tfrun.core.errors import TfrunError
-from tfrun.core.log import PROGRESS, Entry
+from tfrun.core.log import LINES, METRICS, PROGRESS, Entry
 from tfrun.views.console import plain
 
-MOST_LINES_SHOWN = 1000
+LINES_A_PAGE = 1000
 _MOST_LINE_CHARS = 2000
-_MOST_KEPT_CHARS = 16 * 2**20
-_ENTRY_OVERHEAD_CHARS = 300
 _MOST_FEEDS = 8
+
+
+class Choice(NamedTuple):
+    """Which lines to show. An empty field takes all."""
+
+    # Or a role.
+    task: str = ""
+    attempt: int = 0
+    needle: str = ""
 
 
 @dataclass(frozen=True)
 class Line:
+    id: int
     time: float
     task: str
     attempt: int
     text: str
+    # Of the whole line, whose text may be cut.
+    length: int
 
 
 @dataclass(frozen=True)
 class Page:
     lines: list[Line]
-    # Pass it as `after` to get only what is newer.
-    cursor: int
-    # Whether earlier lines were left out, or not searched.
-    is_cut: bool
+    # Whether more lines match, in the direction that was asked for.
+    has_more: bool
+    # The id of the newest line that has been read.
+    newest: int
+    # The latest drawing of each progress bar that is not finished.
+    bars: list[Line]
     is_last: bool
     problem: str
 
@@ -42,44 +55,78 @@ class Page:
 class Feed:
     def __init__(self, entries: Callable[[], Iterable[Entry]]) -> None:
         self._lock = threading.Lock()
-        self._kept: deque[Entry] = deque()
-        self._kept_chars = self._count = 0
+        # With no name, it is in a file that SQLite has already removed, and that only this user could read.
+        self._lines = sqlite3.connect("", check_same_thread=False)
+        self._lines.execute("CREATE TABLE lines (time, task, role, attempt, text)")
+        self._lines.create_function("folded", 1, str.casefold)
+        self._bars: dict[tuple[str, str], Entry] = {}
+        self._count = 0
         self._wanted, self._ended = True, False
+        self.metrics: list[Entry] = []
         self.problem = ""
         threading.Thread(target=self._follow, args=(entries,), daemon=True).start()
+
+    @property
+    def has_ended(self) -> bool:
+        return self._ended
 
     def close(self) -> None:
         """The reader ends with the next entry, or with the job."""
         self._wanted = False
 
-    def page(self, after: int, task: str, needle: str) -> Page:
+    def page(self, choice: Choice, after: int | None = None, before: int | None = None) -> Page:
+        """The first lines `after` an id, or else the last ones, which may be `before` one."""
+        # SQLite's own `lower` is far quicker, and knows only ASCII.
+        fold = "lower" if choice.needle.isascii() else "folded"
+        query = f"""
+            SELECT rowid, time, task, attempt, substr(text, 1, {_MOST_LINE_CHARS}), length(text) FROM lines
+            WHERE rowid > :after AND rowid < :before AND (:task = '' OR :task IN (task, role))
+                AND :attempt IN (0, attempt) AND (:needle = '' OR instr({fold}(text), :needle))
+            ORDER BY rowid {"DESC" if after is None else "ASC"} LIMIT {LINES_A_PAGE + 1}
+        """
         with self._lock:
-            count, ended = self._count, self._ended
-            unseen = count - after if 0 <= after <= count else count
-            newest_first = list(itertools.islice(reversed(self._kept), unseen))
-        found = list(itertools.islice(_matches(newest_first, task, needle.lower()), MOST_LINES_SHOWN + 1))
-        is_cut = len(found) > MOST_LINES_SHOWN or len(newest_first) < unseen
-        return Page(found[:MOST_LINES_SHOWN][::-1], count, is_cut, ended, self.problem)
+            count, ended, drawn = self._count, self._ended, list(self._bars.values())
+            values = {**choice._asdict(), "needle": plain(choice.needle).casefold(), "task": plain(choice.task)}
+            rows = self._lines.execute(query, {**values, "after": after or 0, "before": before or count + 1}).fetchall()
+        bars = [
+            Line(0, bar.time, bar.task, bar.attempt, text[:_MOST_LINE_CHARS], 0)
+            for bar in drawn
+            if choice.task in ("", bar.task, role_of(bar.task)) and choice.attempt in (0, bar.attempt)
+            if choice.needle.casefold() in (text := plain(bar.text)).casefold()
+        ]
+        lines = [Line(*row) for row in sorted(rows[:LINES_A_PAGE])]
+        return Page(lines, len(rows) > LINES_A_PAGE, count, bars, ended, self.problem)
+
+    def whole_line(self, line_id: int) -> str:
+        with self._lock:
+            found = self._lines.execute("SELECT text FROM lines WHERE rowid = ?", [line_id]).fetchone()
+        return str(found[0]) if found else ""
 
     def _follow(self, entries: Callable[[], Iterable[Entry]]) -> None:
         try:
             for entry in entries():
                 if not self._wanted:
                     return
-                if entry.type != PROGRESS:
-                    self._keep(entry)
-        except (TfrunError, OSError) as error:
+                self._keep(entry)
+        except (TfrunError, OSError, sqlite3.Error) as error:
             self.problem = str(error)
         finally:
             self._ended = True
 
     def _keep(self, entry: Entry) -> None:
+        if entry.type == METRICS:
+            self.metrics.append(entry)
+            return
         with self._lock:
-            self._kept.append(entry)
-            self._count += 1
-            self._kept_chars += len(entry.text) + _ENTRY_OVERHEAD_CHARS
-            while self._kept_chars > _MOST_KEPT_CHARS and len(self._kept) > 1:
-                self._kept_chars -= len(self._kept.popleft().text) + _ENTRY_OVERHEAD_CHARS
+            if entry.type == PROGRESS:
+                self._bars[entry.task, entry.stream] = entry
+                return
+            if entry.type == LINES:
+                self._bars.pop((entry.task, entry.stream), None)
+            role = role_of(entry.task) if entry.task else ""
+            rows = [(entry.time, entry.task, role, entry.attempt, plain(text)) for text in entry.texts]
+            self._lines.executemany("INSERT INTO lines VALUES (?, ?, ?, ?, ?)", rows)
+            self._count += len(rows)
 
 
 class Feeds:
@@ -96,15 +143,3 @@ class Feeds:
             if len(self._feeds) > _MOST_FEEDS:
                 self._feeds.popitem(last=False)[1].close()
             return self._feeds[job]
-
-
-def _matches(newest_first: list[Entry], task: str, needle: str) -> Iterator[Line]:
-    for entry in newest_first:
-        if task and (not entry.task or task not in (entry.task, role_of(entry.task))):
-            continue
-        if needle and "\x1b" not in entry.text and needle not in entry.text.lower():
-            continue
-        for text in map(plain, reversed(entry.texts)):
-            if needle in text.lower():
-                shown = text if len(text) <= _MOST_LINE_CHARS else text[:_MOST_LINE_CHARS] + " …"
-                yield Line(entry.time, entry.task, entry.attempt, shown)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections import Counter
 from typing import Any
@@ -10,15 +11,17 @@ from urllib.parse import quote, urlencode
 import jinja2
 from markupsafe import Markup
 
+from tfrun.core.diagnosis import advice_for
 from tfrun.core.ledger import FAILED, UNKNOWN
+from tfrun.core.progress import format_value
 from tfrun.core.status import JobStatus
 from tfrun.core.units import format_bytes, format_duration, plural
+from tfrun.frameworks import FRAMEWORKS
 from tfrun.views.console import plain
 from tfrun.views.explanation import explain
 from tfrun.views.timeline import attempts
-from tfrun.web import plots
 
-_JOB_PARTS = ("heading", "cause", "figures", "attempts", "plots", "tasks")
+_JOB_PARTS = ("heading", "cause", "figures", "attempts", "tasks")
 
 
 class Pages:
@@ -33,7 +36,7 @@ class Pages:
             finalize=_as_text,
         )
         self._templates.globals.update(link=self._link, job_link=self._job_link, plural=plural)
-        self._templates.filters.update(duration=format_duration, size=format_bytes, ago=_ago)
+        self._templates.filters.update(duration=format_duration, size=format_bytes, ago=_ago, value=format_value)
 
     def render(self, template: str, **values: Any) -> str:
         return self._templates.get_template(f"{template}.html").render(values)
@@ -50,8 +53,7 @@ class Pages:
             "job": job,
             "why": explain(job),
             "tries": attempts(job),
-            "charts": plots.plots(job.usage),
-            "chart_size": (plots.WIDTH, plots.HEIGHT),
+            "advice_for": functools.partial(advice_for, FRAMEWORKS[job.framework]),
             "troubled_first": sorted(job.tasks, key=lambda t: (t.name != culprit, t.state not in (FAILED, UNKNOWN))),
         }
         parts = self._macros("job_parts", **values)

@@ -1,56 +1,68 @@
-"""A job's use of its machines, as lines to draw."""
+"""Metrics and use as curves, which static/plots.js draws."""
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
 
-from tfrun.core.units import format_bytes, format_duration, plural
-from tfrun.core.usage import UsageHistory
+from tfrun.core.status import JobStatus
 
-WIDTH, HEIGHT = 600, 140
-
-
-@dataclass(frozen=True)
-class Plot:
-    title: str
-    top: str
-    span: str
-    # Each series' name, and its SVG path.
-    lines: list[tuple[str, str]]
-
-
-_MEASURES: tuple[tuple[str, str, float, Callable[[float], str]], ...] = (
-    ("CPU", "cpu_cores", 1, lambda cores: plural(cores, "core")),
-    ("Memory", "memory_bytes", 2**20, format_bytes),
-    ("GPU", "gpu_percent", 100, lambda percent: f"{percent:.0f}%"),
-    ("GPU memory", "gpu_memory_bytes", 2**20, format_bytes),
+_MOST_METRICS = 24
+_MEASURES = (
+    ("CPU", "cpu_cores", "cores"),
+    ("Memory", "memory_bytes", "bytes"),
+    ("GPU", "gpu_percent", "%"),
+    ("GPU memory", "gpu_memory_bytes", "bytes"),
 )
 
 
-def plots(usage: UsageHistory | None) -> list[Plot]:
-    if usage is None or len(usage.times) < 2 or usage.times[-1] <= usage.times[0]:
+class Curve(TypedDict):
+    name: str
+    x: Sequence[float]
+    # None breaks the line.
+    y: Sequence[float | None]
+
+
+class Plot(TypedDict):
+    title: str
+    # "step", or "time" in seconds since the submission.
+    over: str
+    unit: str
+    curves: list[Curve]
+    restarts: list[float]
+
+
+def use_plots(job: JobStatus) -> list[Plot]:
+    if job.usage is None or len(job.usage.times) < 2:
         return []
-    span_s = usage.times[-1] - usage.times[0]
-    xs = [(time - usage.times[0]) / span_s * WIDTH for time in usage.times]
-    found = []
-    for title, field, least_top, in_words in _MEASURES:
-        values = [(series.name, getattr(series, field)) for series in usage.series]
-        highest = max((value for _, each in values for value in each if value is not None), default=None)
-        if highest is not None:
-            top = least_top * 2 ** math.ceil(math.log2(max(highest / least_top, 1)))
-            lines = [(name, _path(xs, each, top)) for name, each in values]
-            found.append(Plot(title, in_words(top), format_duration(span_s), lines))
+    times = [round(at - job.created_at, 1) for at in job.usage.times]
+    restarts = [restart.at - job.created_at for restart in job.history]
+    found: list[Plot] = []
+    for title, measure, unit in _MEASURES:
+        values = [(series.name, getattr(series, measure)) for series in job.usage.series]
+        if curves := [Curve(name=name, x=times, y=each) for name, each in values if each]:
+            found.append({"title": title, "over": "time", "unit": unit, "curves": curves, "restarts": restarts})
     return found
 
 
-def _path(xs: list[float], values: Sequence[float | None], top: float) -> str:
-    """The line breaks where the task did not run. `h0` makes a dot of a lone reading."""
-    pieces = []
-    for _, run in itertools.groupby(zip(xs, values, strict=False), key=lambda point: point[1] is None):
-        points = [f"{x:.1f},{HEIGHT * (1 - value / top):.1f}" for x, value in run if value is not None]
-        if points:
-            pieces.append(f"M{' '.join(points)}h0")
-    return "".join(pieces)
+def metric_plots(jobs: Mapping[str, Sequence[Mapping[str, Any]]]) -> list[Plot]:
+    """A plot for each metric, with a curve for each job's rows. Only a single job's restarts are marked."""
+    curves: dict[str, list[Curve]] = {}
+    restarts: list[float] = []
+    for job, rows in jobs.items():
+        points: dict[str, dict[float, float | None]] = {}
+        for number, row in enumerate(rows):
+            step = number if row["step"] is None else row["step"]
+            if len(jobs) == 1 and number and row["attempt"] != rows[number - 1]["attempt"]:
+                restarts.append(step)
+            for name in row.keys() - {"time", "attempt", "step"}:
+                own = points.setdefault(name, {})
+                # Steps that a restart makes again replace those that were lost.
+                while own and next(reversed(own)) >= step:
+                    own.popitem()
+                own[step] = row[name] if math.isfinite(row[name]) else None
+        for name, own in points.items():
+            curves.setdefault(name, []).append({"name": job, "x": list(own), "y": list(own.values())})
+    names = sorted(curves, key=lambda name: ("loss" not in name, name))[:_MOST_METRICS]
+    return [{"title": name, "over": "step", "unit": "", "curves": curves[name], "restarts": restarts} for name in names]

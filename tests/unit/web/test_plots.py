@@ -1,11 +1,22 @@
-from tfrun.core.usage import Series, UsageHistory
-from tfrun.web.plots import plots
+import math
+
+from tfrun.web.plots import metric_plots
 
 
-def test_a_line_breaks_where_its_task_did_not_run_and_unmeasured_plots_are_left_out():
-    series = Series("worker-0", (0.0, 1.0, None, 2.0), (None, None, None, 3 * 2**20), (), ())
+def rows(attempt, **losses):
+    return [{"time": 0, "attempt": attempt, "step": int(step[1:]), "loss": loss} for step, loss in losses.items()]
 
-    cpu, memory = plots(UsageHistory((10.0, 20.0, 30.0, 40.0), (series,)))
 
-    assert (cpu.top, cpu.span, cpu.lines) == ("2 cores", "30s", [("worker-0", "M0.0,140.0 200.0,70.0h0M600.0,0.0h0")])
-    assert (memory.top, memory.lines) == ("4 MiB", [("worker-0", "M600.0,35.0h0")])
+def test_steps_made_again_replace_the_lost_ones_and_nan_breaks_the_line():
+    (plot,) = metric_plots({"a": [*rows(1, s1=9, s2=8, s3=7), *rows(2, s2=6, s3=math.nan, s4=4)]})
+
+    assert (plot["curves"], plot["restarts"]) == ([{"name": "a", "x": [1, 2, 3, 4], "y": [9, 6, None, 4]}], [2])
+
+
+def test_jobs_are_overlaid_by_metric_with_losses_first():
+    found = metric_plots({"a": [{**rows(1, s1=9)[0], "accuracy": 1}], "b": rows(1, s1=5)})
+
+    assert [(plot["title"], [curve["name"] for curve in plot["curves"]]) for plot in found] == [
+        ("loss", ["a", "b"]),
+        ("accuracy", ["a"]),
+    ]

@@ -18,6 +18,7 @@ from tfrun.runtime.net.loop import Loop
 from tfrun.runtime.record.documents import JOB_FILE, LEDGER_FILE, read_document
 from tfrun.runtime.record.job_document import read_job
 from tfrun.runtime.record.recorder import FolderRecorder, Recorders
+from tfrun.runtime.supervisor.turns import Queue
 
 
 def main() -> None:
@@ -32,7 +33,12 @@ def _supervise(folder: str, document: LocalDocument, listener: socket.socket) ->
     loop, agents = Loop(), LocalAgents(folder, document)
     # The loop calls it only once it runs, so one that comes during the imports is not lost.
     loop.on_signal(signal.SIGTERM, lambda: supervisor.cancel())
-    if not os.path.exists(os.path.join(folder, LEDGER_FILE)):
+    trial, queue = document["spec"].get("trial"), None
+    if trial:
+        queue = Queue(
+            os.path.join(os.path.dirname(os.path.dirname(folder)), "turns", trial["lane"]), document["created_at"]
+        )
+    elif not os.path.exists(os.path.join(folder, LEDGER_FILE)):
         agents.start_early()
 
     from tfrun.runtime.supervisor.supervisor import Supervisor
@@ -41,4 +47,7 @@ def _supervise(folder: str, document: LocalDocument, listener: socket.socket) ->
     stored = [FolderRecorder(document["store"], 0o666)] if document["store"] else []
     recorder = Recorders(*stored, FolderRecorder(folder))
     supervisor = Supervisor(document, loop, agents, recorder, lambda name: read_document(os.path.join(folder, name)))
+    supervisor.is_my_turn = queue.is_my_turn if queue else None
     supervisor.run(listener)
+    if queue:
+        queue.leave()

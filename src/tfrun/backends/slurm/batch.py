@@ -49,6 +49,9 @@ def own_options(plan: Plan, time_s: float) -> dict[str, str | None]:
     options, users = plan.options, users_options(plan)
     tasks = [role for role in plan.spec.tasks.values() if role.name != TENSORBOARD]
     found: dict[str, str | None] = {"--job-name": plan.spec.name, "--time": _written(time_s)}
+    if trial := plan.spec.trial:
+        # Slurm runs the jobs of one name one at a time.
+        found |= {"--job-name": trial.lane, "--dependency": "singleton"}
     found |= {name: value for name, value in (("--partition", options.queue), ("--account", options.account)) if value}
     found |= _by_node(tasks, users) if any(role.gpus for role in tasks) else _by_task(tasks, users)
     if {"--mem", "--mem-per-cpu", "--mem-per-gpu"} & set(users):

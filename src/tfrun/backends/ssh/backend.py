@@ -66,7 +66,9 @@ class SshBackend(RemoteBackend):
         choices, target = draft.more
         facts = self.describe(with_gpus=any(role.gpus != 0 for role in plan.spec.roles))
         self._addresses = self.addresses(facts, plan.options.interface)
-        _check_room(plan, facts, tell)
+        # An earlier trial may be using what this one will get.
+        if not (plan.spec.trial and plan.spec.trial.after):
+            _check_room(plan, facts, tell)
         packed = {choice: _pack(choice, target, facts, draft, tell) for choice in dict.fromkeys(choices.values())}
         draft.job["pythons"] = {role: packed[choice] for role, choice in choices.items()}
         self.send(request, tell)

@@ -8,7 +8,17 @@ It may be loaded by any Python 3 that a task's command starts.
 import os
 import sys
 
-from _tfrun_hook import debugger, errors, gpu_check, import_report, keras_patch, saved_code, server_interface, stacks  # type: ignore[import-not-found]
+from _tfrun_hook import (  # type: ignore[import-not-found]
+    debugger,
+    errors,
+    gpu_check,
+    import_report,
+    keras_patch,
+    progress,
+    saved_code,
+    server_interface,
+    stacks,
+)
 
 
 def _become_fork_server(settings: str) -> "tuple[str, object]":
@@ -59,6 +69,7 @@ finally:
         errors.install(_report_path, int(os.environ["RANK"]) if os.environ.pop("TFRUN_IS_RANK", "") else None)
         debugger.install(_report_path + ".stacks", bool(os.environ.pop("TFRUN_ATTACHABLE", "")))
         server_interface.install()
+        progress.install(_report_path)
         if _modules[0] == "torch":
             from _tfrun_hook import pytorch_setup
 

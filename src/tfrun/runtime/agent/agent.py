@@ -137,6 +137,7 @@ class Agent:
             self._record_id = record_id
             # This supervisor has none of the last one's log or outputs, so both are sent again.
             self._backlog.send_again()
+            self._send_steps(again=True)
             if self._site.saves and self._process.facts["attempt"]:
                 self._save_tries_left = _SAVE_TRIES
         # A record with an id is lost with its supervisor, so delivered lines are kept to send to the next one.
@@ -161,6 +162,7 @@ class Agent:
         if state != self._reported:
             self._site.note(self._placement, self._process.facts)
             self._reported = state
+            self._send_steps()
             self._uplink.send({"type": "state", "state": state})
         if self._exit_code is not None and not state["running"]:
             self._say_goodbye()
@@ -317,9 +319,11 @@ class Agent:
         if self._process.running and usage and meter:
             usage.sample_oom_kills()
             meter.look()
+            self._process.steps.look()
             beat = {"type": "heartbeat", "idle_s": meter.idle_s, "use": meter.use, "breakpoint": meter.breakpoint}
             self._manage_fork_server(meter.use.get("memory_bytes", 0))
         self._site.note(self._placement, self._process.facts)
+        self._send_steps()
         self._uplink.send(beat)
         self._uplink.drop_if_quiet_for(min(_QUIET_LINK_S, self._site.cut_off_s / 2))
         alone_s = self._loop.monotonic() - self._heard_at
@@ -331,6 +335,14 @@ class Agent:
         if (is_abandoned or alone_s > self._site.orphaned_s) and self._exit_code is None:
             self._exit_code = 0
             self._changed()
+
+    def _send_steps(self, again: bool = False) -> None:
+        steps, attempt = self._process.steps, self._process.facts["attempt"]
+        if self._welcomed and steps.last:
+            points = steps.take() or [steps.last] * again
+            # Another task's are needed only if the first reports none, and a large job has many.
+            points = points if self._assignment["is_first"] else points[-1:]
+            self._uplink.send({"type": "steps", "attempt": attempt, "points": points, "stalled_s": steps.stalled_s})
 
     def _manage_fork_server(self, used_bytes: int) -> None:
         self._fork_policy.make_room(used_bytes, self._assignment["memory_bytes"])

@@ -55,6 +55,7 @@ def assignment_of(job: JobSpec, task: str) -> Assignment:
         "attachable": False,
         "idle_limit_s": None,
         "roles_differ": any(other.env != role.env for other in job.roles),
+        "is_first": task == next(iter(job.tasks)),
     }
 
 

@@ -59,6 +59,7 @@ class Meter:
         self._started_at = self._printed_at = self._active_at = self._looked_at = self._known_until = time.monotonic()
         self._cpu_s, self._moved_bytes = 0.0, 0
         self._runnable_s: dict[str, float] = {}
+        self._peaks: dict[int, int] = {}
         self._files = hash(frozenset())
         self._places: object = None
         self._carried_bytes: dict[int, int] | None = None
@@ -139,6 +140,10 @@ class Meter:
         self.use.update(
             cpu_cores=round(cpu_s / elapsed_s, 2), memory_bytes=memory or sum(each.memory_bytes for each in running)
         )
+        # A peak between two looks shows only in a process's own high-water mark.
+        before, self._peaks = self._peaks, {each.pid: processes.peak_memory_bytes(each.pid) for each in running}
+        risen = [peak for pid, peak in self._peaks.items() if peak > before.get(pid, 0)]
+        self.use["peak_memory_bytes"] = max([self.use["memory_bytes"], *risen])
         return (cpu_s > _BUSY_CORES * elapsed_s and not self._is_spinning) or moved > _BUSY_BYTES_A_SECOND * elapsed_s
 
     def _check_connections(self, running: list[processes.Process], elapsed_s: float) -> None:

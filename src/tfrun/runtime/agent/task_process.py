@@ -17,6 +17,7 @@ from tfrun.runtime.agent.memory_watch import Usage
 from tfrun.runtime.agent.meter import Meter
 from tfrun.runtime.agent.output import Echo, Outbox, Stream
 from tfrun.runtime.agent.script_reports import NATIVE_SIGTERM_LINE, TERMINATED, ScriptReports, lines_of_rank
+from tfrun.runtime.agent.steps import Steps
 from tfrun.runtime.agent.stopping import GracefulStop
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.net.loop import Loop
@@ -46,6 +47,7 @@ class TaskProcess:
         self.facts: Facts = {"attempt": attempt, "running": False}
         self.usage: Usage | None = None
         self.meter: Meter | None = None
+        self.steps = Steps(loop)
         self._loop, self._on_change = loop, on_change
         self._pid = 0
         self._exit_code: int | None = None
@@ -93,6 +95,7 @@ class TaskProcess:
             )
             for fd, name in ((1, "stdout"), (2, "stderr"))
         )
+        self.steps = Steps(self._loop, env.get("TFRUN_OUTPUT_DIR") if assignment["is_first"] else None)
         self._rank_count = launch.ranks_to_start(assignment)
         try:
             self._pid = self._fork(fork_policy.server, argv, env, report_path) or launch.spawn(
@@ -239,6 +242,7 @@ class TaskProcess:
     def _finish(self) -> None:
         self._close_waiter()
         self._close_pipes()
+        self.steps.finish()
         self._record.write([])
         if self._stop:
             self._stop.cancel()
@@ -288,6 +292,9 @@ class TaskProcess:
                         self._rank_count and report["pid"] in self._scripts.ranks.values()
                     ):
                         self._fork_policy.note_import()
+                    continue
+                if report["event"] == "progress":
+                    self.steps.add(report)
                     continue
                 # Such an exit is the agent's own doing.
                 if report["event"] == "exited" and (self._kill_at is not None or self._killed_ranks):

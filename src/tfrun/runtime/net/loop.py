@@ -99,8 +99,7 @@ class Loop:
             wait_s = self._timers[0][0] - self.monotonic() if self._timers else _LONGEST_WAIT_S
             ready = self._select(0 if self._posted else min(max(wait_s, 0), _LONGEST_WAIT_S))
             # Signals go first: a SIGTERM explains what the descriptors are about to say.
-            while self._posted:
-                self._posted.popleft()()
+            self.run_posted()
             for key, events in ready:
                 for side, event in enumerate((selectors.EVENT_READ, selectors.EVENT_WRITE)):
                     # Looked up each time, because an earlier callback may have closed the descriptor.
@@ -112,6 +111,10 @@ class Loop:
                 callback = heapq.heappop(self._timers)[2].callback
                 if callback:
                     callback()
+
+    def run_posted(self) -> None:
+        while self._posted:
+            self._posted.popleft()()
 
     def _select(self, timeout_s: float) -> list[tuple[selectors.SelectorKey, int]]:
         return self._selector.select(timeout_s)

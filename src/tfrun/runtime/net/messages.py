@@ -77,6 +77,23 @@ class Heartbeat(TypedDict):
     breakpoint: str
 
 
+class Point(TypedDict, total=False):
+    """Some of the metrics at one step."""
+
+    time: float
+    step: int | None
+    total_steps: int | None
+    metrics: dict[str, float]
+
+
+class StepsMade(TypedDict):
+    type: Literal["steps"]
+    attempt: int
+    points: list[Point]
+    # As in agent.steps.Steps.
+    stalled_s: float | None
+
+
 class StateChanged(TypedDict):
     type: Literal["state"]
     state: AgentState
@@ -145,6 +162,8 @@ class Assignment(TypedDict):
     idle_limit_s: float | None
     # Whether the roles have different variables, and so perhaps different packages on one machine.
     roles_differ: bool
+    # Whether it is the job's first task.
+    is_first: bool
 
 
 class Welcome(TypedDict):
@@ -195,5 +214,5 @@ class Question(TypedDict):
     body: dict[str, Any]
 
 
-FromAgent = Union[Hello, Heartbeat, StateChanged, Output, LedgerKept, Answer, Goodbye]
+FromAgent = Union[Hello, Heartbeat, StepsMade, StateChanged, Output, LedgerKept, Answer, Goodbye]
 ToAgent = Union[Welcome, OrderMessage, HeartbeatReply, Ack, LedgerCopy, Question, Goodbye]

@@ -69,8 +69,9 @@ class JobDocument(TypedDict):
     shared_outputs: str | None
     submitted: Submitted
     workspace: Workspace | None
-    # Absent from the jobs of earlier releases.
+    # These are absent from the jobs of earlier releases. The URL of `--notify` is a secret.
     hold: Terms | None
+    notify: str | None
 
 
 def read_job(path: str) -> Any:

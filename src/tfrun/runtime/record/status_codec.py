@@ -22,6 +22,9 @@ def encode_status(status: JobStatus, most_bytes: int = TERMINATION_MESSAGE_BYTES
     without_tasks = replace(lean, tasks=(), follow_ons=(), history=status.history[-3:])
     bare = replace(without_tasks, history=(), cause=status.cause and brief(status.cause), command=())
     bare = replace(bare, warnings=(), notices=(), unsaved_tasks=status.unsaved_tasks[:3], save_error="")
+    if bare.progress:
+        bare = replace(bare, progress=replace(bare.progress, metrics=dict(list(bare.progress.metrics.items())[:16])))
+    bare = replace(bare, labels={})
     for candidate in (status, lean, without_tasks, bare):
         packed = zlib.compress(json.dumps({"format": FORMAT_VERSION, **candidate.to_record()}).encode(), 9)
         text = f"The tfrun job {status.state.lower()}: {status.detail}{MARK}{base64.b64encode(packed).decode()}"

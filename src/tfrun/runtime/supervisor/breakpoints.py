@@ -23,6 +23,10 @@ class Breakpoints:
             self._places[task] = place
             self._changed()
 
+    @property
+    def has_any(self) -> bool:
+        return any(self._places.values())
+
     def deferring_failures(self, reports: dict[str, TaskReport]) -> dict[str, TaskReport]:
         """While a task is in the debugger, report every task that has failed as still running."""
         if not any(place and reports[task].running for task, place in self._places.items()):

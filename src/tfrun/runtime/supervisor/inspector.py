@@ -133,6 +133,7 @@ class Inspector:
             self._supervisor.say(f"There has been {self._hang_message()}. The job goes on. See: tfrun stacks {name}")
         else:
             self._supervisor.say(f"There has been {self._hang_message()}. See: tfrun stacks {name} --saved")
+        self._supervisor.notifier.hung(self._supervisor.status(), self._hang_message())
         self._changed()
 
     def _save_at_timeout(self) -> None:
@@ -188,9 +189,10 @@ class Inspector:
     def _note_use(self) -> None:
         now, slots = self._supervisor.loop.time(), self._supervisor.slots
         # Each reading rewrites the status, whose size grows with the job.
-        if now - self._noted_at < USE_INTERVAL_S + len(slots) / 100 or self._supervisor.ledger.verdict:
+        least_s = max(USE_INTERVAL_S + len(slots) / 100, self._history.step_s + 0.1 if self._history else 0)
+        if now - self._noted_at < least_s or self._supervisor.ledger.verdict:
             return
-        uses = {task: slot.use for task, slot in slots.items()}
+        uses = {task: slot.take_use() for task, slot in slots.items()}
         if self._history or any(use.cpu_cores is not None for use in uses.values()):
             self._noted_at, self._history = now, (self._history or UsageHistory()).adding(now, uses)
             self._changed()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Callable, Mapping, cast
 from tfrun.core.causes import Failure
 from tfrun.core.cluster import build_cluster
 from tfrun.core.job import JobSpec
-from tfrun.core.ledger import LAUNCHED, Ledger
+from tfrun.core.ledger import LAUNCHED, PENDING, Ledger
 from tfrun.core.lifecycle import decide
 from tfrun.core.phrases import notices
 from tfrun.core.status import JobStatus, job_status
@@ -33,7 +33,9 @@ from tfrun.runtime.supervisor.heartbeats import HeartbeatMonitor
 from tfrun.runtime.supervisor.inspector import Inspector, Reply
 from tfrun.runtime.supervisor.ledger_replication import LedgerReplication
 from tfrun.runtime.supervisor.listener import Listener
+from tfrun.runtime.supervisor.notifier import Notifier
 from tfrun.runtime.supervisor.platform import Platform
+from tfrun.runtime.supervisor.progress_tracker import ProgressTracker
 from tfrun.runtime.supervisor.task_slot import TaskSlot
 from tfrun.runtime.supervisor.task_warnings import TaskWarnings
 from tfrun.runtime.supervisor.throttle import Throttled
@@ -46,6 +48,7 @@ _LOST_MARGIN_S = 5.0
 # How long a preempted agent has to reconnect before it counts as killed.
 _REDIAL_S = 3.0
 _RELEASE_TIMEOUT_S = 15.0
+_TURN_POLL_S = 0.3
 
 
 class Supervisor:
@@ -99,6 +102,11 @@ class Supervisor:
         self._encoded_status = ""
         self._concluded = False
         self.inspector = Inspector(self, recorder.append, self._changed)
+        self._progress = ProgressTracker(self, recorder.append)
+        self._stalled_s = 0.0
+        self.notifier = Notifier(document.get("notify"), lambda text: loop.post(partial(self.say, text)))
+        # A backend may set it, for a job that must let others go first. It is asked in a thread until it says yes.
+        self.is_my_turn: Callable[[], bool] | None = None
         self._version_check = VersionCheck(self)
         # What callers other than agents may ask, by its type. A backend can add to it.
         self.requests: dict[str, Callable[[Message, Reply], None]] = {
@@ -110,6 +118,7 @@ class Supervisor:
             last = JobStatus.from_plain(last_status)
             self.inspector.restore(last)
             self._warnings.restore(last)
+            self._progress.restore(last)
 
     def start(self, listener: socket.socket) -> None:
         """Register the listener and the timers with the loop. The caller runs the loop."""
@@ -120,6 +129,7 @@ class Supervisor:
         self.loop.every(HEARTBEAT_S, self._check_heartbeats)
         self.loop.every(HEARTBEAT_S, self.inspector.beat)
         self.loop.every(HEARTBEAT_S, self._save_ledger_again)
+        self._await_turn()
         self._changed()
 
     def run(self, listener: socket.socket) -> JobStatus:
@@ -128,7 +138,12 @@ class Supervisor:
         self.loop.run()
         self._concluded = True
         self._platform.close()
+        self._progress.flush()
         status = self._status(self._observe())
+        if status.ended:
+            self.notifier.ended(status)
+            self.notifier.wait()
+            self.loop.run_posted()
         self._recorder.save_status(status)
         return status
 
@@ -154,6 +169,25 @@ class Supervisor:
 
     def say(self, notice: str) -> None:
         self._recorder.append({"type": "notice", "time": self.loop.time(), "text": notice})
+
+    def warn(self, notice: str) -> None:
+        """Say it, and keep it in the status."""
+        self._warnings.add(notice)
+
+    def status(self) -> JobStatus:
+        return self._status(self._observed)
+
+    def _await_turn(self) -> None:
+        def done(error: Exception | None) -> None:
+            if answers == [True]:
+                self.is_my_turn = None
+                self._changed()
+            else:
+                self.loop.later(_TURN_POLL_S, self._await_turn)
+
+        answers: list[bool] = []
+        if is_my_turn := self.is_my_turn:
+            self.loop.in_thread(lambda: answers.append(is_my_turn()), done)
 
     def _new_slot(self, task: str) -> TaskSlot:
         return TaskSlot(task, self.job.tasks[task], self.ledger.tasks[task], self.framework.errors, self.loop)
@@ -234,11 +268,14 @@ class Supervisor:
     def _from_agent(self, slot: TaskSlot, message: FromAgent) -> None:
         if slot.task in self._heartbeats.silent:
             self._changed()
-        slot.heard(message["idle_s"] if message["type"] == "heartbeat" else None)
+        slot.heard(max(message["idle_s"], self._stalled_s) if message["type"] == "heartbeat" else None)
         if message["type"] == "heartbeat":
             slot.measured(message["use"])
             self._breakpoints.heard(slot.task, message["breakpoint"])
             slot.send({"type": "heartbeat"})
+        elif message["type"] == "steps":
+            if self._progress.heard(slot.task, message):
+                self._status_throttle.soon()
         elif message["type"] == "answer":
             self.inspector.questions.settle(slot.task, message["number"], message["body"])
         elif message["type"] == "state":
@@ -273,6 +310,7 @@ class Supervisor:
         return cause is not None and cause.task not in (None, task) and batch["time"] >= cause.at
 
     def _check_heartbeats(self) -> None:
+        self._stalled_s = 0.0 if self._breakpoints.has_any else self._progress.stalled_s()
         if self._heartbeats.check() or self._recovering:
             self._changed()
 
@@ -359,7 +397,8 @@ class Supervisor:
         for task, order in desired.orders.items():
             slot = self.slots[task]
             # A launched task that lost its agent gets a new one only once the lifecycle has decided to restart it.
-            if not slot.taken and order.needs_machine and self.ledger.tasks[task].phase != LAUNCHED:
+            is_wanted = order.needs_machine and not self.is_my_turn
+            if not slot.taken and is_wanted and self.ledger.tasks[task].phase != LAUNCHED:
                 self._platform.provide(task, slot.address)
             if slot.connection is None:
                 continue
@@ -401,6 +440,9 @@ class Supervisor:
     def _status(self, observed: Observed) -> JobStatus:
         backend, outputs = self._document["backend"], self._document["outputs"]
         status = job_status(self.framework, self.job, self.ledger, observed, self.loop.time(), backend, outputs)
+        if self.is_my_turn and status.state == PENDING and not self.ledger.verdict:
+            status = replace(status, detail="waiting for its turn in the sweep")
+        status = self._progress.added_to(status)
         return self._breakpoints.added_to(self._warnings.added_to(self.inspector.added_to(status)))
 
 

@@ -40,7 +40,7 @@ class TaskSlot:
         self.clock_offset_s = 0.0
         # What the agent has found of the task's Python, framework and script, if it has looked.
         self.versions: Mapping[str, str] | None = None
-        self._use = Use()
+        self._use, self._recent_peak = Use(), 0
         self._heard_at = self._active_at = self._clock.monotonic()
         self._state: AgentState = {}
         self._failure: Failure | None = None
@@ -89,8 +89,14 @@ class TaskSlot:
         return self.presence == PRESENT and self._state.get("attempt") == attempt
 
     def measured(self, use: Mapping[str, Any]) -> None:
-        peak = max(use.get("memory_bytes", 0), self._use.peak_memory_bytes or 0)
+        lately = use.get("peak_memory_bytes") or use.get("memory_bytes", 0)
+        peak, self._recent_peak = max(lately, self._use.peak_memory_bytes or 0), max(lately, self._recent_peak)
         self._use = from_plain(Use, {**use, "peak_memory_bytes": peak or None})
+
+    def take_use(self) -> Use:
+        """For the history: its memory is the most since the last call."""
+        use, peak, self._recent_peak = self.use, self._recent_peak, 0
+        return replace(use, memory_bytes=peak) if peak else use
 
     def follows(self, placement: str) -> bool:
         """Whether this agent was restarted in the container of the agent `placement`, which is therefore dead."""

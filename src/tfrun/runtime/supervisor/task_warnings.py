@@ -25,11 +25,14 @@ class TaskWarnings:
         self._notices = list(last.notices)
         self._unsaved = dict.fromkeys(last.unsaved_tasks, last.save_error)
 
+    def add(self, notice: str) -> None:
+        if notice not in self._notices and len(self._notices) < _MOST_NOTICES:
+            self._notices.append(notice)
+            self._say(notice)
+
     def heard(self, task: str, state: AgentState) -> None:
         for notice in state.get("notices", ()):
-            if notice not in self._notices and len(self._notices) < _MOST_NOTICES:
-                self._notices.append(notice)
-                self._say(notice)
+            self.add(notice)
         error = state.get("unsaved")
         if error and not self._unsaved:
             self._say(f"warning: the outputs of {task} are not being saved: {error}")

@@ -5,6 +5,22 @@ const byId = (id) => document.getElementById(id);
 const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
 const shownParts = new Map();
 
+// Each is far round the circle from those before it.
+function colourOf(number) {
+  const isDark = matchMedia("(prefers-color-scheme: dark)").matches;
+  return `oklch(${isDark ? 0.76 : 0.52} 0.16 ${(275 + 137.5 * number) % 360})`;
+}
+
+// A control's value is kept in the address, so that Back and a reload find it again.
+function keepInAddress(id, name) {
+  byId(id).value = new URLSearchParams(location.search).get(name) ?? "";
+  byId(id).addEventListener("input", () => {
+    const address = new URL(location);
+    address.searchParams.set(name, byId(id).value);
+    history.replaceState(null, "", address);
+  });
+}
+
 async function ask(path, query = {}, method = "GET") {
   const token = new URLSearchParams(location.search).get("token");
   const reply = await fetch(`${path}?${new URLSearchParams({ ...query, token })}`, { method }).catch(() => {
@@ -26,7 +42,12 @@ function showParts(parts) {
       isWhole = false;
       continue;
     }
+    const focused = byId(id).contains(document.activeElement) && document.activeElement;
     byId(id).innerHTML = html;
+    if (focused) {
+      const same = (each) => each.id === focused.id && each.href === focused.href;
+      [...byId(id).querySelectorAll(focused.tagName)].find(same)?.focus({ preventScroll: true });
+    }
     shownParts.set(id, html);
   }
   return isWhole;
@@ -37,7 +58,7 @@ function showText(id, text) {
   byId(id).hidden = !text;
 }
 
-// Calls `step` while the tab is in view, until it returns true.
+// Calls `step` while the tab is in view, until it returns true. The interval may be a function.
 async function repeat(step, intervalMs) {
   for (let isFirst = true; ; isFirst = false) {
     try {
@@ -47,6 +68,6 @@ async function repeat(step, intervalMs) {
     } catch (error) {
       showText("trouble", error.message);
     }
-    await pause(intervalMs);
+    await pause(intervalMs.call ? intervalMs() : intervalMs);
   }
 }

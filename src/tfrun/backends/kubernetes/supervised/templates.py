@@ -45,6 +45,8 @@ _LEAST_GRACE_S, _UPLOAD_S = 30, 30
 # For the supervisor's log and the project's code.
 _RECORD_BYTES = 2**30
 SMALL_RESOURCES = {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "500m", "memory": "256Mi"}}
+_LANE_LABEL, _TRIAL_LABEL = "tfrun/lane", "tfrun/trial"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def python_command(python: str | None, *arguments: str) -> list[str]:
@@ -73,6 +75,8 @@ class Templates:
             pod["spec"]["containers"][0]["env"].append(own_ip)
 
         pod = self._finish(self.renderer.task_pod(role, self._labels(TASKS), launch))
+        if trial := self.plan.spec.trial:
+            _take_turns(pod, trial.lane, self.run_id)
         container = pod["spec"]["containers"][0]
         has_gpus = pods.gpu_resources(container) or "resourceClaims" in pod["spec"]
         if not has_gpus and not is_own:
@@ -188,6 +192,16 @@ def _modelled_on(supervisor: Object, task: Object, with_variables: bool) -> Obje
     paths = [each for each in task["spec"]["containers"][0]["env"] if each["name"] in ("PATH", "LD_LIBRARY_PATH")]
     shared["spec"]["containers"][0].setdefault("env", paths)
     return pods.with_overlay(supervisor, shared)
+
+
+def _take_turns(pod: Object, lane: str, run_id: str) -> None:
+    """Have the scheduler keep a trial's pods back while another trial of its lane has any, on any node."""
+    pod["metadata"]["labels"].update({_LANE_LABEL: lane, _TRIAL_LABEL: run_id})
+    another = {"key": _TRIAL_LABEL, "operator": "NotIn", "values": [run_id]}
+    selector = {"matchLabels": {_LANE_LABEL: lane}, "matchExpressions": [another]}
+    apart = pod["spec"].setdefault("affinity", {}).setdefault("podAntiAffinity", {})
+    rules = apart.get(_REQUIRED, [])
+    apart[_REQUIRED] = [*rules, {"labelSelector": selector, "topologyKey": "kubernetes.io/os"}]
 
 
 def _give_time_to_save(pod: Object, grace_s: float) -> None:

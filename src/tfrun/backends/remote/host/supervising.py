@@ -23,6 +23,7 @@ from tfrun.runtime.supervisor.supervisor import Supervisor
 if TYPE_CHECKING:
     from tfrun.core.ledger import Ledger
     from tfrun.core.status import JobStatus
+    from tfrun.runtime.supervisor.turns import Queue
 
 _UPLOAD_EVERY_S = 5.0
 
@@ -52,7 +53,14 @@ class _Uploaded:
         pass
 
 
-def supervise(job: layout.RemoteDocument, loop: Loop, hosts: Hosts, listener: socket.socket, reach: str) -> None:
+def supervise(
+    job: layout.RemoteDocument,
+    loop: Loop,
+    hosts: Hosts,
+    listener: socket.socket,
+    reach: str,
+    queue: Queue | None = None,
+) -> None:
     """Block until the job has ended, or `hosts` has stopped the loop. Clients find it at the address `reach`."""
     raise_file_limit()
     folder, own = job["record_dir"], FolderRecorder(job["record_dir"])
@@ -77,6 +85,7 @@ def supervise(job: layout.RemoteDocument, loop: Loop, hosts: Hosts, listener: so
         if os.path.exists(os.path.join(folder, layout.CANCEL_FILE)):
             supervisor.cancel(at_once=os.path.exists(os.path.join(folder, layout.CANCEL_NOW_FILE)))
 
+    supervisor.is_my_turn = queue.is_my_turn if queue else None
     look_for_cancel()
     loop.every(HEARTBEAT_S, look_for_cancel)
     supervisor.run(listener)

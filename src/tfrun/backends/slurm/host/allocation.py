@@ -157,7 +157,7 @@ class Allocation(Hosts):
         succession, grace_s = self._succession, self._save_s or self.supervisor.job.policy.grace_s
         self.give_notice({"reason": reason, "grace_s": grace_s})
         if not (self._is_requeued or succession.successor):
-            succession.submit_next(self.job["excluded"])
+            succession.submit_next(self.job["excluded"], takes_turns=bool(self.supervisor.job.trial))
         without = f", without {name_some(succession.excluded)}" if succession.successor and succession.excluded else ""
         self.supervisor.say(
             f"The job goes back to the queue{without}, because {reason}. Tasks have {format_duration(grace_s)} to save."

@@ -56,7 +56,7 @@ class Succession:
     def excluded(self) -> list[str]:
         return [node for node, count in self.failures.items() if count >= FAILURES_TO_EXCLUDE]
 
-    def submit_next(self, users_excluded: str) -> bool:
+    def submit_next(self, users_excluded: str, takes_turns: bool) -> bool:
         """Blocks, and returns whether Slurm took it.
 
         It is a new Slurm job: a requeued one waits two minutes, and cannot be given other nodes to leave out.
@@ -68,13 +68,12 @@ class Succession:
             if name.startswith("SLURM_CONF")
             or not name.startswith((*INHERITED, HOLDER_VARIABLE, "CUDA_VISIBLE_DEVICES", "TMPDIR"))
         }
+        after = f"--dependency=afterany:{own}{',singleton' * takes_turns}"
         excluding = [f"--exclude={','.join(filter(None, [users_excluded, *self.excluded]))}"]
         # A small cluster may not be able to do without them.
         for options in [excluding, []] if self.excluded else [[]]:
             try:
-                said = nodes.slurm(
-                    "sbatch", "--parsable", f"--dependency=afterany:{own}", *options, BATCH_SCRIPT, env=env
-                )
+                said = nodes.slurm("sbatch", "--parsable", after, *options, BATCH_SCRIPT, env=env)
             except OSError as error:
                 complain(f"the next allocation was refused: {error}")
             else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import socket
 
@@ -13,6 +14,7 @@ from tfrun.runtime.keeper import keep
 from tfrun.runtime.net.loop import Loop
 from tfrun.runtime.record.documents import JOB_FILE
 from tfrun.runtime.record.job_document import read_job
+from tfrun.runtime.supervisor.turns import Queue
 
 
 class _SharedHosts(Hosts):
@@ -29,6 +31,10 @@ def main() -> int:
         loop, hosts = Loop(), _SharedHosts(job, [Host(name) for name in job["hosts"]])
         reason = f"its supervisor on {job['hosts'][0]} was told to stop (SIGTERM), as at a shutdown"
         loop.on_signal(signal.SIGTERM, lambda: hosts.supervisor.give_up(causes.LOST, reason))
-        supervise(job, loop, hosts, listener, listener.getsockname()[0])
+        trial, root = job["spec"].get("trial"), os.path.dirname(os.path.dirname(os.getcwd()))
+        queue = Queue(os.path.join(root, f"turns-{trial['lane']}"), job["created_at"]) if trial else None
+        supervise(job, loop, hosts, listener, listener.getsockname()[0], queue)
+        if queue:
+            queue.leave()
 
     return int(not keep(work))

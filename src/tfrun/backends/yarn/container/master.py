@@ -38,6 +38,7 @@ from tfrun.runtime.supervisor.supervisor import Supervisor
 _FINAL_STATUSES = {SUCCEEDED: "SUCCEEDED", FAILED: "FAILED", CANCELLED: "KILLED"}
 _TOKENS_EXPIRED = "its delegation tokens expired, so it lost HDFS. Give a long job --keytab and --principal."
 _CANCEL_LOOK_S = 0.5
+_TURN_LOOK_S = 2.0
 _CONCLUDE_TRIES = 8
 # The rest of the container is for the JVM's own needs, and for Python.
 _HEAP_SHARE = 0.4
@@ -87,6 +88,8 @@ class Master:
             served.FENCES: self._staging.at(documents.FENCES_DIR),
             served.RESCUE: self._staging.at(documents.OUTPUTS_DIR),
         }
+        if (trial := self._supervisor.job.trial) and trial.after:
+            self._supervisor.is_my_turn = partial(self._have_ended, list(trial.after))
         if self._attempt > 1:
             self._supervisor.say("YARN has replaced the ApplicationMaster.")
         self._loop.on_signal(signal.SIGTERM, lambda: self._leave("YARN told it to stop"))
@@ -99,6 +102,17 @@ class Master:
         with suppress(documents.DamagedRecord):
             return read_document(self._staging, name) if self._attempt > 1 else None
         return None
+
+    def _have_ended(self, jobs: list[str]) -> bool:
+        """Drops from `jobs` those that have. One that has been deleted has too."""
+        parent = self._job["staging"].rpartition("/")[0]
+        while jobs:
+            status = read_document(HadoopStore(self._files, f"{parent}/{jobs[-1]}"), documents.STATUS_FILE)
+            if status and status["ended_at"] is None:
+                time.sleep(_TURN_LOOK_S)
+                return False
+            jobs.pop()
+        return True
 
     def _in_loop(self, function: Callable[..., object], *arguments: Any) -> None:
         self._loop.post(partial(function, *arguments))  # type: ignore[arg-type]

@@ -215,6 +215,8 @@ class _Reader:
     def _import(self, name: str, names: tuple[str, ...] = ()) -> _Module | _Library:
         package = name.partition(".")[0]
         own = PathFinder.find_spec(package, self.first_folders)
+        if package == "tfrun" and not (own and own.origin):
+            return _Library(name)  # It loads nothing until it is used.
         if (own and own.origin) or package not in self._framework | harmless.PACKAGES | harmless.STANDARD_MODULES:
             return self._load(name)
         if package not in harmless.STANDARD_MODULES and Import(name, names) not in self.steps:

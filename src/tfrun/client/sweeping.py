@@ -1,0 +1,145 @@
+"""Starting a sweep's missing trials, and finding its trials again.
+
+All are submitted at once, in lanes. Each backend sees that a lane's trials run one at a time, so no client need stay.
+"""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from tfrun.backends import registry
+from tfrun.backends.base import Backend, Request, Tell
+from tfrun.client import starting
+from tfrun.client.handle import Handle
+from tfrun.config import gpus, search_space
+from tfrun.config.layers import Layer
+from tfrun.config.plan import Plan, kind_of, make_plan, name_stem
+from tfrun.config.search_space import Params
+from tfrun.core.errors import BadInput, NoSuchJob
+from tfrun.core.job import Trial
+from tfrun.core.ledger import SUCCEEDED
+from tfrun.core.status import JobStatus
+from tfrun.core.sweep import Sweep
+from tfrun.runtime.debug import suppress
+
+# With a trial's suffix, and that of one that is set aside, this fits every backend.
+_LONGEST_NAME = 40
+# These may change between two runs of one sweep.
+_NOT_ITS_IDENTITY = ("name", "if_exists", "notify", "label")
+
+
+@dataclass
+class Trials:
+    """A sweep's jobs. It holds nothing open."""
+
+    name: str
+    handles: list[Handle]
+    chosen: str = ""
+
+    def status(self, known: Sequence[JobStatus] = ()) -> Sweep:
+        """A trial that is `known` to have ended is not asked again. Raises NoSuchJob once all are deleted."""
+        ended, found = {trial.name: trial for trial in known if trial.ended}, []
+        for handle in self.handles:
+            with suppress(NoSuchJob):
+                found.append(ended.get(handle.name) or handle.status())
+        if not found:
+            raise NoSuchJob(f"the sweep {self.name} has been deleted.")
+        return Sweep(self.name, tuple(found), self.chosen)
+
+    def cancel(self, at_once: bool) -> Sweep:
+        # The last first, or each would get its turn.
+        for handle in reversed(self.handles):
+            with suppress(NoSuchJob):
+                handle.cancel(wait=False, at_once=at_once)
+        for handle in self.handles:
+            with suppress(NoSuchJob):
+                handle.wait()
+        return self.status()
+
+
+def find(name: str, named: registry.Where) -> Trials | None:
+    trials = [job for job in reversed(registry.all_jobs(named, lambda warning: None)) if job.sweep == name]
+    return Trials(name, [Handle(job.name, registry.backend_of(job.name, named)) for job in trials]) if trials else None
+
+
+@dataclass
+class Draft:
+    """A sweep that has been checked whole, and of which nothing has been started."""
+
+    trials: Trials
+    backend: Backend
+    missing: list[Request]
+
+    def start(self, tell: Tell) -> None:
+        for request in self.missing:
+            starting.start(self.backend, request, tell)
+
+
+def draft(settings: Layer, draw: Callable[[str], list[Params]], parallel: int, best: str, ask_backend: bool) -> Draft:
+    """`draw` gives the trials' values from a seed. Raises BadInput."""
+    search_space.check_best(best)
+    for option, reason in (("hold", "each trial waits for machines of its own"), ("no_agent", "it needs supervisors")):
+        if settings.get(option):
+            raise BadInput(f"a sweep cannot take --{option.replace('_', '-')}: {reason}. Leave it out.")
+    plan = make_plan(settings, os.getcwd())
+    identity = {key: value for key, value in settings.items() if key not in _NOT_ITS_IDENTITY}
+    name = settings.get("name") or f"{name_stem(plan.spec.roles[0].program)[:20]}-sweep-{_digest(identity)[:4]}"
+    if len(name) > _LONGEST_NAME:
+        raise BadInput(f"--name: a sweep's name may have {_LONGEST_NAME} characters. Shorten it.")
+    drawn = draw(name)
+    for key in drawn[0]:
+        if _with_values(settings, {key: "\0"}) == settings:
+            raise BadInput(f"nothing takes the values of {key}. Put {{{key}}} in the script's arguments, or in an -e.")
+    backend = registry.open_backend(plan.options.backend, settings)
+    # A trial is named by all that makes it what it is, so a changed command never passes for one that has run.
+    names = [f"{name}-{_digest([sorted(params.items()), identity])[:6]}" for params in drawn]
+    existing = {job.name: job for job in backend.jobs() if job.sweep == name} if ask_backend else {}
+    waiting = [job.name for job in sorted(existing.values(), key=lambda job: job.created_at) if not job.ended]
+    missing: list[Request] = []
+    for trial_name, params in zip(names, drawn, strict=True):
+        if trial_name in waiting or (trial_name in existing and existing[trial_name].state == SUCCEEDED):
+            continue
+        lane = len(waiting) % parallel
+        trial = Trial(
+            name, params, best, f"{name}-{_digest(settings['project'])[:4]}-{lane}", tuple(waiting[lane::parallel])
+        )
+        own = {**_with_values(settings, params), "name": trial_name, "if_exists": "replace"}
+        missing.append(starting.render(_plan(own, trial, lane, parallel))[1])
+        waiting.append(trial_name)
+    earlier = sorted(existing.keys() - set(names), key=lambda each: existing[each].created_at)
+    return Draft(Trials(name, [Handle(each, backend) for each in (*earlier, *names)], best), backend, missing)
+
+
+def _plan(settings: Layer, trial: Trial, lane: int, lanes: int) -> Plan:
+    if kind_of(settings).is_local and lanes > 1:
+        # Each lane gets its own share of this machine's GPUs.
+        visible = settings.get("env", {}).get(gpus.VISIBLE)
+        pool = visible.split(",") if visible else gpus.available(()) if visible is None else []
+        if 0 < len(pool) < lanes:
+            raise BadInput(
+                f"--parallel: {lanes} trials cannot share {len(pool)} GPU. Lower it, or add -e {gpus.VISIBLE}="
+            )
+        share = {gpus.VISIBLE: ",".join(pool[lane::lanes][: len(pool) // lanes])} if pool else {}
+        settings = {**settings, "env": {**settings.get("env", {}), **share}}
+    plan = make_plan(settings, os.getcwd())
+    plan.spec = replace(plan.spec, trial=trial)
+    return plan
+
+
+def _with_values(settings: Layer, params: Params) -> Layer:
+    settings = copy.deepcopy(settings)
+    for holder in (settings, *settings["roles"].values()):
+        for words in (holder.get("args", []), holder.get("program", {}).get("args", [])):
+            words[:] = [search_space.filled(word, params) for word in words]
+        for name, value in holder.get("env", {}).items():
+            holder["env"][name] = search_space.filled(value, params)
+    return settings
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()

@@ -1,0 +1,56 @@
+"""How training is going."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import dataclass, field
+from typing import Any, Iterable, Mapping
+
+from tfrun.core.log import METRICS, Entry
+from tfrun.core.serialization import from_plain
+from tfrun.core.units import format_duration
+
+_METRICS_SHOWN = 4
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int | None = None
+    total_steps: int | None = None
+    steps_per_s: float | None = None
+    eta_s: float | None = None
+    # The latest value of each. JSON has no NaN or infinity, so those are None.
+    metrics: dict[str, float | None] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return self.in_words(_METRICS_SHOWN)
+
+    def in_words(self, most_metrics: int | None = None) -> str:
+        parts = [] if self.step is None else [f"step {self.step}" + f" of {self.total_steps}" * bool(self.total_steps)]
+        parts += [f"{format_value(self.steps_per_s, 3)} steps/s"] if self.steps_per_s else []
+        parts += [f"{format_duration(self.eta_s)} left"] if self.eta_s else []
+        losses_first = sorted(self.metrics, key=lambda name: "loss" not in name)[:most_metrics]
+        return ", ".join([*parts, *(f"{name} {format_value(self.metrics[name])}" for name in losses_first)])
+
+    @classmethod
+    def from_plain(cls, data: Mapping[str, Any]) -> Progress:
+        return from_plain(cls, data)
+
+
+def metric_rows(entries: Iterable[Entry]) -> list[dict[str, Any]]:
+    """Points of one step in a row are one row. A value that was not finite is NaN."""
+    rows: list[dict[str, Any]] = []
+    for entry in (entry for entry in entries if entry.type == METRICS):
+        point = Progress.from_plain(json.loads(entry.text))
+        place = {"attempt": entry.attempt, "step": point.step}
+        if point.metrics and (point.step is None or not rows or any(rows[-1][key] != place[key] for key in place)):
+            rows.append({"time": entry.time, **place})
+        if point.metrics:
+            values = {name: math.nan if value is None else value for name, value in point.metrics.items()}
+            rows[-1].update({name: value for name, value in values.items() if name not in ("time", *place)})
+    return rows
+
+
+def format_value(value: float | None, digits: int = 4) -> str:
+    return "NaN" if value is None else f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"

@@ -1,0 +1,1 @@
+"""What `import tfrun` finds in a task whose Python has no tfrun."""

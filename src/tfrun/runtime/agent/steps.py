@@ -1,0 +1,97 @@
+"""The steps that one attempt of a task reports, or else writes into event files, until they are sent on."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import TYPE_CHECKING, Any, Mapping
+
+from tfrun.runtime.net.loop import Loop
+from tfrun.runtime.net.messages import Point
+
+if TYPE_CHECKING:
+    from tfrun.runtime.agent.event_files import EventFiles
+
+_MOST_POINTS = 400
+_MOST_METRICS = 32
+_READ_EVERY_S = 3.0
+# A script that reports at uneven intervals has stalled only after this many times its longest.
+_GAPS = 3
+
+
+class Steps:
+    def __init__(self, loop: Loop, events_dir: str | None = None) -> None:
+        """Only one task of a job is given the `events_dir`, since all may see the same files."""
+        self.last: Point | None = None
+        self._loop, self._events_dir, self._began_at = loop, events_dir, time.time()
+        self._points: list[Point] = []
+        self._events: EventFiles | None = None
+        self._read_at: float | None = time.monotonic()
+        self._rank: str | None = None
+        # When the last step came, while another is due.
+        self._stepped_at: float | None = None
+        self._longest_gap_s = 0.0
+
+    @property
+    def stalled_s(self) -> float | None:
+        """How long the next step is overdue. None if the task reports none."""
+        if self._rank is None:
+            return None
+        waited_s = time.monotonic() - self._stepped_at if self._stepped_at else 0.0
+        return waited_s if waited_s > _GAPS * self._longest_gap_s else 0.0
+
+    def add(self, report: Mapping[str, Any]) -> None:
+        """Of several processes, the first that is heard speaks for the task, until its rank 0 is."""
+        if self._rank not in (None, report["rank"]) and report["rank"] != "0":
+            return
+        self._rank, now = report["rank"], time.monotonic()
+        point: Point = {key: report[key] for key in ("time", "step", "total_steps", "metrics")}  # type: ignore[assignment]
+        step, total = point["step"], point["total_steps"]
+        if report["is_stepping"] is False or step is None or (total is not None and step + 1 >= total):
+            self._stepped_at = None
+        elif not (self._stepped_at and self.last and self.last["step"] == step):
+            self._longest_gap_s = max(self._longest_gap_s, now - (self._stepped_at or now))
+            self._stepped_at = now
+        self._keep([point])
+
+    def look(self) -> None:
+        """Call it at each heartbeat."""
+        if self._read_at and time.monotonic() - self._read_at >= _READ_EVERY_S and self._reads_events():
+            found: list[Point] = []
+
+            def done(error: Exception | None) -> None:
+                self._keep(found)
+                self._read_at = time.monotonic()
+
+            self._read_at = None
+            self._loop.in_thread(lambda: found.extend(self._read()), done)
+
+    def finish(self) -> None:
+        self._stepped_at = None
+        if self._reads_events():
+            self._keep(self._read())
+
+    def take(self) -> list[Point]:
+        points, self._points = self._points, []
+        return points
+
+    def _reads_events(self) -> bool:
+        return self._rank is None and self._events_dir is not None
+
+    def _read(self) -> list[Point]:
+        if not (self._events_dir and os.path.isdir(self._events_dir) and os.listdir(self._events_dir)):
+            return []
+        from tfrun.runtime.agent.event_files import EventFiles
+
+        # A second earlier, for writers that round their times down.
+        self._events = self._events or EventFiles(self._events_dir, self._began_at - 1)
+        points = self._events.new_points()
+        for point in points:
+            point["metrics"] = dict(list(point["metrics"].items())[:_MOST_METRICS])
+        return points
+
+    def _keep(self, points: list[Point]) -> None:
+        self._points += points
+        self.last = points[-1] if points else self.last
+        while len(self._points) > _MOST_POINTS:
+            self._points = self._points[::-2][::-1]

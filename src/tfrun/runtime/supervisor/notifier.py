@@ -1,0 +1,61 @@
+"""`--notify`: posting to a webhook. Its URL is a secret, so no message holds it."""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+from typing import Callable
+
+from tfrun.core.phrases import in_full
+from tfrun.core.status import JobStatus
+from tfrun.core.units import format_duration
+from tfrun.runtime.retry import Backoff
+
+_TIMEOUT_S = 4.0
+
+
+class Notifier:
+    def __init__(self, url: str | None, complain: Callable[[str], None]) -> None:
+        """`complain` is called in another thread."""
+        self._url, self._complain = url, complain
+        self._posts: list[threading.Thread] = []
+
+    def ended(self, status: JobStatus) -> None:
+        cause = f": {in_full(status.cause)}" if status.cause else ""
+        verb = "was cancelled" if status.state == "Cancelled" else status.state.lower()
+        progress = f" ({status.progress})" if status.progress else ""
+        self._post(f"Job {status.name} {verb} after {format_duration(status.duration_s)}{cause}{progress}", status)
+
+    def hung(self, status: JobStatus, message: str) -> None:
+        self._post(f"Job {status.name} hangs: {message}", status)
+
+    def wait(self) -> None:
+        deadline = time.monotonic() + _TIMEOUT_S
+        for post in self._posts:
+            post.join(max(deadline - time.monotonic(), 0))
+
+    def _post(self, text: str, status: JobStatus) -> None:
+        if self._url:
+            # Slack would read <...> as a link or a mention.
+            line = " ".join(text.split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+            body = json.dumps({"text": line, "job": status.to_dict()}).encode()
+            self._posts.append(threading.Thread(target=self._send, args=[self._url, body], daemon=True))
+            self._posts[-1].start()
+
+    def _send(self, url: str, body: bytes) -> None:
+        import urllib.error
+        import urllib.request
+
+        for is_last in Backoff(0.2, tries=2):
+            try:
+                request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
+                urllib.request.urlopen(request, timeout=_TIMEOUT_S).close()
+                return
+            except Exception as error:
+                reason = getattr(error, "reason", error)
+                is_refusal = isinstance(error, urllib.error.HTTPError) and error.code < 500
+                if is_last or is_refusal:
+                    said = getattr(error, "code", None) or getattr(reason, "strerror", None) or type(reason).__name__
+                    self._complain(f"warning: the message for --notify was not taken ({said}).")
+                    return

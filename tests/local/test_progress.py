@@ -1,0 +1,191 @@
+"""Progress from Keras and event files, hangs among steps, webhooks and notebooks."""
+
+import contextlib
+import http.server
+import json
+import linecache
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+import tfrun
+from tests.conformance.jobs import ends, write_script
+from tests.local.commands import Terminal, cli, cli_json
+
+SPINS = """
+    import tfrun
+    for step in range(3):
+        tfrun.report(step=step, loss=1)
+    while ATTEMPT == 1:
+        pass
+"""
+
+
+@contextlib.contextmanager
+def receiver(code=200):
+    """Its secret URL, and what is posted there."""
+    posts = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            posts.append((self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+            self.send_response(code)
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/hook/s3cret", posts
+        server.shutdown()
+
+
+def test_report_does_nothing_outside_a_job_and_loads_nothing_else_of_tfrun():
+    source = "import sys, tfrun; tfrun.report(step=1, loss=object()); print('tfrun.api' in sys.modules)"
+
+    result = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
+
+    assert (result.returncode, result.stdout, result.stderr) == (0, "False\n", "")
+
+
+def test_a_python_without_tfrun_can_report_and_the_last_of_very_many_steps_is_kept(jobs, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    source = """
+        from tfrun import report
+        for step in range(100_001):
+            report(step=step, loss=step)
+    """
+    job = jobs.start(source, workers=1, python=tmp_path / "bare/bin/python")
+
+    assert ends(job, "Succeeded").progress.metrics == {"loss": 100_000}
+    assert job.metrics()[-1]["step"] == 100_000 and len(job.metrics()) < 1000
+
+
+def test_a_followed_run_shows_progress_on_a_terminal_and_at_its_end(backend):
+    terminal = Terminal("-w", "1", write_script("import tfrun; tfrun.report(step=7, loss=0.5); time.sleep(3)"))
+
+    terminal.wait_for("step 7, loss 0.5")
+    assert "Progress: step 7, loss 0.5." in terminal.finish(0)
+
+
+def test_a_job_that_spins_after_its_steps_hangs_and_both_that_and_its_end_are_posted(jobs):
+    with receiver() as (url, posts):
+        job = jobs.start(SPINS, workers=1, hang_timeout="2s", notify=url)
+        status = ends(job, "Succeeded", restarts=1)
+
+    assert status.history[0].cause.kind == "hang"
+    (path, hung), (_, ended) = posts
+    assert (path, hung["text"].startswith(f"Job {job.name} hangs")) == ("/hook/s3cret", True)
+    assert ended["text"].startswith(f"Job {job.name} succeeded after") and ended["job"]["state"] == "Succeeded"
+
+
+def test_a_failure_is_posted_with_its_cause_as_text_and_the_url_is_never_shown(backend):
+    script = write_script("raise ValueError('<!channel>')")
+    with receiver(code=404) as (url, posts):
+        shown = [cli("--name", "a", "-w", "1", "--notify", url, script, code=1)]
+        shown += [cli("--dry-run", "-b", backend, "--notify", url, script) for backend in ("local", "slurm")]
+        shown += [cli(verb, "-o", "json", "a") for verb in ("status", "why", "logs")]
+        shown += [cli("--notify", f"{url} x", script, code=2)]
+        cli("--name", "b", "-w", "1", script, code=1)
+        shown += [cli("compare", "a", "b")]
+
+    ((_, post),) = posts
+    assert "ValueError: &lt;!channel&gt;" in post["text"] and post["job"]["cause"]["exception"] == "ValueError"
+    assert "--notify was not taken (404)" in shown[0].stderr
+    assert [each.args for each in shown if "s3cret" in each.stdout + each.stderr] == []
+
+
+@pytest.mark.parametrize("listens", [False, True], ids=["refuses", "never answers"])
+def test_a_dead_receiver_changes_nothing(jobs, listens):
+    with socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        if listens:
+            dead.listen()
+        job = jobs.start("pass", workers=1, notify=f"http://127.0.0.1:{dead.getsockname()[1]}/x")
+        assert ends(job, "Succeeded").cause is None
+
+
+def test_in_a_notebook_a_handle_is_a_table_and_a_traceback_has_the_cells_source(backend, monkeypatch):
+    cell, name = (
+        "def train():\n    import tfrun\n    tfrun.report(step=3, **{'<b>': 1})\n    return 1 / 0  # in a cell\n",
+        "<cell-1>",
+    )
+    monkeypatch.setitem(linecache.cache, name, (len(cell), None, cell.splitlines(keepends=True), name))
+    notebook = {"__name__": "__main__"}
+    exec(compile(cell, name, "exec"), notebook)
+
+    with pytest.raises(tfrun.JobFailed) as failure:
+        tfrun.run(notebook["train"], workers=1)
+
+    assert "return 1 / 0  # in a cell" in failure.value.cause.traceback
+    assert (
+        "<tr><th>Progress</th><td>step 3, &lt;b&gt; 1</td></tr>" in tfrun.get(failure.value.status.name)._repr_html_()
+    )
+
+
+@pytest.mark.tensorflow
+def test_event_files_give_progress(jobs):
+    source = """
+        import tensorflow as tf
+        for folder, scale in (("train", 1), ("validation", 2)):
+            with tf.summary.create_file_writer(str(OUTPUTS / folder)).as_default():
+                for step in range(1, 5):
+                    tf.summary.scalar("loss", scale / step, step)
+                    tf.summary.text("remark", "no scalar", step)
+    """
+    job = jobs.start(source, workers=1)
+
+    progress = ends(job, "Succeeded").progress
+    assert (progress.step, progress.metrics) == (4, {"loss": 0.25, "validation/loss": 0.5})
+    assert [(row["step"], row["loss"]) for row in job.metrics()] == [(n, pytest.approx(1 / n)) for n in range(1, 5)]
+
+
+def test_compare_shows_what_differs_and_masks_variables(backend):
+    for name, rate, scale in (("a", "0.1", 1), ("b", "0.2", 2)):
+        Path("model.py").write_text(f"DEPTH = 3\nSCALE = {scale}\n")
+        script = write_script("import model, tfrun; tfrun.report(step=1, loss=model.SCALE)")
+        cli(
+            "--name",
+            name,
+            "-w",
+            "1",
+            "--max-restarts",
+            str(scale),
+            "-e",
+            f"KEY=s3cret{scale}",
+            "-e",
+            "SAME=1",
+            script,
+            rate,
+        )
+
+    found, text = cli_json("compare", "a", "b"), cli("compare", "a", "b").stdout
+
+    assert (found["metrics"], found["code"]) == ({"loss": [1, 2]}, {"model.py": ["A", "B"]})
+    assert sorted(found["settings"]) == ["command", "env.KEY", "max_restarts"]
+    assert "-SCALE = 1\n+SCALE = 2" in text and "job.py 0.2" in text and "s3cret" not in text + json.dumps(found)
+    assert "Name another job" in cli("compare", "a", code=2).stderr
+
+
+def test_verbs_take_several_jobs_and_status_filters_them(jobs):
+    jobs.start("pass", name="good", workers=1, label={"team": "x"})
+    jobs.start("sys.exit(3)", name="bad", workers=1, label={"team": "y"})
+    for name in ("long", "longer"):
+        jobs.start("hold()", name=name, workers=1)
+
+    def listed(*filters):
+        return sorted(job["name"] for job in cli_json("status", *filters))
+
+    assert [job["state"] for job in cli_json("wait", "good", "bad", code=1)] == ["Succeeded", "Failed"]
+    cli("wait", "good", "long", "--timeout", "0.3s", code=124)
+    assert (listed("--state", "failed,succeeded"), listed("--label", "team=x")) == (["bad", "good"], ["good"])
+    assert (listed("--label", "team", "--state", "Failed"), listed("--project", "..")) == (["bad"], [])
+    assert len(listed("--project", ".")) == 4 and "Choose among" in cli("status", "--state", "fine", code=2).stderr
+
+    cli("cancel", "long", "no-such-job", code=2)
+    assert not tfrun.get("long").status().ended
+    assert [job["state"] for job in cli_json("cancel", "long", "longer")] == ["Cancelled"] * 2
+    assert [each["deleted"] for each in cli_json("delete", "good", "gone", "bad")] == [True, False, True]
+    assert listed() == ["long", "longer"]
