@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -17,6 +18,9 @@ from tests.conformance.jobs import Jobs, wait_until
 from tests.conformance.local_harness import LocalHarness
 from tfrun.backends.home import job_names
 from tfrun.config.backends import BACKENDS
+
+if TYPE_CHECKING:
+    from playwright.sync_api import Page
 
 pytest.register_assert_rewrite("tests.storage.contract")
 
@@ -120,6 +124,23 @@ def backend(harness_class: type[Harness], tmp_path: Path, monkeypatch: pytest.Mo
             for job in started:
                 deletions.callback(job.delete)
         wait_until(lambda: [left for job in started for left in harness.leftovers(job)], lambda left: not left)
+
+
+@pytest.fixture
+def url() -> Iterator[str]:
+    """Of a dashboard."""
+    from tests.local.browsing import dashboard_url
+
+    with dashboard_url() as address:
+        yield address
+
+
+@pytest.fixture
+def page() -> Iterator[Page]:
+    from tests.local.browsing import checked_page
+
+    with checked_page() as opened:
+        yield opened
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ def test_reports_are_shown_while_it_runs_and_survive_a_restart(jobs):
     assert progress["metrics"] == {"loss": 0.1, "accuracy": 0.75, "late_loss": None}
     assert any("late_loss became NaN at step 10" in notice for notice in status.notices)
     # Until the first task has reported, another speaks for the job.
-    rows = [row for row in job.metrics() if row["loss"] != 9]
+    rows = [row for row in job.metrics() if row.get("loss", 9) != 9]
     assert [(row["attempt"], row["step"], row["loss"]) for row in rows] == [
         *((1, step, 1 / step) for step in range(1, 6)),
         *((2, step, 1 / step) for step in range(4, 11)),

@@ -5,9 +5,10 @@ import json
 import shutil
 import subprocess
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.clusters.k8s_cluster.tools import apt
+from tests.conformance.jobs import DEADLINE_S
 
 _LOOPBACK_ONLY = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-quic"]
 
@@ -30,3 +31,20 @@ def chromium():
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_LOOPBACK_ONLY)
         with contextlib.closing(browser):
             yield browser
+
+
+@contextlib.contextmanager
+def checked_page():
+    """One whose scripts must raise nothing."""
+    expect.set_options(timeout=DEADLINE_S * 1000)
+    with chromium() as browser:
+        page = browser.new_context().new_page()
+        page.context.set_default_timeout(DEADLINE_S * 1000)
+        errors = []
+        page.on("pageerror", errors.append)
+        yield page
+        assert not errors
+
+
+def job_url(url, job):
+    return url.replace("/?", f"/jobs/{job.name}?")

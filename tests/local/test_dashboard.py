@@ -11,29 +11,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.conformance.jobs import DEADLINE_S, ends, wait_for_line, wait_until
-from tests.local.browsing import chromium, dashboard_url
 from tests.local.commands import cli
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
-
-expect.set_options(timeout=DEADLINE_S * 1000)
-
-
-@pytest.fixture
-def url():
-    with dashboard_url() as address:
-        yield address
-
-
-@pytest.fixture
-def page():
-    with chromium() as browser:
-        page = browser.new_context().new_page()
-        page.context.set_default_timeout(DEADLINE_S * 1000)
-        errors = []
-        page.on("pageerror", errors.append)
-        yield page
-        assert not errors
 
 
 def call(url, path, /, method="GET", headers=None, **query):
@@ -79,6 +59,14 @@ def test_a_browser_follows_a_job_reads_its_cause_and_sees_a_scalar(jobs, url, pa
     with page.context.expect_page() as opened:
         page.get_by_role("link", name="Open TensorBoard").click()
     expect(opened.value.get_by_text("browser_loss").first).to_be_visible()
+
+    servers = [each for each in psutil.Process().children(recursive=True) if "tensorboard" in " ".join(each.cmdline())]
+    assert servers
+    for server in servers:
+        server.kill()
+    page.bring_to_front()
+    expect(page.get_by_role("link", name="Open TensorBoard")).to_be_hidden()
+    expect(page.get_by_role("button", name="Start TensorBoard")).to_be_visible()
 
 
 @pytest.mark.browser

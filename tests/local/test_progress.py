@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import tfrun
-from tests.conformance.jobs import ends, write_script
+from tests.conformance.jobs import EXAMPLES, ends, write_script
 from tests.local.commands import Terminal, cli, cli_json
 
 SPINS = """
@@ -189,3 +189,11 @@ def test_verbs_take_several_jobs_and_status_filters_them(jobs):
     assert [job["state"] for job in cli_json("cancel", "long", "longer")] == ["Cancelled"] * 2
     assert [each["deleted"] for each in cli_json("delete", "good", "gone", "bad")] == [True, False, True]
     assert listed() == ["long", "longer"]
+
+
+def test_optuna_drives_jobs_through_the_python_api(backend):
+    search = subprocess.run([sys.executable, EXAMPLES / "optuna_search.py", "3"], capture_output=True, text=True)
+
+    best = min(tfrun.jobs(), key=lambda job: job.progress.metrics["loss"])
+    assert len(tfrun.jobs()) == 3, search.stderr
+    assert search.stdout == f"best: rate {best.command[-1]}, loss {best.progress.metrics['loss']}\n"

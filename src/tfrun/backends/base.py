@@ -199,6 +199,20 @@ class Job(ABC):
     @abstractmethod
     def saved(self, restore_code: bool) -> SavedJob: ...
 
+    def code(self) -> dict[str, bytes]:
+        """The files that it was submitted with, by their paths in the project."""
+        import shutil
+        from pathlib import Path
+
+        from tfrun.runtime.files import list_files
+
+        if not (moved := self.saved(restore_code=True).moved):
+            return {}
+        try:
+            return {name: Path(moved[1], name).read_bytes() for name in list_files(moved[1])}
+        finally:
+            shutil.rmtree(moved[1], ignore_errors=True)
+
     @abstractmethod
     def ask(self, request: Message) -> Message:
         """Send one message to a running job's supervisor, and return its reply. Several threads may call it."""

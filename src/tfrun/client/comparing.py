@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import difflib
 import json
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from tfrun.client.handle import Handle
@@ -17,7 +15,6 @@ from tfrun.config.commands import MASK, without_url_passwords
 from tfrun.core.errors import TfrunError
 from tfrun.core.status import JobStatus
 from tfrun.packing.project import EXTRAS
-from tfrun.runtime.files import list_files
 
 # The command is taken from the status, where it is masked.
 _NOT_SETTINGS = ("name", "if_exists", "program", "args", "listed", "env_files", "tfjob")
@@ -41,22 +38,19 @@ class Comparison:
 
 def compare(handles: Sequence[Handle]) -> Comparison:
     jobs, settings, files, warnings = [handle.status() for handle in handles], [], [], []
-    with contextlib.ExitStack() as restored:
-        for handle, job in zip(handles, jobs, strict=True):
-            own: dict[str, Any] = {"command": shlex.join(job.command)}
-            code: dict[str, bytes] | None = None
-            try:
-                saved = handle.open().saved(restore_code=True)
-                own.update(_flattened(saved.settings))
-                if saved.moved:
-                    folder = saved.moved[1]
-                    restored.callback(shutil.rmtree, folder, ignore_errors=True)
-                    names = (name for name in list_files(folder) if not name.startswith(EXTRAS))
-                    code = {name: Path(folder, name).read_bytes() for name in names}
-            except TfrunError as error:
-                warnings.append(f"{job.name}'s settings and code cannot be read: {error}")
-            settings.append(own)
-            files.append(code)
+    for handle, job in zip(handles, jobs, strict=True):
+        own: dict[str, Any] = {"command": shlex.join(job.command)}
+        code = None
+        try:
+            saved = handle.open().saved(restore_code=False)
+            if saved.moved:
+                shutil.rmtree(saved.moved[1], ignore_errors=True)
+            own.update(_flattened(saved.settings))
+            code = {name: content for name, content in handle.open().code().items() if not name.startswith(EXTRAS)}
+        except TfrunError as error:
+            warnings.append(f"{job.name}'s settings and code cannot be read: {error}")
+        settings.append(own)
+        files.append(code)
     known = [each for each in files if each is not None]
     # A local job keeps only its code, where a cluster's has the whole project.
     if len({job.backend for job in jobs}) > 1:

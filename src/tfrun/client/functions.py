@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import io
 import linecache
 import os
 import pickle
 import sys
 import tempfile
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from types import CodeType
 from typing import Any
 
 from tfrun.backends.base import CALL_INPUT
@@ -22,6 +25,8 @@ from tfrun.frameworks.tensorflow.cluster import CHIEF, MASTER
 from tfrun.payload.call_function import RESULT_FILE
 
 _OTHER_PROGRAMS = ("script", "module", "command")
+
+_NO_FILE = "<dynamic-code>"
 
 
 def plan_call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], options: Pairs) -> Plan:
@@ -58,20 +63,32 @@ def plan_call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping
         "python": tuple(sys.version_info[:2]),
         "path": [os.path.abspath(folder) for folder in sys.path],
     }
-    call = pickle_for_tasks((function, tuple(args), dict(kwargs)), function)
+    files: set[str] = set()
+    call = pickle_for_tasks((function, tuple(args), dict(kwargs)), function, files)
     # A notebook's cells are in no file, so a traceback finds their lines only here.
-    cells = {name: entry[2] for name, entry in linecache.cache.items() if len(entry) == 4 and entry[1] is None}
-    origin["cells"] = {name: list(lines) for name, lines in cells.items() if name.encode(errors="replace") in call}
+    origin["cells"] = {name: linecache.getlines(name) for name in files if not os.path.exists(name)}
     plan.call = pickle.dumps(origin, 4) + call
     return plan
 
 
-def pickle_for_tasks(value: object, function: Callable[..., Any]) -> bytes:
-    """Pickle `value`, which is or holds `function`. Raises BadInput."""
+def pickle_for_tasks(value: object, function: Callable[..., Any], files: set[str] | None = None) -> bytes:
+    """Pickle `value`, which is or holds `function`. `files` gets the file names of its code. Raises BadInput."""
     import cloudpickle
 
+    def reduce_code(code: CodeType) -> tuple[Any, ...]:
+        """cloudpickle's own drops the file's name, which tracebacks need."""
+        rebuild, parts = cloudpickle.Pickler.dispatch_table[CodeType](code)
+        if files is None:
+            return rebuild, parts
+        files.add(code.co_filename)
+        return rebuild, tuple(code.co_filename if part == _NO_FILE else part for part in parts)
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        dispatch_table = ChainMap({CodeType: reduce_code}, cloudpickle.Pickler.dispatch_table)  # noqa: RUF012
+
     try:
-        return bytes(cloudpickle.dumps(value))
+        Pickler(pickled := io.BytesIO()).dump(value)
+        return pickled.getvalue()
     except Exception as error:
         raise BadInput(
             f"{getattr(function, '__name__', function)} cannot be sent to the tasks: {error}. Make models, data sets, "

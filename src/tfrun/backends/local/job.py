@@ -112,6 +112,11 @@ class LocalJob(RecordedJob):
             saved.call = file.read()
         return saved
 
+    def code(self) -> dict[str, bytes]:
+        from tfrun.backends.local import saved_code
+
+        return saved_code.saved_files(self.folder)[1] or super().code()
+
     def exec(self, task: str, command: list[str], stdout: Callable[[bytes], object]) -> int:
         from tfrun.backends.local import executing
 

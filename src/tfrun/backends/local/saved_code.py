@@ -68,7 +68,7 @@ def load(document: LocalDocument, restore_code: bool) -> SavedJob:
         saved.moved = (restored_dir, home.new_dir(home.RESTORED))
         shutil.copytree(restored_dir, saved.moved[1], symlinks=True, dirs_exist_ok=True)
     elif restore_code:
-        root, files = _saved_files(home.job_dir(name))
+        root, files = saved_files(home.job_dir(name))
         root = at_origin(root)
         if edited := [each for each, content in files.items() if _differs(os.path.join(root, each), content)]:
             saved.moved = (root, home.new_dir(home.RESTORED))
@@ -78,7 +78,7 @@ def load(document: LocalDocument, restore_code: bool) -> SavedJob:
     return saved
 
 
-def _saved_files(job_folder: str) -> tuple[str, dict[str, bytes]]:
+def saved_files(job_folder: str) -> tuple[str, dict[str, bytes]]:
     """The folder that the code was in, and each file's content."""
     if code := CodeCopy.read(job_folder):
         return code.root, {name: read_bytes(os.path.join(code.folder, name)) for name in code.code_names()}
