@@ -17,12 +17,12 @@ function inUnit(value, unit) {
 function markRestarts(chart, restarts) {
   const { ctx, bbox } = chart;
   ctx.save();
-  Object.assign(ctx, { strokeStyle: themeColour("waiting"), fillStyle: themeColour("waiting"), lineWidth: devicePixelRatio, textAlign: "left" });
+  Object.assign(ctx, { strokeStyle: themeColour("waiting"), fillStyle: themeColour("waiting"), lineWidth: devicePixelRatio, textAlign: "center" });
   ctx.setLineDash([4, 4]);
   for (const x of restarts.map((at) => chart.valToPos(at, "x", true))) {
     if (x < bbox.left || x > bbox.left + bbox.width) continue;
     ctx.stroke(new Path2D(`M${x} ${bbox.top}v${bbox.height}`));
-    ctx.fillText("restart", x + 4, bbox.top + 10 * devicePixelRatio);
+    ctx.fillText("restart", x, bbox.top - 8 * devicePixelRatio);
   }
   ctx.restore();
 }
@@ -45,7 +45,7 @@ function newPlot(plot, key) {
     width: 300,
     height: 190,
     scales: { x: { time: false }, y: plot.unit ? { range: (_, __, top) => [0, 1.05 * top || 1] } : {} },
-    axes: [axis(plot.over), { ...axis(plot.unit), size: 66, ...(plot.unit === "bytes" && { incrs: Array.from({ length: 50 }, (_, n) => 2 ** n) }) }],
+    axes: [{ ...axis(plot.over), size: 26 }, { ...axis(plot.unit), size: 66, ...(plot.unit === "bytes" && { incrs: Array.from({ length: 50 }, (_, n) => 2 ** n) }) }],
     series: [
       { label: plot.over, value: (_, value) => inUnit(value, plot.over) },
       ...plot.curves.map((curve, n) => ({
