@@ -78,6 +78,6 @@ def test_a_hold_is_shown_and_ends_by_itself_by_release_or_by_another_shape(run, 
     importer, _, _ = run()
     other, _, _ = run(workers=2, hold="3s")
     wait_until(lambda: not (psutil.pid_exists(importer) or psutil.pid_exists(other)))
-    wait_until(lambda: cli_json("status"), lambda listed: not any(each["hold"] for each in listed))
+    wait_until(lambda: cli_json("status"), lambda listed: not any("hold" in each for each in listed))
     for job in tfrun.jobs():
         jobs.assert_nothing_left(tfrun.get(job.name))

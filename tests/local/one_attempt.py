@@ -15,7 +15,14 @@ from tfrun.runtime.agent.output import Outbox
 from tfrun.runtime.agent.task_process import TaskProcess
 from tfrun.runtime.net.loop import Loop
 
-ASSIGNMENT = {"framework": "tensorflow", "log_format": "text", "gpus": None, "idle_limit_s": None, "procs": 1}
+ASSIGNMENT = {
+    "framework": "tensorflow",
+    "log_format": "text",
+    "gpus": None,
+    "idle_limit_s": None,
+    "procs": 1,
+    "is_first": True,
+}
 
 
 def changed():

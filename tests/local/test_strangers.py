@@ -15,8 +15,7 @@ import tfrun
 from tests.conformance.jobs import DEADLINE_S, attempts_run, ends, wait_for_line, write_script
 from tests.local.commands import cli
 from tfrun.backends.certificates import new_certificate
-from tfrun.backends.yarn.container import threaded_server
-from tfrun.runtime.net import wire
+from tfrun.runtime.net import threaded_server, wire
 from tfrun.runtime.net.encryption import Credentials
 
 WORKERS = ("worker-0", "worker-1")

@@ -14,10 +14,10 @@ from tfrun.config.plan import Plan
 from tfrun.core.errors import TfrunError
 from tfrun.core.serialization import from_plain
 from tfrun.runtime.debug import suppress
-from tfrun.runtime.holding import Terms
+from tfrun.runtime.holding import HOLDS_DIR, Terms
 from tfrun.runtime.record.documents import read_document, write_document
 
-_HOLDS, _NOTE_FILE = "holds", "note.json"
+_NOTE_FILE = "note.json"
 # The options that decide which machines a job gets.
 _MACHINES = ("backend", "hosts", "login", "queue", "account", "time", "sbatch", "image", "project")
 
@@ -43,14 +43,14 @@ def terms_of(plan: Plan) -> Terms | None:
 
 
 def folder_of(key: str) -> str:
-    return os.path.join(home.home_dir(), _HOLDS, key)
+    return os.path.join(home.home_dir(), HOLDS_DIR, key)
 
 
 def remember(plan: Plan, terms: Terms, where: Mapping[str, Any], shape: str) -> None:
     gpus = sum(role.gpus or 0 for role in plan.spec.tasks.values())
     note = Note(terms["key"], plan.options.backend, dict(where), plan.options.project, plan.spec.name, shape, gpus)
     with suppress(OSError, TfrunError):
-        os.makedirs(os.path.join(home.private_dir(_HOLDS), note.key), 0o700, exist_ok=True)
+        os.makedirs(os.path.join(home.private_dir(HOLDS_DIR), note.key), 0o700, exist_ok=True)
         write_document(os.path.join(folder_of(note.key), _NOTE_FILE), asdict(note))
 
 
@@ -60,7 +60,7 @@ def forget(key: str) -> None:
 
 def notes() -> Iterator[Note]:
     with suppress(FileNotFoundError, NotADirectoryError):
-        for key in sorted(os.listdir(os.path.join(home.home_dir(), _HOLDS))):
+        for key in sorted(os.listdir(os.path.join(home.home_dir(), HOLDS_DIR))):
             with suppress(TfrunError):
                 if found := read_document(os.path.join(folder_of(key), _NOTE_FILE)):
                     yield from_plain(Note, found)

@@ -63,8 +63,8 @@ def _list(states: tuple[str, ...], labels: tuple[str, ...], project: str | None,
     jobs = list(filter(is_chosen, all_jobs(named_place(), warn)))
     held = {each.job: each for each in holding.current(warn)}
     if as_json:
-        holds = {name: {"gpus": each.gpus, "left_s": each.left_s} for name, each in held.items()}
-        print_json([{**each.to_dict(), "hold": holds.get(each.name)} for each in jobs])
+        holds = {name: {"hold": {"gpus": each.gpus, "left_s": each.left_s}} for name, each in held.items()}
+        print_json([{**each.to_dict(), **holds.get(each.name, {})} for each in jobs])
     elif not jobs and (states or labels or project):
         print_result(False, None, "No job matches.")
     else:

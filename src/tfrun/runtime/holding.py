@@ -12,7 +12,7 @@ from typing import NamedTuple, TypedDict
 
 from tfrun.runtime.debug import suppress
 
-HOLD_FILE = "hold.json"
+HOLDS_DIR, HOLD_FILE = "holds", "hold.json"
 TOUCH_EVERY_S = 2.0
 # Besides a task's own variables, these differ between the jobs that one fork server serves.
 _PER_JOB = ("TFRUN_", "SLURM", "SRUN_", "SSH_", "XDG_SESSION_", "OLDPWD", "SHLVL")

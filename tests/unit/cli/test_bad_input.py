@@ -76,5 +76,8 @@ def test_scripts_own_output_flag_does_not_ask_for_json():
 
 
 def test_bad_backend_variable_is_named():
-    done = tfrun("train.py", TFRUN_BACKEND="slurm")
-    assert done.stderr == "error: TFRUN_BACKEND: 'slurm' is not known. Choose local or kubernetes or yarn.\n"
+    done = tfrun("train.py", TFRUN_BACKEND="mesos")
+    assert (
+        done.stderr
+        == "error: TFRUN_BACKEND: 'mesos' is not known. Choose local or kubernetes or yarn or slurm or ssh.\n"
+    )

@@ -61,7 +61,7 @@ def test_schema_accepts_what_the_reader_accepts(text):
         "roles: {ps: {timeout: 1}}",
         "env: {A: [1]}",
         "name: a/b",
-        "backend: slurm",
+        "backend: mesos",
         "file: other.yaml",
         "version: 2",
     ],

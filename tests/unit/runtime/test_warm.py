@@ -20,7 +20,7 @@ from tfrun.runtime.agent import fork_server
 
 ROOT = Path(__file__).parents[3]
 # The program of tf-yarn is the client, which imports TensorFlow only in functions that it sends to the tasks.
-EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.py")) if not path.name.startswith("tf_yarn")]
+EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.py")) if not path.name.startswith(("tf_yarn", "optuna"))]
 
 
 def steps_of(*program):

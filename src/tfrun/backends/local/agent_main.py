@@ -20,7 +20,7 @@ from tfrun.runtime.agent.ports import LOOPBACK
 from tfrun.runtime.agent.site import Site
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.files import replacing
-from tfrun.runtime.holding import HOLD_FILE, Hold
+from tfrun.runtime.holding import HOLD_FILE, HOLDS_DIR, Hold
 from tfrun.runtime.net.encryption import Credentials
 from tfrun.runtime.record.documents import JOB_FILE
 from tfrun.runtime.record.job_document import read_job
@@ -42,7 +42,8 @@ class LocalSite(Site):
         )
         self._job, self._folder, self.port = job, folder, port
         if terms := job["hold"]:
-            self.hold = Hold(os.path.join(job["hold_dir"], HOLD_FILE), job["hold_dir"], terms["key"])
+            held = os.path.join(os.path.dirname(os.path.dirname(folder)), HOLDS_DIR, terms["key"])
+            self.hold = Hold(os.path.join(held, HOLD_FILE), held, terms["key"])
         self._listing = os.path.join(self.scratch_dir, "saved-code")
         self._code = CodeCopy.read(folder)
         self.saves = os.path.exists(os.path.join(folder, WORKING_FOLDER_STATE))

@@ -16,7 +16,6 @@ class LocalDocument(JobDocument):
     # A folder of restored code, which goes when the job is deleted.
     restored_dir: str | None
     machine: str
-    hold_dir: str
     # The supervisor's, on loopback.
     port: int
     python: str

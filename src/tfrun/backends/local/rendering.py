@@ -75,7 +75,6 @@ def render(plan: Plan) -> Request:
         "warm_roles": [role.name for role in spec.roles if spec.warm and imports_framework(plan, role.program)],
         # The submission fills these in.
         "port": 0,
-        "hold_dir": "",
         "variables": {},
     }
     return Request(plan, "on this machine", shape, preview, document)

@@ -71,9 +71,8 @@ def _write_record(plan: Plan, document: LocalDocument, draft: str, port: int) ->
         # So that a command's `python`, and the packages' own commands, are the job's.
         variables["PATH"] = os.pathsep.join([os.path.dirname(python), *os.get_exec_path()])
     if terms := document["hold"]:
-        document["hold_dir"] = holds.folder_of(terms["key"])
-        os.makedirs(document["hold_dir"], 0o700, exist_ok=True)
-        write_document(os.path.join(document["hold_dir"], HOLD_FILE), terms)
+        os.makedirs(held := holds.folder_of(terms["key"]), 0o700, exist_ok=True)
+        write_document(os.path.join(held, HOLD_FILE), terms)
     document.update({"port": port, "variables": variables, "created_at": time.time()})
     write_document(os.path.join(draft, JOB_FILE), document, sync=True)
     write_document(os.path.join(draft, STATUS_FILE), first_status(document).to_dict())

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 JOB_FORMAT = 2
 
+# Earlier releases wrote none of these.
+_ADDED_KEYS = {"hold": None, "notify": None}
+
 
 class Submitted(TypedDict):
     """What `rerun` starts from: the merged settings, the caller's folder, and the folder that the code came from."""
@@ -69,8 +72,8 @@ class JobDocument(TypedDict):
     shared_outputs: str | None
     submitted: Submitted
     workspace: Workspace | None
-    # These are absent from the jobs of earlier releases. The URL of `--notify` is a secret.
     hold: Terms | None
+    # A secret.
     notify: str | None
 
 
@@ -82,7 +85,10 @@ def read_job(path: str) -> Any:
 
 def upgraded(document: dict[str, Any]) -> Any:
     """In the newest format. Format 1 had a shape for each backend, and only what the verbs read is carried over."""
-    if document["format"] == JOB_FORMAT or "spec" not in document:
+    if "spec" not in document:
+        return document
+    document = {**_ADDED_KEYS, **document}
+    if document["format"] == JOB_FORMAT:
         return document
     if "local" in document:
         own = {**document["local"], "store": document["local"]["store_dir"]}
