@@ -59,7 +59,7 @@ def test_trials_take_turns_with_no_client_and_the_same_command_runs_only_what_is
 
     trials = [tfrun.get(trial["name"]) for trial in again["trials"]]
     cli("delete", name)
-    assert "no job is named" in cli("status", name, code=2).stderr
+    assert f"is named {name!r}" in cli("status", name, code=2).stderr
     for trial in trials:
         jobs.assert_nothing_left(trial)
 
