@@ -12,7 +12,7 @@ import pytest
 
 from tests.clusters.k8s_cluster import PYTHON_IMAGE
 from tests.conformance.jobs import OUTLASTS_A_TAKEOVER, ends, task_of, texts, wait_for_line, wait_until, write_script
-from tests.local.commands import cli
+from tests.local.commands import cli, cli_json
 from tests.local.test_environments import build_wheel
 
 POD_FILE = f"""
@@ -207,6 +207,17 @@ def test_a_limit_range_that_refuses_tfruns_own_sizes_does_not_stop_a_job(k8s, jo
 
     ends(job, "Succeeded")
     assert wait_until(lambda: k8s.end_of(job.name)) == "Complete"
+
+
+@pytest.mark.thorough
+def test_a_sweeps_trials_on_a_claim_for_one_node_do_not_wait_for_each_other(k8s, jobs):
+    k8s.cluster.make_pvc(k8s.namespace, "disk", mode="ReadWriteOnce")
+    settings = jobs.options(script=write_script("pass"), args=["{k}"], workers=1, store="pvc://disk")
+    Path("sweep.json").write_text(json.dumps(settings))
+
+    sweep = cli_json("sweep", "-f", "sweep.json", "--grid", "k=1,2,3")
+
+    assert [trial["state"] for trial in sweep["trials"]] == ["Succeeded"] * 3
 
 
 def test_a_store_on_a_claim_for_one_node_keeps_the_jobs_pods_together(k8s, jobs):

@@ -142,6 +142,32 @@ def test_event_files_give_progress(jobs):
     assert [(row["step"], row["loss"]) for row in job.metrics()] == [(n, pytest.approx(1 / n)) for n in range(1, 5)]
 
 
+@pytest.mark.tensorflow
+def test_a_metric_that_a_keras_script_reports_itself_joins_those_of_fit(jobs):
+    source = """
+        import keras, numpy as np, tfrun
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        history = model.fit(np.ones((8, 1)), np.ones(8), batch_size=2, epochs=3, verbose=0)
+        tfrun.report(last=history.history["loss"][-1])
+    """
+    progress = ends(jobs.start(source, workers=1), "Succeeded").progress
+
+    assert (progress.step, progress.total_steps, progress.metrics["loss"]) == (12, 12, progress.metrics["last"])
+
+
+def test_another_grid_is_another_sweep_and_one_whose_trials_all_fail_exits_1(backend):
+    script = write_script("sys.exit(int(sys.argv[1]))")
+
+    good = cli_json("sweep", "--grid", "code=0", "-w", "1", script, "{code}")
+    bad = cli_json("sweep", "--grid", "code=3,4", "-w", "1", script, "{code}", code=1)
+
+    assert (good["state"], good["best"], bad["state"], len(bad["trials"])) == ("Succeeded", None, "Failed", 2)
+    assert "has no best trial" in cli("fetch", bad["name"], code=2).stderr
+    assert "nothing takes the values of lr" in cli("sweep", "--grid", "lr=1", script, "{rate}", code=2).stderr
+    assert len(tfrun.jobs()) == 3
+
+
 def test_compare_shows_what_differs_and_masks_variables(backend):
     for name, rate, scale in (("a", "0.1", 1), ("b", "0.2", 2)):
         Path("model.py").write_text(f"DEPTH = 3\nSCALE = {scale}\n")

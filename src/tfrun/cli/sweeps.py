@@ -49,7 +49,6 @@ def sweep(
       tfrun sweep --random lr=1e-4:1e-1:log --trials 20 --parallel 4 -b slurm train.py --lr {lr}
     """
     from tfrun.client import sweeping
-    from tfrun.config import search_space
     from tfrun.config.plan import kind_of, read_settings
     from tfrun.core.units import plural
     from tfrun.views.console import Console
@@ -57,9 +56,7 @@ def sweep(
     if how["detach"] and how["cancel_on_exit"]:
         raise BadInput("--cancel-on-exit would cancel a sweep started with --detach at once. Use one of them.")
     settings, as_json = read_settings(context.meta["pairs"], as_flags=True), how["as_json"]
-    draft = sweeping.draft(
-        settings, lambda seed: search_space.draw(grid, ranges, trials, seed), parallel, best, not how["dry_run"]
-    )
+    draft = sweeping.draft(settings, sweeping.Space(grid, ranges, trials), parallel, best, not how["dry_run"])
     console, name, missing = Console(stdout_reserved=as_json), draft.trials.name, draft.missing
     console.warn(*dict.fromkeys(warning for request in missing for warning in request.warnings))
     what = f"{plural(len(missing), 'trial')} of {name}, {parallel} at a time, {missing[0].summary}" if missing else ""

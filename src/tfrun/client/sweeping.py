@@ -9,8 +9,9 @@ import copy
 import hashlib
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tfrun.backends import registry
 from tfrun.backends.base import Backend, Request, Tell
@@ -31,6 +32,14 @@ from tfrun.runtime.debug import suppress
 _LONGEST_NAME = 40
 # These may change between two runs of one sweep.
 _NOT_ITS_IDENTITY = ("name", "if_exists", "notify", "label")
+
+
+class Space(NamedTuple):
+    """As `--grid`, `--random` and `--trials` give it."""
+
+    grids: Sequence[str]
+    ranges: Sequence[str]
+    trials: int | None
 
 
 @dataclass
@@ -80,18 +89,19 @@ class Draft:
             starting.start(self.backend, request, tell)
 
 
-def draft(settings: Layer, draw: Callable[[str], list[Params]], parallel: int, best: str, ask_backend: bool) -> Draft:
-    """`draw` gives the trials' values from a seed. Raises BadInput."""
+def draft(settings: Layer, space: Space, parallel: int, best: str, ask_backend: bool) -> Draft:
+    """Raises BadInput."""
     search_space.check_best(best)
     for option, reason in (("hold", "each trial waits for machines of its own"), ("no_agent", "it needs supervisors")):
         if settings.get(option):
             raise BadInput(f"a sweep cannot take --{option.replace('_', '-')}: {reason}. Leave it out.")
     plan = make_plan(settings, os.getcwd())
     identity = {key: value for key, value in settings.items() if key not in _NOT_ITS_IDENTITY}
-    name = settings.get("name") or f"{name_stem(plan.spec.roles[0].program)[:20]}-sweep-{_digest(identity)[:4]}"
+    suffix = _digest([identity, space.grids, space.ranges])[:4]
+    name = settings.get("name") or f"{name_stem(plan.spec.roles[0].program)[:20]}-sweep-{suffix}"
     if len(name) > _LONGEST_NAME:
         raise BadInput(f"--name: a sweep's name may have {_LONGEST_NAME} characters. Shorten it.")
-    drawn = draw(name)
+    drawn = search_space.draw(*space, seed=name)
     for key in drawn[0]:
         if _with_values(settings, {key: "\0"}) == settings:
             raise BadInput(f"nothing takes the values of {key}. Put {{{key}}} in the script's arguments, or in an -e.")

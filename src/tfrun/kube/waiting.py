@@ -34,6 +34,7 @@ _ADVICE = (
     (r"Insufficient ephemeral", "No node has enough free disk. Wait, or lower --disk or --max-output-size.", False),
     (r"ephemeral.*(?:exceed|limit)|low on resource: ephemeral", "It needs more local disk. Raise --disk.", False),
     (r"Insufficient cpu", "No node has enough free cores. Wait, or lower --cpus or --workers.", False),
+    (r"anti-affinity", "It may not run beside certain pods. A sweep's trial waits so for its turn.", False),
     (r"match pod affinity", "Its store's claim can be on one node only. Use a ReadWriteMany claim.", False),
     (r"didn't match Pod's node", "No node has the labels asked for. Check --node-selector.", False),
     (r"untolerated taint", "The nodes are tainted. If you may use them, add --toleration.", False),

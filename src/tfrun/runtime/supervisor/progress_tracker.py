@@ -81,6 +81,9 @@ class ProgressTracker:
     def _add(self, task: str, point: Point) -> None:
         last, at = self._progress or Progress(), point["time"] + self._supervisor.slots[task].clock_offset_s
         step, total = point.get("step"), point.get("total_steps")
+        if step is None:
+            # As when a script reports a metric of its own beside those of Keras.
+            step, total = last.step, last.total_steps
         values = {name: value if math.isfinite(value) else None for name, value in point["metrics"].items()}
         pace = self._pace(at, step) if step is not None else None
         eta_s = round(max(total - step, 0) / pace, 1) if pace and total and step is not None else None

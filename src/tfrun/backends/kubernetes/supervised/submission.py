@@ -66,6 +66,8 @@ def _keep_on_one_node(supervisor: Object, task_jobs: list[Object]) -> None:
     """The supervisor's pod is the first to be placed, so it goes where the tasks may follow."""
     own, first = supervisor["spec"]["template"], task_jobs[0]["spec"]["template"]
     own["spec"].update({key: copy.deepcopy(first["spec"][key]) for key in _PLACING_KEYS if key in first["spec"]})
+    # That keeps tasks apart. Two trials' supervisors that had it would each hold the other's tasks back.
+    own["spec"].get("affinity", {}).pop("podAntiAffinity", None)
     together = {_ONE_NODE_LABEL: supervisor["metadata"]["labels"][marks.RUN_LABEL]}
     for job in (supervisor, *task_jobs):
         job["spec"]["template"]["metadata"]["labels"].update(together)
