@@ -29,6 +29,7 @@ def start_on(k8s, jobs, nodes, source, **options):
     return job
 
 
+@pytest.mark.thorough
 @pytest.mark.timeout(420)
 def test_a_dead_node_restarts_the_tasks_that_it_had_and_spares_those_whose_supervisor_it_had(k8s, jobs, cluster):
     dead, other, _ = cluster.node_names

@@ -39,7 +39,7 @@ def line_of(words):
 
 
 @pytest.mark.tensorflow
-@pytest.mark.thorough("yarn")
+@pytest.mark.thorough("yarn", "slurm", "ssh")
 def test_a_worker_asleep_in_its_input_pipeline_is_found_and_then_blamed_for_the_hang(jobs):
     job = jobs.start(ASLEEP_IN_INPUT, workers=2, tensorflow=True, hang_timeout=10, max_restarts=0)
     wait_for_line(job, "asleep", "worker-1")

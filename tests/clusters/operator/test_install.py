@@ -46,6 +46,7 @@ def release(space, pod):
     space.kubectl("exec", pod, "--", "touch", "/tmp/go")
 
 
+@pytest.mark.thorough
 def test_the_chart_installs_passes_its_test_twice_and_outlives_its_leader(home, space):
     install(home, "--wait", "--set=extraArgs={--lease-duration=8s}")
     for _ in range(2):
