@@ -169,7 +169,8 @@ def test_another_grid_is_another_sweep_and_one_whose_trials_all_fail_exits_1(bac
 
 
 def test_compare_shows_what_differs_and_masks_variables(backend):
-    for name, rate, scale in (("a", "0.1", 1), ("b", "0.2", 2)):
+    # The sizes differ, or Python would keep its compiled module through an edit in the same second.
+    for name, rate, scale in (("a", "0.1", 1), ("b", "0.2", 22)):
         Path("model.py").write_text(f"DEPTH = 3\nSCALE = {scale}\n")
         script = write_script("import model, tfrun; tfrun.report(step=1, loss=model.SCALE)")
         cli(
@@ -189,9 +190,9 @@ def test_compare_shows_what_differs_and_masks_variables(backend):
 
     found, text = cli_json("compare", "a", "b"), cli("compare", "a", "b").stdout
 
-    assert (found["metrics"], found["code"]) == ({"loss": [1, 2]}, {"model.py": ["A", "B"]})
+    assert (found["metrics"], found["code"]) == ({"loss": [1, 22]}, {"model.py": ["A", "B"]})
     assert sorted(found["settings"]) == ["command", "env.KEY", "max_restarts"]
-    assert "-SCALE = 1\n+SCALE = 2" in text and "job.py 0.2" in text and "s3cret" not in text + json.dumps(found)
+    assert "-SCALE = 1\n+SCALE = 22" in text and "job.py 0.2" in text and "s3cret" not in text + json.dumps(found)
     assert "Name another job" in cli("compare", "a", code=2).stderr
 
 
