@@ -42,9 +42,9 @@ def hold_list(rows: list[list[str]]) -> str:
     return f"\n\n{table([headers, *rows])}\nTo end them now:  tfrun release" if rows else ""
 
 
-def facts_of(job: JobStatus) -> list[list[str]]:
+def job_details(job: JobStatus) -> str:
     spent = time_spent(job)
-    return [
+    facts = [
         ["Job:", f"{job.name} ({job.backend})"],
         ["State:", f"{job.state}: {job.detail}" if job.detail else job.state],
         *([["Command:", shlex.join(job.command)]] if job.command else []),
@@ -56,9 +56,6 @@ def facts_of(job: JobStatus) -> list[list[str]]:
         ["Restarts:", str(job.restarts)],
         ["Outputs:", job.outputs or "-"],
     ]
-
-
-def job_details(job: JobStatus) -> str:
     uses = [task_use(task) for task in job.tasks]
     measured = [column for column in range(len(_USE_HEADERS)) if any(use[column] != "-" for use in uses)]
     rows = [["TASK", "STATE", "ATTEMPT", "ADDRESS", "PID", "EXIT", *(_USE_HEADERS[column] for column in measured)]]
@@ -75,7 +72,7 @@ def job_details(job: JobStatus) -> str:
         )
         rows.append(["-" if cell is None else str(cell) for cell in cells])
     step = f"Why:  tfrun why {job.name}" if job.cause or job.restarts else f"Logs:  tfrun logs {job.name}"
-    return "\n\n".join(filter(None, [table(facts_of(job)), table(rows), "\n".join(remarks(job)), step]))
+    return "\n\n".join(filter(None, [table(facts), table(rows), "\n".join(remarks(job)), step]))
 
 
 def remarks(job: JobStatus) -> list[str]:

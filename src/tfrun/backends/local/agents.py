@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING
 
 from tfrun.backends.local.document import LocalDocument
 from tfrun.backends.local.scratch import SCRATCH_DIR, clear_scratch
-from tfrun.backends.local.spawning import DAEMON_LOG, SETTINGS_VARIABLE, is_locked, spawn, take_lock
+from tfrun.backends.local.spawning import DAEMON_LOG, SETTINGS_VARIABLE, is_locked, spawn
 from tfrun.runtime import tracking
 from tfrun.runtime.debug import suppress
+from tfrun.runtime.locks import take_lock
 from tfrun.runtime.supervisor.platform import Platform
 
 if TYPE_CHECKING:

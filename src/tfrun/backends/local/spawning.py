@@ -55,17 +55,6 @@ def spawn(
         os.close(log)
 
 
-def take_lock(path: str) -> int | None:
-    """Return a descriptor that holds the lock until every copy of it is closed, or None if it is held."""
-    fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(fd)
-        return None
-    return fd
-
-
 def is_locked(path: str, wait: bool = False) -> bool:
     """Whether a process holds the lock. With `wait`, block until none does."""
     try:

@@ -16,11 +16,12 @@ from tfrun.backends.base import CALL_INPUT, Request
 from tfrun.backends.local import saved_code
 from tfrun.backends.local.document import INPUTS_DIR, LocalDocument
 from tfrun.backends.local.scratch import make_scratch
-from tfrun.backends.local.spawning import SUPERVISOR_LOCK, spawn, take_lock
+from tfrun.backends.local.spawning import SUPERVISOR_LOCK, spawn
 from tfrun.backends.submitting import begin_outputs, first_status
 from tfrun.config.plan import Plan
 from tfrun.runtime.agent.ports import LOOPBACK
 from tfrun.runtime.holding import HOLD_FILE
+from tfrun.runtime.locks import take_lock
 from tfrun.runtime.record.documents import JOB_FILE, STATUS_FILE, write_document
 
 

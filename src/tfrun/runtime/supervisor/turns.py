@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 
 from tfrun.runtime.debug import suppress
+from tfrun.runtime.locks import take_lock
 
 _TURN = "turn"
 
@@ -38,10 +38,4 @@ class Queue:
 
     def _lock(self, name: str) -> int | None:
         os.makedirs(self._folder, 0o700, exist_ok=True)
-        lock = os.open(os.path.join(self._folder, name), os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(lock)
-            return None
-        return lock
+        return take_lock(os.path.join(self._folder, name))
