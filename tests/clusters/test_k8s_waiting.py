@@ -7,6 +7,7 @@ import pytest
 from tests.clusters.k8s_cluster import NO_PYTHON_IMAGE, PYTHON_IMAGE
 from tests.conformance.jobs import ends, wait_until, write_script
 from tests.local.commands import cli
+from tfrun.backends.kubernetes.supervised.objects import end_of
 
 
 def waiting(job, words):
@@ -50,7 +51,8 @@ def test_a_quota_is_named_and_a_waiting_job_can_be_cancelled(k8s, jobs):
 
     assert "quota has no room" in waiting(job, "exceeded quota: few").advice
     assert job.cancel().state == "Cancelled"
-    assert k8s.objects("jobs", "tfrun/part=tasks")[0]["spec"]["activeDeadlineSeconds"] == 1
+    # It is stopped, or else each pod that left made room for the next, which was released in turn.
+    wait_until(lambda: end_of(k8s.objects("jobs", "tfrun/part=tasks")[0]))
     assert list(job.logs()) == []
 
 
