@@ -71,6 +71,8 @@ class KubernetesHarness:
         self.lose_pod(self.supervisor_pod(job))
 
     def leftovers(self, job: Handle) -> list[str]:
+        if held := self.everything("tfrun/hold"):
+            return held
         pods = self.objects("pods", f"tfrun/job={job.name}")
         owners = self.objects("jobs", f"tfrun/job={job.name},tfrun/part=supervisor")
         if not owners:
@@ -117,8 +119,8 @@ class KubernetesHarness:
         def find() -> list[str]:
             return [
                 pod["metadata"]["name"]
-                for pod in self.objects("pods", f"tfrun/job={job.name},tfrun/part=tasks")
-                if host in (pod["status"].get("podIP"), f"{pod['spec']['hostname']}.{job.name}")
+                for pod in self.objects("pods", "tfrun/part=tasks")
+                if host in (pod["status"].get("podIP"), f"{pod['spec']['hostname']}.{pod['spec']['subdomain']}")
                 and pod["status"]["phase"] == "Running"
                 and "deletionTimestamp" not in pod["metadata"]
             ]

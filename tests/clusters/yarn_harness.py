@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import signal
 import sys
@@ -87,7 +88,10 @@ class YarnHarness:
         pass
 
     def application_id(self, job: Handle) -> str:
-        return self.cluster.applications(job.name)[-1]["id"]
+        if found := self.cluster.applications(job.name):
+            return found[-1]["id"]
+        # A hold's application has the name of its first job.
+        return json.loads(self._staging(job).read("job.json"))["held"]["id"]
 
     def agent(self, job: Handle, task: str) -> tuple[Any, psutil.Process]:
         """A task's container, and its first process, which leads its session."""

@@ -8,13 +8,13 @@ import psutil
 import pytest
 
 import tfrun
-from tests.conformance.jobs import ends, texts, wait_until
+from tests.conformance.jobs import ends, texts, wait_for_line, wait_until
 from tests.local.commands import cli, cli_json
 
 pytestmark = pytest.mark.holds
 
 # A stand-in for the framework, which tells the process that imported it.
-FRAMEWORK = "import os\nIMPORTED_BY, VERSION = os.getpid(), {}\n"
+FRAMEWORK = "import os\nIMPORTED_BY, VERSION = [os.uname().nodename, os.getpid()], {}\n"
 SCRIPT = """\
 import json, os, sys
 import tensorflow, shapes
@@ -22,62 +22,119 @@ import tensorflow, shapes
 seen = {"job": os.environ["TFRUN_JOB"], "sides": shapes.SIDES, "version": tensorflow.VERSION, "args": sys.argv[1:]}
 seen.update(files=sorted(name for name in os.listdir() if name.endswith(".py")), mark=getattr(tensorflow, "mark", None))
 seen.update(outputs=os.listdir(os.environ["TFRUN_OUTPUT_DIR"]), own=os.environ.get("OWN"))
-print(json.dumps([tensorflow.IMPORTED_BY, os.environ.get("SLURM_JOB_ID"), seen]))
+machine = os.environ.get("SLURM_JOB_ID") or os.environ.get("CONTAINER_ID") or os.uname().nodename
+print(json.dumps([tensorflow.IMPORTED_BY, machine, seen]))
 tensorflow.mark = "left by an earlier job"
 open(os.path.join(os.environ["TFRUN_OUTPUT_DIR"], "model"), "w").close()
 """
 
 
-@pytest.fixture
-def run(jobs, backend, tmp_path):
-    Path("train.py").write_text(SCRIPT)
-    Path("shapes.py").write_text("SIDES = 3")
-    (tmp_path / "tensorflow.py").write_text(FRAMEWORK.format(1))
+class Project:
+    def __init__(self, jobs, backend, tmp_path):
+        self._jobs, self._mark = jobs, os.urandom(8).hex()
+        # Pods see no folder of this machine but a claim's.
+        self._in_pods = backend.name == "kubernetes"
+        self.site, self._site_there = (backend.store, "/tfrun/store") if self._in_pods else (tmp_path, tmp_path)
+        Path("train.py").write_text(SCRIPT)
+        Path("shapes.py").write_text("SIDES = 3")
+        (self.site / "tensorflow.py").write_text(FRAMEWORK.format(1))
 
-    def run(env=(), **options):
-        env = {"PYTHONPATH": tmp_path, **dict(env)}
-        job = jobs.submit(**{"script": "train.py", "workers": 1, "hold": "2m", "env": env, **options})
+    def submit(self, env=(), **options):
+        env = {"PYTHONPATH": self._site_there, "MARK": self._mark, **dict(env)}
+        own = {"script": "train.py", "workers": 1, "hold": "2m", "shared_outputs": self._in_pods}
+        return self._jobs.submit(**{**own, "env": env, **options})
+
+    def run(self, **options):
+        self.last = job = self.submit(**options)
         ends(job, "Succeeded")
         (line,) = texts(job, "worker-0")
-        importer, allocation, seen = json.loads(line)
-        assert seen.pop("job") == job.name and (seen.pop("outputs"), seen.pop("mark")) in (
-            ([], None),
-            (["model"], None),
-        )
-        return importer, allocation, seen
+        importer, machine, seen = json.loads(line)
+        assert (seen.pop("job"), seen.pop("mark")) == (job.name, None)
+        # Another worker's.
+        assert seen.pop("outputs") in ([], ["model"] * (options.get("workers", 1) > 1))
+        return importer, machine, seen
 
-    yield run
+    def processes(self):
+        found = psutil.process_iter(["environ", "status"])
+        return [each.pid for each in found if (each.info["environ"] or {}).get("MARK") == self._mark]
+
+
+@pytest.fixture
+def project(jobs, backend, tmp_path):
+    yield Project(jobs, backend, tmp_path)
     cli("release")
 
 
-def test_an_edit_runs_on_the_held_import_with_nothing_of_the_last_job(run, tmp_path):
+def test_an_edit_runs_on_the_held_import_with_nothing_of_the_last_job(project):
+    run = project.run
     Path("old.py").touch()
-    importer, allocation, _ = run(args=["a"])
+    importer, machine, _ = run(args=["a"])
     Path("shapes.py").write_text("SIDES = 44")
     os.remove("old.py")
     expected = {"sides": 44, "version": 1, "args": ["b", "c"], "files": ["shapes.py", "train.py"], "own": None}
-    assert run(args=["b", "c"]) == (importer, allocation, expected)
+    assert run(args=["b", "c"]) == (importer, machine, expected)
+    assert {name: code for name, code in project.last.code().items() if name != "train.py"} == {
+        "shapes.py": b"SIDES = 44"
+    }
 
     with_variable = run(env={"OWN": "set"})
-    assert (with_variable[1], with_variable[2]["own"], run()[2]["own"]) == (allocation, "set", None)
-    (tmp_path / "tensorflow.py").write_text(FRAMEWORK.format(22))
-    upgraded = run()
-    assert (upgraded[1], upgraded[2]["version"], run()[0]) == (allocation, 22, upgraded[0])
+    assert (with_variable[1], with_variable[2]["own"], run()[2]["own"]) == (machine, "set", None)
+
+
+@pytest.mark.thorough("kubernetes", "yarn")
+def test_a_framework_that_was_upgraded_or_is_shadowed_is_imported_anew(project):
+    machine = project.run()[1]
+    (project.site / "tensorflow.py").write_text(FRAMEWORK.format(22))
+    upgraded = project.run()
+    assert (upgraded[1], upgraded[2]["version"], project.run()[0]) == (machine, 22, upgraded[0])
     Path("tensorflow.py").write_text(FRAMEWORK.format(333))
-    assert run()[2]["version"] == 333
+    assert project.run()[2]["version"] == 333
 
 
-def test_a_hold_is_shown_and_ends_by_itself_by_release_or_by_another_shape(run, jobs):
-    importer, _, _ = run()
-    (last,) = cli_json("status")
-    assert 100 < last["hold"]["left_s"] <= 120 and f"{last['name']}  " in cli("status").stdout.partition("HELD BY")[2]
-    assert cli_json("release") == {"released": [last["name"]]}
-    wait_until(lambda: not psutil.pid_exists(importer))
-    jobs.assert_nothing_left(tfrun.get(last["name"]))
+@pytest.mark.on_clusters
+def test_a_cancelled_job_that_made_a_mess_leaves_none_of_it(project):
+    mess = "import os, time\nopen('shapes.py', 'w').write('SIDES = 9')\nopen('new.py', 'w')\nos.remove('train.py')\n"
+    Path("mess.py").write_text(f"{mess}print('made', os.uname().nodename, flush=True)\ntime.sleep(600)")
+    machine = project.run()[1]
+    job = project.submit(script="mess.py")
+    wait_for_line(job, "made", "worker-0")
+    assert job.cancel().state == "Cancelled"
+    job.delete()
 
-    importer, _, _ = run()
-    other, _, _ = run(workers=2, hold="3s")
-    wait_until(lambda: not (psutil.pid_exists(importer) or psutil.pid_exists(other)))
+    _, again, seen = project.run()
+    assert (again, seen["sides"], seen["files"]) == (machine, 3, ["mess.py", "shapes.py", "train.py"])
+
+
+def test_a_hold_is_shown_and_ends_by_itself_by_release_or_by_another_shape(project, jobs):
+    project.run()
+    assert project.processes()
+    name = project.last.name
+    (last,) = (each for each in cli_json("status") if each["name"] == name)
+    assert 60 < last["hold"]["left_s"] <= 120 and f"{name}  " in cli("status").stdout.partition("HELD BY")[2]
+    assert cli_json("release") == {"released": [name]}
+    wait_until(project.processes, lambda left: not left)
+    jobs.assert_nothing_left(project.last)
+
+    project.run()
+    earlier = project.last
+    project.run(workers=2, hold="3s")
+    wait_until(project.processes, lambda left: not left)
     wait_until(lambda: cli_json("status"), lambda listed: not any("hold" in each for each in listed))
-    for job in tfrun.jobs():
+    for job in (earlier, project.last):
         jobs.assert_nothing_left(tfrun.get(job.name))
+
+
+@pytest.mark.thorough
+def test_a_job_goes_on_when_its_hold_is_released_and_through_faults(project, jobs, backend):
+    project.run()
+    job = jobs.start(
+        "print('started'); hold()", workers=1, hold="2m", shared_outputs=backend.name == "kubernetes", lost_timeout="2m"
+    )
+    wait_for_line(job, "holding", "worker-0")
+    backend.kill_supervisor(job)
+    assert cli_json("release") == {"released": [job.name]}
+    jobs.go(job, "worker-0")
+
+    ends(job, "Succeeded")
+    assert texts(job).count("started") == 1
+    jobs.assert_nothing_left(job)

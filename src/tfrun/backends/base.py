@@ -15,6 +15,7 @@ from tfrun.core.log import Entry
 from tfrun.core.status import JobStatus
 
 if TYPE_CHECKING:
+    from tfrun.packing.changes import Packed
     from tfrun.runtime.net.wire import Message
     from tfrun.runtime.storage.store import Store
 
@@ -56,6 +57,8 @@ class Request:
     manner: str = ""
     # What a dry run prints for people, if not the preview.
     text: str = ""
+    # Its code, if that is packed. With `--hold`, the next job sends only what differs from it.
+    packed: Packed | None = None
 
     @property
     def summary(self) -> str:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from tfrun.backends import home
+from tfrun.backends.base import Request
 from tfrun.config.plan import Plan
 from tfrun.core.errors import TfrunError
 from tfrun.core.serialization import from_plain
@@ -19,7 +21,11 @@ from tfrun.runtime.record.documents import read_document, write_document
 
 _NOTE_FILE = "note.json"
 # The options that decide which machines a job gets.
-_MACHINES = ("backend", "hosts", "login", "queue", "account", "time", "sbatch", "image", "project")
+_MACHINES = (
+    *("backend", "hosts", "login", "queue", "account", "time", "sbatch", "image", "project"),
+    *("context", "namespace", "hadoop_conf_dir"),
+)
+_KEPT_S = 86400
 
 
 @dataclass(frozen=True)
@@ -46,12 +52,26 @@ def folder_of(key: str) -> str:
     return os.path.join(home.home_dir(), HOLDS_DIR, key)
 
 
-def remember(plan: Plan, terms: Terms, where: Mapping[str, Any], shape: str) -> None:
+def remember(request: Request, terms: Terms, where: Mapping[str, Any]) -> None:
+    plan, shape = request.plan, request.shape
     gpus = sum(role.gpus or 0 for role in plan.spec.tasks.values())
     note = Note(terms["key"], plan.options.backend, dict(where), plan.options.project, plan.spec.name, shape, gpus)
     with suppress(OSError, TfrunError):
         os.makedirs(os.path.join(home.private_dir(HOLDS_DIR), note.key), 0o700, exist_ok=True)
         write_document(os.path.join(folder_of(note.key), _NOTE_FILE), asdict(note))
+        if request.packed:
+            request.packed.keep(folder_of(note.key))
+
+
+def last_job(key: str) -> str | None:
+    return next((note.job for note in notes() if note.key == key), None)
+
+
+def forget_if_old(key: str) -> None:
+    """For one that has ended. A newer note may be of a job that is still waiting for its machines."""
+    with suppress(OSError):
+        if time.time() - os.path.getmtime(os.path.join(folder_of(key), _NOTE_FILE)) > _KEPT_S:
+            forget(key)
 
 
 def forget(key: str) -> None:

@@ -31,6 +31,11 @@ class PipFiles:
         packages += [self._moved(spec, self._plan.cwd, in_a_file=False) for spec in options.pip or ()]
         return packages and [*packages, *_index_arguments(options.pip_index)]
 
+    @property
+    def installs_project(self) -> bool:
+        """Whether the project itself is among the packages. Its files are then not all in `files`."""
+        return self._root in self._names
+
     def _requirements_argument(self, path: str) -> str:
         name = self._add_requirements(path)
         return path_in_copy(os.path.join(self._root, name), self._root, workdir_of(self._plan))

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from tfrun.backends import home
+from tfrun.backends import holds, home
 from tfrun.backends.base import CALL_INPUT, SavedJob
 from tfrun.config.plan import Plan
 from tfrun.config.text_files import shown
@@ -20,9 +20,10 @@ from tfrun.core.job import MODULE, SCRIPT, JobSpec, RoleSpec
 from tfrun.core.units import name_some
 from tfrun.packing import imports
 from tfrun.packing.archives import Archive, pack
+from tfrun.packing.changes import Packed, pack_changes
 from tfrun.packing.credentials import holds_credentials
 from tfrun.packing.project import EXTRAS, check_size, files_under, included, list_project, name_in_copy
-from tfrun.runtime.agent.workspace import CODE_DIR
+from tfrun.runtime.agent.workspace import CODE_DIR, apply_changes
 from tfrun.runtime.files import is_inside, unpack
 from tfrun.runtime.record.job_document import JobDocument, Workspace
 
@@ -33,11 +34,15 @@ INPUTS, _LIBRARIES = f"{EXTRAS}/inputs", f"{EXTRAS}/libraries"
 @dataclass
 class PackedProject:
     spec: JobSpec
-    code: Archive
+    packed: Packed
     workspace: Workspace
     warnings: list[str]
     # The user's files in the archive, sorted.
     names: list[str]
+
+    @property
+    def code(self) -> Archive:
+        return self.packed.archive
 
 
 @dataclass
@@ -169,16 +174,19 @@ def pack_project(
         if not is_inside(script, root)
     ] + selection.warnings
     spec = replace(plan.spec, roles=tuple(map(moved, plan.spec.roles)))
-    code = pack(contents, "Packing the project")
+    label, terms = "Packing the project", holds.terms_of(plan)
+    packed = pack_changes(contents, label, holds.folder_of(terms["key"])) if terms else Packed(pack(contents, label))
     workspace: Workspace = {
-        "code_sha256": code.sha256,
+        "code_sha256": packed.archive.sha256,
         "workdir": workdir,
         "import_paths": import_paths,
         "in_image_folder": not sends_project(plan),
         "pip_arguments": [],
         "inputs": {name: {"path": f"{CODE_DIR}/{INPUTS}/{name}", "shown": text} for name, text in described.items()},
     }
-    return PackedProject(spec, code, workspace, warnings, names)
+    if packed.changes:
+        workspace["changes"] = packed.changes
+    return PackedProject(spec, packed, workspace, warnings, names)
 
 
 def saved_job(document: JobDocument, read_code: Callable[[], bytes], restore_code: bool) -> SavedJob:
@@ -190,6 +198,8 @@ def saved_job(document: JobDocument, read_code: Callable[[], bytes], restore_cod
         code = io.BytesIO(read_code())
         saved.moved = (submitted["root"], home.new_dir(home.RESTORED))
         unpack(code, saved.moved[1])
+        if workspace:
+            apply_changes(workspace, saved.moved[1])
         if is_call:
             with open(os.path.join(saved.moved[1], INPUTS, CALL_INPUT), "rb") as file:
                 saved.call = file.read()

@@ -28,6 +28,7 @@ from tfrun.runtime.record.job_document import JOB_FORMAT, JobDocument
 
 if TYPE_CHECKING:
     from tfrun.backends.shipping import PackedProject
+    from tfrun.runtime.holding import Access
     from tfrun.runtime.storage.store import Store
 
 
@@ -57,7 +58,12 @@ def new_document(
         "workspace": project.workspace if project else None,
         "notify": plan.options.notify,
         "hold": holds.terms_of(plan),
+        "held": None,
     }
+
+
+def new_access(hold_id: str) -> Access:
+    return {"id": hold_id, "secret": os.urandom(24).hex(), "certificate": new_certificate()}
 
 
 def first_status(document: JobDocument) -> JobStatus:

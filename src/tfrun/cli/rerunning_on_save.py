@@ -12,7 +12,7 @@ from tfrun.cli.watching import begin, watch
 from tfrun.client.handle import Handle
 from tfrun.config.job_file import find_project_file
 from tfrun.config.layers import Layer
-from tfrun.config.plan import Plan, kind_of, make_plan
+from tfrun.config.plan import Plan, make_plan, obstacle_to_hold
 from tfrun.config.text_files import shown
 from tfrun.core.errors import BadInput, TfrunError
 from tfrun.core.job import SCRIPT
@@ -77,7 +77,7 @@ def run_on_each_save(read_settings: Callable[[], Layer], as_json: bool) -> int:
 
 
 def _plan(settings: Layer, is_first: bool) -> Plan:
-    held = {"hold": _HOLD_S} if kind_of(settings).holds else {}
+    held = {} if obstacle_to_hold(settings) else {"hold": _HOLD_S}
     return make_plan({**held, **settings, **({} if is_first else {"if_exists": "replace"})}, os.getcwd())
 
 

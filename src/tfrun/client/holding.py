@@ -26,6 +26,8 @@ def current(warn: Tell) -> list[Held]:
         try:
             if (left_s := registry.open_backend(note.backend, note.where).hold_left_s(note.key)) is not None:
                 found.append(Held(note.job, note.backend, note.shape, note.gpus, round(left_s, 1)))
+            else:
+                holds.forget_if_old(note.key)
         except BackendError as error:
             warn(f"what {note.job} holds is not known: {error}")
     return found

@@ -64,7 +64,7 @@ def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]
             return Handle(name, backend), False
         unless_started.pop_all()
     if terms:
-        holds.remember(plan, terms, backend.place, request.shape)
+        holds.remember(request, terms, backend.place)
     return Handle(name, backend), True
 
 

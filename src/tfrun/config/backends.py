@@ -36,12 +36,14 @@ BACKENDS = {
         aliases=("k8s",),
         option_groups=(CLUSTER_OPTIONS, KUBERNETES_OPTIONS, IMAGE_OPTIONS, QUEUE_OPTIONS),
         runs_images=True,
+        holds=True,
     ),
     YARN: BackendKind(
         "YARN",
         "tfrun.backends.yarn.backend:YarnBackend",
         option_groups=(CLUSTER_OPTIONS, YARN_OPTIONS, ENVIRONMENT_OPTIONS, QUEUE_OPTIONS),
         ships_python=True,
+        holds=True,
     ),
     SLURM: BackendKind(
         "Slurm",

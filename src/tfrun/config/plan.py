@@ -162,6 +162,17 @@ def make_plan(settings: Layer, cwd: str, pickled_function: bytes | None = None) 
     return plan_tfjob(settings, cwd, _plan_job)
 
 
+def obstacle_to_hold(settings: Layer) -> str | None:
+    kind = kind_of(settings)
+    if not kind.holds:
+        return f"{kind.title} cannot hold machines"
+    if settings.get("no_agent"):
+        return "with --no-agent nothing in a pod can take the next job"
+    if "tfjob" in settings and kind.runs_images:
+        return "a TFJob's pods may write anywhere in their image, so a second job there would not be a fresh one"
+    return None
+
+
 def _plan_job(settings: Layer, cwd: str, pickled_function: bytes | None = None) -> Plan:
     counts = role_counts(settings)
     problems = cluster_problems(counts)
@@ -170,8 +181,8 @@ def _plan_job(settings: Layer, cwd: str, pickled_function: bytes | None = None) 
         problems.append("nothing to run. Name a script, as in `tfrun train.py`, or set `script:` in the job file.")
     if settings.get("stock_ps") and PS not in counts:
         problems.append("--stock-ps: the job has no ps tasks. Add --ps 1.")
-    if settings.get("hold") and not kind_of(settings).holds:
-        problems.append(f"--hold: {kind_of(settings).title} cannot hold machines. Leave it out, or give --hold none.")
+    if settings.get("hold") and (obstacle := obstacle_to_hold(settings)):
+        problems.append(f"--hold: {obstacle}. Leave it out, or give --hold none.")
     if settings.get("notify") and settings.get("no_agent"):
         problems.append("--notify: with --no-agent there is no supervisor to send it. Leave one of them out.")
     problems += _missing_files(settings, counts)

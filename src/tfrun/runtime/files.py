@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import tarfile
-from typing import IO, Iterator
+import stat
+from typing import IO, Callable, Iterator
 
 from tfrun.runtime.debug import suppress
 
 PARTIAL_SUFFIX = ".tfrun-partial"
+# File times come from a clock that lags by up to a tick. Some file systems keep only whole seconds.
+_TICK_S, _COARSEST_TICK_S = 0.05, 2.0
 
 
 def is_inside(path: str, folder: str) -> bool:
@@ -39,8 +41,23 @@ def list_files(folder: str) -> dict[str, os.stat_result]:
     return found
 
 
-def stamp(stat: os.stat_result) -> str:
-    return f"{stat.st_size}:{stat.st_mtime_ns}"
+def stamp(found: os.stat_result) -> str:
+    return f"{found.st_size}:{found.st_mtime_ns}"
+
+
+def strict_stamp(found: os.stat_result) -> str:
+    """It also changes with the mode, and when a file is replaced or written with its time set back."""
+    return f"{found.st_size}:{found.st_ino}:{found.st_ctime_ns}"
+
+
+def settled_stamp(path: str, at: float) -> str:
+    """The strict stamp, or nothing if the file is missing or was so new `at` that time that an edit might keep it."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return ""
+    tick_s = _TICK_S if found.st_ctime_ns % 10**9 else _COARSEST_TICK_S
+    return strict_stamp(found) if found.st_ctime < at - tick_s else ""
 
 
 def sync(file: IO[bytes]) -> None:
@@ -66,15 +83,35 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
         raise
 
 
-def unpack(archive: IO[bytes], folder: str) -> None:
+def remove_tree(path: str) -> None:
+    """Remove a file, a link, or a folder with all in it, even one that a task has made read-only."""
+    with suppress(FileNotFoundError):
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            os.unlink(path)
+            return
+        os.chmod(path, 0o700)
+        for name in os.listdir(path):
+            remove_tree(os.path.join(path, name))
+        os.rmdir(path)
+
+
+def unpack(archive: IO[bytes], folder: str, is_wanted: Callable[[str], bool] = bool) -> None:
     """Take the regular files of a tar stream. Links and devices are left out, and so cannot be abused."""
+    import tarfile
+
     os.makedirs(folder, exist_ok=True)
+    checked = set()
     with tarfile.open(fileobj=archive, mode="r|*") as tar:
         for member in tar:
-            content = tar.extractfile(member) if member.isfile() else None
-            if content:
-                path = path_in(folder, member.name)
-                with replacing(path) as file:
-                    shutil.copyfileobj(content, file)
-                if member.mode & 0o100:
-                    os.chmod(path, 0o755)
+            if not member.isfile() or not is_wanted(member.name):
+                continue
+            path = os.path.join(folder, member.name)
+            if os.path.dirname(path) not in checked:
+                os.makedirs(os.path.dirname(path_in(folder, member.name)), exist_ok=True)
+                checked.add(os.path.dirname(path))
+            if os.path.lexists(path):
+                os.unlink(path)
+            with open(path, "xb") as file:
+                shutil.copyfileobj(tar.extractfile(member), file)  # type: ignore[arg-type]
+            if member.mode & 0o100:
+                os.chmod(path, 0o755)

@@ -13,6 +13,8 @@ from typing import NamedTuple, TypedDict
 from tfrun.runtime.debug import suppress
 
 HOLDS_DIR, HOLD_FILE = "holds", "hold.json"
+# In the work folder of a held pod or container.
+HELD_DIR = "held"
 TOUCH_EVERY_S = 2.0
 # Besides a task's own variables, these differ between the jobs that one fork server serves.
 _PER_JOB = ("TFRUN_", "SLURM", "SRUN_", "SSH_", "XDG_SESSION_", "OLDPWD", "SHLVL")
@@ -24,6 +26,15 @@ class Terms(TypedDict):
     # Equal for jobs of one project and shape.
     key: str
     seconds: float
+
+
+class Access(TypedDict):
+    """What the document of a job on held pods or containers says of them."""
+
+    id: str
+    # Those of the hold's own connections, which outlast any one job's.
+    secret: str
+    certificate: str | None
 
 
 class Hold(NamedTuple):

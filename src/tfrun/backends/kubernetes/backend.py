@@ -6,11 +6,13 @@ import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from typing import Any
 
 from tfrun.backends import home
 from tfrun.backends.base import Backend, Check, Job, Request, Tell
 from tfrun.backends.kubernetes.plain import job as plain
 from tfrun.backends.kubernetes.supervised import job_state, rendering, submission
+from tfrun.backends.kubernetes.supervised.holds import Hold
 from tfrun.backends.kubernetes.supervised.job import SupervisedJob
 from tfrun.backends.kubernetes.supervised.objects import JobObjects
 from tfrun.backends.kubernetes.tfjobs import job as tfjobs
@@ -78,3 +80,14 @@ class KubernetesBackend(Backend):
         for name in set(remembered) - {status.name for status in found}:
             home.forget(name, self.kube.where)
         return found
+
+    @property
+    def place(self) -> dict[str, Any]:
+        return self.kube.where
+
+    def hold_left_s(self, key: str) -> float | None:
+        return next(filter(None, (hold.left_s() for hold in Hold.all(self.kube, key))), None)
+
+    def end_hold(self, key: str) -> None:
+        for hold in Hold.all(self.kube, key):
+            hold.end()

@@ -49,7 +49,16 @@ class SlurmBackend(RemoteBackend):
         through = f" through {options.login}" * bool(options.login)
         where = f"on Slurm{through}" + f" (queue {options.queue})" * bool(options.queue)
         preview = {"login": options.login, "script": script, "image": options.image, **draft.preview(plan)}
-        return Request(plan, where, describe_tasks(plan.spec), preview, draft, draft.warnings, text=script)
+        return Request(
+            plan,
+            where,
+            describe_tasks(plan.spec),
+            preview,
+            draft,
+            draft.warnings,
+            text=script,
+            packed=draft.project.packed,
+        )
 
     def stage(self, request: Request, tell: Tell) -> None:
         from tfrun.backends.slurm import batch

@@ -58,7 +58,8 @@ class SshBackend(RemoteBackend):
         draft = drafting.draft(plan, self.hosts, SSH)
         draft.more = choices, target
         preview = {"hosts": self.hosts, "setup": self.setup or None, "environments": described, **draft.preview(plan)}
-        return Request(plan, f"on {name_some(self.hosts)}", describe_tasks(plan.spec), preview, draft, draft.warnings)
+        where, shape = f"on {name_some(self.hosts)}", describe_tasks(plan.spec)
+        return Request(plan, where, shape, preview, draft, draft.warnings, packed=draft.project.packed)
 
     def stage(self, request: Request, tell: Tell) -> None:
         """Every refusal comes before the first upload."""

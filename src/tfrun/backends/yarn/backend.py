@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfrun.backends import home, recorded
 from tfrun.backends.base import Backend, Check, Request, Tell
+from tfrun.backends.copying import store_errors
 from tfrun.config.backends import YARN
 from tfrun.config.layers import Layer
 from tfrun.config.plan import Plan
@@ -22,6 +23,7 @@ from tfrun.runtime.storage.store import Store
 
 # These import Py4J and the packers, which a missing extra must be named for first.
 if TYPE_CHECKING:
+    from tfrun.backends.yarn.holds import Hold
     from tfrun.backends.yarn.job import YarnJob
     from tfrun.backends.yarn.session import Session
 
@@ -99,6 +101,24 @@ class YarnBackend(Backend):
         for url in () if dry_run else unused:
             self.session.files.remove(url)
         return unused
+
+    @property
+    def place(self) -> dict[str, str]:
+        return self.session.place(self._root)
+
+    def hold_left_s(self, key: str) -> float | None:
+        with store_errors():
+            return next(filter(None, (hold.left_s() for hold in self._holds(key))), None)
+
+    def end_hold(self, key: str) -> None:
+        with store_errors():
+            for hold in self._holds(key):
+                hold.end()
+
+    def _holds(self, key: str) -> list[Hold]:
+        from tfrun.backends.yarn.holds import Hold
+
+        return [hold for hold in Hold.all(self.session, self._root) if hold.about().get("key") == key]
 
     @property
     def _root(self) -> str:

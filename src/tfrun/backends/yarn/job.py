@@ -11,16 +11,16 @@ from typing import Any, cast
 from tfrun.backends import executing, home
 from tfrun.backends.base import ASK_TIMEOUT_S
 from tfrun.backends.recorded import Outage, RecordedJob
-from tfrun.backends.yarn.application_status import UNKNOWN_TO_YARN, Report, interpret
+from tfrun.backends.yarn.application_status import interpret
 from tfrun.backends.yarn.container import layout
 from tfrun.backends.yarn.container.jvm import HadoopError
+from tfrun.backends.yarn.holds import Hold
 from tfrun.backends.yarn.session import Session
 from tfrun.config.backends import YARN
 from tfrun.core.errors import BackendError, BadInput
 from tfrun.core.lost_supervisor import Gone
 from tfrun.core.status import JobStatus
 from tfrun.runtime.debug import suppress
-from tfrun.runtime.net.encryption import Credentials
 from tfrun.runtime.net.wire import WireError, dial
 from tfrun.runtime.record.documents import STATUS_FILE, UnreadableRecord
 from tfrun.runtime.storage.store import Store
@@ -41,7 +41,7 @@ class YarnJob(RecordedJob):
 
     def ask_platform(self, last: JobStatus) -> JobStatus | Gone:
         try:
-            return interpret(last, self._report(self._application_id()), time.time())
+            return interpret(last, self.session.report(self._application_id()), time.time())
         except HadoopError as error:
             return replace(last, detail=f"as last recorded; {error}")
 
@@ -51,7 +51,11 @@ class YarnJob(RecordedJob):
 
     def kill(self) -> None:
         with suppress(UnreadableRecord):
-            self.session.kill(self._application_id())
+            run_id, application_id = self._run_id(), self._application_id()
+            if run_id == application_id:
+                self.session.kill(application_id)
+            else:
+                Hold(self.session, self._root, application_id).kill_if_taken_by(run_id)
         self.session.files.remove(f"{self.folder}/{layout.KEYTAB_FILE}")
 
     def remove(self) -> None:
@@ -89,16 +93,17 @@ class YarnJob(RecordedJob):
         for name in (layout.CANCEL_NOW_FILE, layout.CANCEL_FILE)[not at_once :]:
             self.session.files.create(f"{self.folder}/{name}").close()
         # With no ApplicationMaster, nobody would read that until the queue has room for one.
-        if self._report(self._application_id()).state != "RUNNING":
+        if self.session.report(self._application_id()).state != "RUNNING":
             self.session.kill(self._application_id())
 
     def exec(self, task: str, command: list[str], stdout: Callable[[bytes], object]) -> int:
-        container = self._master()["containers"].get(task)
+        has_left_hold = self.document()["held"] and self.has_ended()
+        container = None if has_left_hold else self._master()["containers"].get(task)
         if container is None:
             raise BadInput(f"{task} of {self.name} has no container. `tfrun why {self.name}` says why.")
         host, port = container["node"].rpartition(":")[0], container[layout.SIDECAR_KEY]
         try:
-            with dial((host, port), Credentials.of(self.document()), ASK_TIMEOUT_S) as call:
+            with dial((host, port), layout.sidecar_credentials(self.document()), ASK_TIMEOUT_S) as call:
                 return executing.run(call, task, command, stdout)
         except BrokenPipeError:
             raise  # Our own stdout, as after `| head`.
@@ -106,6 +111,9 @@ class YarnJob(RecordedJob):
             raise BackendError(f"{self.name} does not answer at {host}:{port} ({error}). {_FIREWALL}") from error
 
     def _application_id(self) -> str:
+        return layout.application_of(self._run_id())
+
+    def _run_id(self) -> str:
         """The status has it too, in case the job's own document is damaged."""
         return str(self._read_or_empty(STATUS_FILE).get("application_id") or self.document()["run_id"])
 
@@ -114,16 +122,3 @@ class YarnJob(RecordedJob):
         if master is None:
             raise BackendError(f"{self.name} has no ApplicationMaster: it is {self.status().state}.")
         return master
-
-    def _report(self, application_id: str) -> Report:
-        try:
-            with self.session.asking(f"ask YARN about {application_id}") as yarn:
-                report = yarn.getApplicationReport(self.session.application(application_id))
-                state = report.getYarnApplicationState().name()
-                if state == "RUNNING":
-                    return Report(application_id, state)
-                return Report(application_id, state, report.getDiagnostics(), report.getFinishTime() / 1000)
-        except HadoopError as error:
-            if "ApplicationNotFoundException" in error.kinds:
-                return Report(application_id, UNKNOWN_TO_YARN)
-            raise

@@ -76,7 +76,7 @@ def render(plan: Plan) -> Request:
     }
     where = f"on YARN (queue {plan.options.queue})" if plan.options.queue else "on YARN"
     draft = Draft(project, choices, pythons.mentions_hdfs(plan), job)
-    return Request(plan, where, describe_tasks(plan.spec), preview, draft, warnings)
+    return Request(plan, where, describe_tasks(plan.spec), preview, draft, warnings, packed=project.packed)
 
 
 def _check(plan: Plan) -> None:

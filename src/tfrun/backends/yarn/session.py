@@ -12,7 +12,7 @@ from typing import Any
 from py4j.java_gateway import find_jar_path
 
 from tfrun.backends.yarn import login
-from tfrun.backends.yarn.application_status import KILLED_BY_US
+from tfrun.backends.yarn.application_status import KILLED_BY_US, UNKNOWN_TO_YARN, Report
 from tfrun.backends.yarn.container.hadoop_files import HadoopFiles
 from tfrun.backends.yarn.container.hadoop_store import HadoopStore
 from tfrun.backends.yarn.container.jvm import HadoopError, Jvm, explained
@@ -110,6 +110,19 @@ class Session:
         except HadoopError as error:
             if "ApplicationNotFoundException" not in error.kinds:
                 raise
+
+    def report(self, application_id: str) -> Report:
+        try:
+            with self.asking(f"ask YARN about {application_id}") as yarn:
+                report = yarn.getApplicationReport(self.application(application_id))
+                state = report.getYarnApplicationState().name()
+                if state == "RUNNING":
+                    return Report(application_id, state)
+                return Report(application_id, state, report.getDiagnostics(), report.getFinishTime() / 1000)
+        except HadoopError as error:
+            if "ApplicationNotFoundException" in error.kinds:
+                return Report(application_id, UNKNOWN_TO_YARN)
+            raise
 
     def place(self, root: str | None = None) -> dict[str, str]:
         """What this machine remembers of a job, to find it again whatever the variables then say."""

@@ -10,9 +10,10 @@ from typing import Any
 
 from tfrun.backends import home
 from tfrun.backends.base import Request, Tell
+from tfrun.backends.copying import store_errors
 from tfrun.backends.pythons import target_of
 from tfrun.backends.submitting import begin_outputs, first_status, interrupted_by_signals
-from tfrun.backends.yarn import admission, login, pythons
+from tfrun.backends.yarn import admission, holds, login, pythons
 from tfrun.backends.yarn.container import launching, layout
 from tfrun.backends.yarn.container.jvm import HadoopError, explained
 from tfrun.backends.yarn.container.recorder import status_document
@@ -76,18 +77,29 @@ def submit(session: Session, request: Request) -> None:
     """The job's folder is filled under another name. Renaming it claims the job's own."""
     plan, job, files = request.plan, request.details.job, session.files
     unnamed = f"{session.root}/jobs/.{job['run_id']}"
-    with interrupted_by_signals(), contextlib.ExitStack() as rollback:
+    with interrupted_by_signals(), store_errors(), contextlib.ExitStack() as rollback:
 
         def undo(action: Any, *arguments: Any) -> None:
             rollback.callback(_quietly, action, *arguments)
 
+        hold, is_new = None, True
+        if job["hold"]:
+            hold, is_new = holds.take_or_prepare(session, job, os.urandom(6).hex())
+            undo(hold.kill)
         undo(files.remove, unnamed)
+        # What the ApplicationMaster is started with must be there for as long as it may be replaced.
+        own_folder = hold.folder.url if hold else unnamed
         _fill(session, request, unnamed)
+        if is_new:
+            _equip_master(session, request, own_folder)
         _claim_name(session, unnamed, job)
         undo(files.remove, job["staging"])
         begin_outputs(request, job, job["staging"], rollback)
-        undo(session.kill, job["run_id"])
-        _hand_over(session, request.details)
+        if hold:
+            session.store(job["staging"]).write(layout.SUBMITTED_FILE, job["run_id"].encode())
+        if is_new:
+            undo(session.kill, layout.application_of(job["run_id"]))
+            _hand_over(session, request.details, own_folder if hold else job["staging"])
         rollback.pop_all()
     home.remember(plan.spec.name, YARN, session.place(), plan.options.project)
 
@@ -152,10 +164,6 @@ def _fill(session: Session, request: Request, folder: str) -> None:
         JOB_FILE: encode_document(job),
         STATUS_FILE: encode_document(status_document(first_status(job), job["run_id"])),
     }
-    keytab = login.keytab_of(request.plan.settings) if job["principal"] else None
-    if keytab:
-        with open(keytab[0], "rb") as source:
-            small[layout.KEYTAB_FILE] = source.read()
     for name, content in small.items():
         with contextlib.closing(files.create(f"{folder}/{name}")) as file:
             file.write(content)
@@ -166,6 +174,15 @@ def _fill(session: Session, request: Request, folder: str) -> None:
         for chunk in draft.project.code.chunks():
             file.write(chunk)
             advance(len(chunk))
+
+
+def _equip_master(session: Session, request: Request, folder: str) -> None:
+    job = request.details.job
+    if job["held"]:
+        session.store(folder).write(JOB_FILE, encode_document(job))
+    if keytab := login.keytab_of(request.plan.settings) if job["principal"] else None:
+        with open(keytab[0], "rb") as source:
+            session.store(folder).write(layout.KEYTAB_FILE, source.read())
 
 
 def _claim_name(session: Session, unnamed: str, job: layout.YarnDocument) -> None:
@@ -179,15 +196,15 @@ def _claim_name(session: Session, unnamed: str, job: layout.YarnDocument) -> Non
         raise home.name_in_use(job["spec"]["name"]) from error
 
 
-def _hand_over(session: Session, draft: Draft) -> None:
+def _hand_over(session: Session, draft: Draft, folder: str) -> None:
     jvm, job = session.jvm, draft.job
     links = {name: link for name, link in job["links"].items() if name != CODE_FILE}
-    if job["principal"]:
-        links[layout.KEYTAB_FILE] = {"url": f"{job['staging']}/{layout.KEYTAB_FILE}"}
+    for name in (JOB_FILE, layout.KEYTAB_FILE) if job["principal"] else (JOB_FILE,):
+        links[name] = {"url": f"{folder}/{name}"}
     with session.asking("submit the application") as yarn:
         record = jvm.java("java.lang.Class").forName(f"{launching.RECORDS}.ApplicationSubmissionContext")
         context = jvm.java("org.apache.hadoop.yarn.util.Records").newRecord(record)
-        context.setApplicationId(session.application(job["run_id"]))
+        context.setApplicationId(session.application(layout.application_of(job["run_id"])))
         context.setApplicationName(job["spec"]["name"])
         context.setApplicationType(APPLICATION_TYPE)
         if job["queue"]:

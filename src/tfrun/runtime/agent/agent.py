@@ -71,6 +71,10 @@ class Agent:
         if site.prepares:
             self._loop.every(_SAVE_INTERVAL_S, self._save_periodically)
 
+    @property
+    def is_released(self) -> bool:
+        return self._order["action"] == "release"
+
     def run(self) -> int:
         """Block until released, preempted or orphaned, and return the exit code."""
         processes.adopt_orphans()
@@ -369,6 +373,8 @@ class Agent:
     def _say_goodbye(self) -> None:
         """Leave once the supervisor has the last lines and knows that the task is free, or cannot be told."""
         if self._goodbye_timer is None:
+            if self.is_released and not (self._busy or self._unsaved):
+                self._site.leaving()
             has_news = (
                 self._process.facts["attempt"] > 0 and self._loop.monotonic() - self._heard_at < self._site.cut_off_s
             )

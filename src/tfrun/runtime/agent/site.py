@@ -94,6 +94,9 @@ class Site:
     def released(self, encoded_status: str) -> None:
         """The job has ended, as `encoded_status` tells."""
 
+    def leaving(self) -> None:
+        """The job has ended, and the task's outputs are saved. Must not block."""
+
     def prepare(self, attempt: int, tell: Callable[[str], None]) -> None:
         """Bring what the attempt needs. Raises StartError, or anything else to be called again."""
 

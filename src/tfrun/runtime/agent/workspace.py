@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
+import io
 import json
 import os
 import sys
@@ -11,11 +13,12 @@ from typing import Callable
 
 from tfrun.core.cluster import TENSORBOARD, role_of
 from tfrun.runtime import files
+from tfrun.runtime.agent.kept_folders import KeptFolder
 from tfrun.runtime.agent.site import Site, StartError
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.net.encryption import Credentials
 from tfrun.runtime.record.documents import OUTPUTS_DIR
-from tfrun.runtime.record.job_document import JobDocument
+from tfrun.runtime.record.job_document import JobDocument, Workspace
 from tfrun.runtime.storage import served
 from tfrun.runtime.storage.store import StoreError
 from tfrun.runtime.storage.task_outputs import Stores, TaskOutputs
@@ -32,6 +35,23 @@ def task_environment(work_dir: str) -> tuple[str, dict[str, str]]:
     with open(os.path.join(work_dir, _TASK_FILE)) as file:
         task = json.load(file)
     return task["folder"], task["env"]
+
+
+def apply_changes(workspace: Workspace, code_dir: str) -> None:
+    """Turn the files of a job's archive into its code."""
+    for name in _outdated(workspace):
+        with suppress(FileNotFoundError):
+            os.unlink(files.path_in(code_dir, name))
+        # An empty folder would still import, as a namespace package.
+        while name := os.path.dirname(name):
+            with suppress(OSError):
+                os.rmdir(os.path.join(code_dir, name))
+    if changes := workspace.get("changes"):
+        files.unpack(io.BytesIO(base64.b64decode(changes["archive"])), code_dir)
+
+
+def _outdated(workspace: Workspace) -> set[str]:
+    return set(workspace["changes"]["outdated"] if "changes" in workspace else ())
 
 
 class WorkspaceSite(Site):
@@ -74,6 +94,13 @@ class WorkspaceSite(Site):
 
     def fetch_code(self) -> None:
         """Make `code_file` exist, if the platform does not bring it. Raises as `prepare` does."""
+
+    def install_packages(self, folder: str) -> bool:
+        """Return whether all that was installed is in that folder. Raises as `prepare` does."""
+        from tfrun.runtime import packages
+
+        packages.install(self.python, folder, self.pip_arguments, self._start_dir, may_use_uv=True)
+        return packages.is_self_contained(folder)
 
     def prepare(self, attempt: int, tell: Tell) -> None:
         try:
@@ -121,16 +148,27 @@ class WorkspaceSite(Site):
     def rescue(self) -> None:
         self.outputs.rescue()
 
+    def leaving(self) -> None:
+        for kept in filter(None, map(self._kept, (CODE_DIR, PACKAGES_DIR))):
+            kept.leave()
+
     def _unpack_code(self, tell: Tell) -> None:
         self.fetch_code()
-        with open(self.code_file, "rb") as file:
-            digest = hashlib.sha256()
-            for chunk in iter(lambda: file.read(2**20), b""):
-                digest.update(chunk)
-            if digest.hexdigest() != self._workspace["code_sha256"]:
-                raise StartError("the project's code was damaged on its way. Submit the job again.")
-            file.seek(0)
-            files.unpack(file, self._code_dir)
+        sha256, kept = self._workspace["code_sha256"], self._kept(CODE_DIR)
+        outdated = _outdated(self._workspace)
+        missing = kept.take(sha256, outdated) if kept else None
+        if missing is None or missing:
+            with open(self.code_file, "rb") as file:
+                digest = hashlib.sha256()
+                for chunk in iter(lambda: file.read(2**20), b""):
+                    digest.update(chunk)
+                if digest.hexdigest() != sha256:
+                    raise StartError("the project's code was damaged on its way. Submit the job again.")
+                file.seek(0)
+                files.unpack(file, self._code_dir, missing.__contains__ if missing else bool)
+            if kept:
+                kept.record(sha256, earlier=outdated)
+        apply_changes(self._workspace, self._code_dir)
 
     def _bring_inputs(self, tell: Tell) -> None:
         os.makedirs(self._path(INPUTS_DIR), exist_ok=True)
@@ -149,15 +187,21 @@ class WorkspaceSite(Site):
     def _install_packages(self, tell: Tell) -> None:
         if not self.pip_arguments:
             return
-        from tfrun.runtime import packages
-
+        identity, kept = self._workspace.get("packages_id", ""), self._kept(PACKAGES_DIR)
+        if kept and kept.take(identity) == set():
+            return
         tell("installing packages")
         # pip's settings and the proxy are often given with -e.
         for name, value in self.variables.items():
             if name.startswith("PIP_") or name.lower().endswith("_proxy"):
                 os.environ[name] = value
         os.makedirs(self._start_dir, exist_ok=True)
-        packages.install(self.python, self._path(PACKAGES_DIR), self.pip_arguments, self._start_dir)
+        if self.install_packages(self._path(PACKAGES_DIR)) and kept:
+            kept.record(identity)
+
+    def _kept(self, name: str) -> KeptFolder | None:
+        spared = ("__pycache__",) if name == PACKAGES_DIR else ()
+        return self.hold and KeptFolder(self._path(name), f"{self.hold.folder}/{self.task}.{name}", spared)
 
     def _path(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.scratch_dir, name))

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, Mapping, TypedDict
 from tfrun.runtime.record.documents import parse_document
 
 if TYPE_CHECKING:
-    from tfrun.runtime.holding import Terms
+    from tfrun.runtime.holding import Access, Terms
 
 JOB_FORMAT = 2
 
 # Earlier releases wrote none of these.
-_ADDED_KEYS = {"hold": None, "notify": None}
+_ADDED_KEYS = {"hold": None, "held": None, "notify": None}
 
 
 class Submitted(TypedDict):
@@ -36,7 +36,22 @@ class Input(TypedDict, total=False):
     shown: str
 
 
-class Workspace(TypedDict):
+class Changes(TypedDict):
+    """How a held job's code differs from its archive, which is that of an earlier job."""
+
+    # The files that are new or edited, as a tar.gz in base64.
+    archive: str
+    # The archive's files that have been edited or removed.
+    outdated: list[str]
+
+
+class _HeldWorkspace(TypedDict, total=False):
+    changes: Changes
+    # Equal for jobs that would install the same packages. Without it they are installed anew.
+    packages_id: str
+
+
+class Workspace(_HeldWorkspace):
     """What an agent lays out for a task that does not run in the user's own folder."""
 
     code_sha256: str
@@ -73,6 +88,7 @@ class JobDocument(TypedDict):
     submitted: Submitted
     workspace: Workspace | None
     hold: Terms | None
+    held: Access | None
     # A secret.
     notify: str | None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import hashlib
 import os
 import socket
 from collections.abc import Mapping
@@ -53,7 +54,9 @@ class PodSite(WorkspaceSite):
 
     def __init__(self, job: layout.PodDocument, group: str, counts: str) -> None:
         spec, position = job["spec"], int(os.environ["JOB_COMPLETION_INDEX"])
-        name, task, ip = spec["name"], task_at(position, counts), os.environ.pop("TFRUN_POD_IP")
+        name = layout.hold_name(job["held"]["id"]) if job["held"] else spec["name"]
+        task, ip = task_at(position, counts), os.environ.pop("TFRUN_POD_IP")
+        self._group, self._ip = group, ip
         self._addresses = layout.supervisor_addresses(job)
         super().__init__(job, task, next(self._addresses), layout.WORK_DIR, f"{layout.SECRET_DIR}/{CODE_FILE}")
         self.host = f"{group}-{position}.{name}" if has_named_hosts(spec["policy"]) else f"[{ip}]" if ":" in ip else ip
@@ -100,12 +103,25 @@ class PodSite(WorkspaceSite):
         missing = wire.ask(self.supervisor, self.credentials, request, _CALL_TIMEOUT_S)["missing"]
         if missing:
             raise StoreError(f"waiting for {missing}")
-        if not self._is_code_in_secret:
+        if not os.path.exists(self.code_file):
             try:
                 with files.replacing(self.code_file) as download:
                     self.served(served.ARCHIVES).get(os.path.basename(self.code_file), download)
             except FileNotFoundError as error:
                 raise StoreError("waiting for the project's code to reach the supervisor") from error
+
+    def install_packages(self, folder: str) -> bool:
+        from tfrun.backends.kubernetes.pod.package_sharing import install_once
+
+        install = super().install_packages
+        if sum(role["count"] for role in self.job["spec"]["roles"]) == 1:
+            return install(folder)
+        # A group's pods have one image, which may be built for several processors.
+        settings = sorted((name, value) for name, value in os.environ.items() if name.startswith("PIP_"))
+        alike = repr([self._group, os.uname().machine, self.pip_arguments, settings]).encode()
+        key = f"packages-{hashlib.sha256(alike).hexdigest()}"
+        claims = self.served(served.ARCHIVES)
+        return install_once(folder, lambda: install(folder), claims, key, self._ip, self.credentials)
 
     def prepare_outputs(self, attempt: int) -> None:
         self._follow_supervisor()
@@ -135,7 +151,8 @@ class PodSite(WorkspaceSite):
             self.outputs.use_store(record_id, self._attempt, self._leads)
 
 
-def main(arguments: list[str]) -> int:
+def set_up() -> None:
+    """Ready the process and the work folder for a task."""
     os.makedirs(layout.HOME_DIR, exist_ok=True)
     # A read-only root leaves no /tmp, which XLA and pip need.
     if not os.access(os.environ.get("TMPDIR", "/tmp"), os.W_OK):
@@ -143,4 +160,8 @@ def main(arguments: list[str]) -> int:
         os.makedirs(os.environ["TMPDIR"], exist_ok=True)
     # Pods of one job may run as different users, as on OpenShift, and share a volume through their group.
     os.umask(0o002)
+
+
+def main(arguments: list[str]) -> int:
+    set_up()
     return Agent(PodSite(layout.read_job(), *arguments)).run()

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 
 from tfrun.backends.kubernetes.pod import layout
-from tfrun.runtime import files
+from tfrun.runtime import files, tracking
 from tfrun.runtime.agent.ports import LOOPBACK
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.net import wire
@@ -79,6 +79,8 @@ def beside_task(*command: str) -> None:
         folder, own = task_environment(layout.WORK_DIR)
         os.chdir(folder)
         env.update(own)
+        # So that it does not outlive its job in a held pod.
+        tracking.Record(f"{layout.WORK_DIR}/{own['TFRUN_TASK']}.exec-{os.getpid()}").write([os.getpid()])
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
         os.execvpe(command[0], command, env)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import os
-from typing import TYPE_CHECKING, Iterator, Mapping
+from typing import TYPE_CHECKING, Iterator, Mapping, TypedDict
 
+from tfrun.runtime.holding import HELD_DIR
 from tfrun.runtime.record import job_document
 from tfrun.runtime.record.documents import JOB_FILE
 from tfrun.runtime.record.job_document import JobDocument
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from tfrun.runtime.storage.store import Store
 
 SUPERVISOR_HOST, SUPERVISOR_PORT, TASK_PORT = "supervisor", 2221, 2222
+# Where a supervisor offers its job to held pods.
+OFFER_PORT = 2220
 
 # The argument that runs commands.py. It cannot change, since clients also give it to an older release's pods.
 COMMANDS = "errands"
@@ -34,6 +37,8 @@ OUTPUTS_DIR = f"{WORK_DIR}/outputs"
 FENCES_DIR = f"{WORK_DIR}/fences"
 RECORD_DIR = f"{WORK_DIR}/record"
 RESUME_DIR = f"{WORK_DIR}/resume"
+# In a held pod: a HoldState, and the id of the run after which the hold is to end.
+HOLD_STATE_FILE, LAST_RUN_FILE = f"{WORK_DIR}/{HELD_DIR}/state.json", f"{WORK_DIR}/{HELD_DIR}/last-run"
 STATUS_TAIL_LINES = 100
 TERMINATION_LOG = "/dev/termination-log"
 
@@ -54,6 +59,19 @@ class PodDocument(JobDocument):
     max_output_bytes: int
     # Whether a pod waits for the verdict. A TFJob has conditions of its own.
     shows_verdict: bool
+
+
+class HoldState(TypedDict):
+    # The last run that has ended here, and when the pod leaves. That is None while another runs.
+    finished: str
+    leaves_at: float | None
+    # The hash of the code's archive that the pod has.
+    code: str
+
+
+def hold_name(hold_id: str) -> str:
+    """Of its headless Service. The names of its other objects begin so."""
+    return f"tfrun-hold-{hold_id}"
 
 
 def read_job() -> PodDocument:

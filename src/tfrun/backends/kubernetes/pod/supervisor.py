@@ -14,8 +14,10 @@ from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.pod.recorder import PodRecorder
 from tfrun.core.status import JobStatus
 from tfrun.runtime.debug import complain, suppress
+from tfrun.runtime.net import threaded_server
+from tfrun.runtime.net.encryption import Credentials
 from tfrun.runtime.net.loop import Loop
-from tfrun.runtime.net.wire import Message
+from tfrun.runtime.net.wire import Call, Message
 from tfrun.runtime.record import documents
 from tfrun.runtime.record.status_codec import encode_status
 from tfrun.runtime.retry import Backoff
@@ -63,6 +65,7 @@ class PodSupervisor:
         self._upload = RecordUpload(layout.RECORD_DIR, self._store) if self._store and not mounted else None
         self._supervisor = Supervisor(job, self._loop, Platform(), recorder, read_earlier, record_id)
         self._fetched = False
+        self._offer: socket.socket | None = None
         self._final: JobStatus | None = None
         self._verdict_reply: Reply | None = None
         # If the job has ended already, an earlier supervisor has most likely been asked for the verdict.
@@ -87,13 +90,29 @@ class PodSupervisor:
             self._upload.flush_every(_UPLOAD_INTERVAL_S)
         if self._refusal:
             supervisor.cannot_start(next(iter(supervisor.slots)), f"--store: {self._refusal}")
-        supervisor.run(_listener())
+        self._offer_to_held_pods()
+        supervisor.run(_listener(layout.SUPERVISOR_PORT))
         assert self._final, "the supervisor saves its final status before it returns"
         layout.write_termination_message(encode_status(self._final))
         self._send_verdict()
         self._stay(holds=bool(self._final.held_bytes))
         # Even for a failed job: any other code would have the kubelet start this container again.
         return 0
+
+    def _offer_to_held_pods(self) -> None:
+        """Their Secret is the hold's, so they get the job and its code from here."""
+        job, code = self._job, f"{layout.SECRET_DIR}/{documents.CODE_FILE}"
+        if not (job["held"] and job["workspace"]):
+            return
+        if os.path.exists(code):
+            with open(code, "rb") as file:
+                self._supervisor.stores[served.ARCHIVES].put(job["workspace"]["code_sha256"], file)
+
+        def attend(caller: Call) -> None:
+            caller.send({"type": "done", "job": None if caller.receive()["after"] == job["run_id"] else job})
+
+        self._offer = _listener(layout.OFFER_PORT)
+        threaded_server.serve(self._offer, Credentials.of(job["held"]), attend)
 
     def _claim_store(self) -> dict[str, dict[str, Any] | None]:
         """Return the ledger and the status that an earlier supervisor left in it."""
@@ -145,6 +164,11 @@ class PodSupervisor:
             is_needed = holds and not self._fetched and since_s < keep_s
             is_needed = is_needed or (self._awaits_verdict_pod and since_s < _VERDICT_POD_S)
             awaited = any(slot.taken or not slot.placement for slot in self._supervisor.slots.values())
+            if self._offer and not awaited:
+                # Idle pods keep calling, and a refusal costs them least.
+                offer, self._offer = self._offer, None
+                offer.shutdown(socket.SHUT_RDWR)
+                offer.close()
             if is_needed or (awaited and since_s < _STRAGGLERS_S):
                 self._loop.later(0.25, check)
             else:
@@ -189,8 +213,8 @@ def _readable(store: Store, name: str) -> dict[str, Any] | None:
     return None
 
 
-def _listener() -> socket.socket:
-    address = ("", layout.SUPERVISOR_PORT)
+def _listener(port: int) -> socket.socket:
+    address = ("", port)
     if socket.has_dualstack_ipv6():
         return socket.create_server(address, family=socket.AF_INET6, dualstack_ipv6=True, backlog=socket.SOMAXCONN)
     return socket.create_server(address, backlog=socket.SOMAXCONN)

@@ -88,11 +88,13 @@ class SupervisedJob(Job):
 
     def delete(self) -> None:
         job = self._objects
-        if job.about["store"] and job.running_supervisor():
-            # So that the record in the store, which stays, shows an end.
+        if (job.about["store"] or job.hold_id) and job.running_supervisor():
+            # So that the record in the store, which stays, shows an end, and held pods are free again.
             with suppress(BackendError):
                 self.cancel(at_once=True)
                 supervisor_log.wait(logs.LogSource(job), _CANCEL_TIMEOUT_S)
+        if job.hold_id and job_state.has_hold(job) and not job_state.verdict_of(job).ended:
+            remove_run(self._kube, job.hold_id)
         remove_run(self._kube, job.run_id)
         home.forget(self.name, self._kube.where, deleted_run=job.run_id)
 
@@ -106,7 +108,8 @@ class SupervisedJob(Job):
         home.forget(self.name, self._kube.where)
 
     def exec(self, task: str, command: list[str], stdout: Callable[[bytes], object]) -> int:
-        for pod in self._objects.items("pods", TASKS, "status.phase=Running"):
+        has_left_hold = self._objects.hold_id and self.status().ended
+        for pod in () if has_left_hold else self._objects.items("pods", TASKS, "status.phase=Running"):
             if job_state.task_of(pod) == task and "running" in container_state(pod):
                 wrapped = runtime_command(self._objects.about["python"], layout.COMMANDS, "beside_task", *command)
                 return run_attached(self._kube, pod["metadata"]["name"], pods.CONTAINER, wrapped, stdout)

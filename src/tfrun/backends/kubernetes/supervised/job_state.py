@@ -10,8 +10,8 @@ from tfrun.backends.kubernetes import pod_stores
 from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.pod.agent import task_at
 from tfrun.backends.kubernetes.supervised import store_folders, verdict_job
-from tfrun.backends.kubernetes.supervised.objects import JobObjects, end_of
-from tfrun.backends.kubernetes.supervised.rendering import ROLES_ANNOTATION
+from tfrun.backends.kubernetes.supervised.objects import JobObjects, end_of, remove_run
+from tfrun.backends.kubernetes.supervised.parts import ROLES_ANNOTATION
 from tfrun.backends.kubernetes.supervised.templates import TASKS
 from tfrun.config.backends import KUBERNETES
 from tfrun.core import causes
@@ -41,6 +41,7 @@ _GLANCE_S = 10.0
 _CLOCK_SKEW_S = 5.0
 _ANNOTATION_BYTES = 200_000
 _OUTPUTS_LOST = "Its supervisor's pod was lost, and with it any outputs that it held."
+_HOLD_GONE = "the held pods that it took have gone"
 _INDEX_ANNOTATION = "batch.kubernetes.io/job-completion-index"
 
 
@@ -64,7 +65,8 @@ def close_if_ended(job: JobObjects) -> JobStatus:
     # Someone who may only look is still told how the job ended.
     with unless_status(403):
         if closed:
-            _free_machines(job, _EXITING_S)
+            if not job.hold_id:
+                _free_machines(job, _EXITING_S)
             verdict_job.show(job, closed.state, _EXITING_S)
         elif status.state in FINAL_STATES:
             _close(job, status, is_unsupervised)
@@ -106,7 +108,10 @@ def with_reason(job: JobObjects, status: JobStatus) -> JobStatus:
 
 
 def why_waiting(job: JobObjects) -> tuple[str | None, waiting.Wait | None]:
-    for task_job in job.items("jobs", TASKS):
+    task_jobs = job.items("jobs", TASKS)
+    if job.hold_id and not task_jobs:
+        return None, waiting.Wait(_HOLD_GONE, advice="Cancel it, and run it again.")
+    for task_job in task_jobs:
         wait = waiting.job_wait(job.kube, task_job)
         if wait:
             return None, wait
@@ -162,8 +167,18 @@ def _close(job: JobObjects, status: JobStatus, is_unsupervised: bool) -> None:
     job.kube.patch("jobs", job.owner_name, {"metadata": {"annotations": annotations}, **stopped})
     job.owner["metadata"]["annotations"].update(annotations)
     timeout_s = 0 if is_unsupervised else _EXITING_S
-    _free_machines(job, timeout_s)
+    if not job.hold_id:
+        _free_machines(job, timeout_s)
+    elif has_hold(job) and (is_unsupervised or job.items("pods", TASKS, "status.phase=Pending", 1)):
+        # Its pods would not learn of the end.
+        remove_run(job.kube, job.hold_id)
     verdict_job.show(job, status.state, timeout_s)
+
+
+def has_hold(job: JobObjects) -> bool:
+    """Whether it has a hold, which no later job has taken."""
+    service = job.kube.get("services", layout.supervisor_service(job.hold_id)) if job.hold_id else None
+    return service is not None and service["spec"]["selector"][marks.RUN_LABEL] == job.run_id
 
 
 def _without_outputs(job: JobObjects, status: JobStatus) -> JobStatus:
@@ -220,7 +235,7 @@ def _reported(job: JobObjects, pod: Object) -> JobStatus | None:
 
 def _left_by_supervisor(job: JobObjects, pod_wait_s: float) -> JobStatus | None:
     """One that is lost after the end has left its verdict with the agents that it released, and on the job's Job."""
-    exited = job.items("pods", TASKS, "status.phase=Succeeded", _PODS_EXPLAINED)
+    exited = [] if job.hold_id else job.items("pods", TASKS, "status.phase=Succeeded", _PODS_EXPLAINED)
     ends = [container_state(pod).get("terminated", {}) for pod in exited]
     left = next(filter(None, (marks.read_final(end.get("message")) for end in ends)), None) or verdict_job.read(job)
     if isinstance(left, Gone):
@@ -246,7 +261,7 @@ def _unsupervised(job: JobObjects, pod: Object | None) -> JobStatus:
     if pod and "running" in container_state(pod):
         return replace(blank_status(job, UNKNOWN if has_run else PENDING), detail="the supervisor is starting")
     wait = waiting.pod_wait(job.kube, pod) if pod else waiting.job_wait(job.kube, job.owner)
-    has_run = has_run or job.items("pods", TASKS, "status.phase=Running", 1)
+    has_run = has_run or (not job.hold_id and job.items("pods", TASKS, "status.phase=Running", 1))
     detail = f"waiting for the supervisor's pod{f': {wait}' if wait else ''}"
     return replace(blank_status(job, UNKNOWN if has_run else PENDING), detail=detail)
 

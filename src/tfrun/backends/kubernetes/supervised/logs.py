@@ -29,7 +29,7 @@ def entries(job: JobObjects, follow: bool) -> Iterator[Entry]:
         yield from supervisor_log.entries(LogSource(job), follow)
     except _LogGone:
         found = [pod for pod in job.items("pods", TASKS) if {"running", "terminated"} & set(container_state(pod))]
-        if not found:
+        if job.hold_id or not found:
             raise
         tasks = {pod["metadata"]["name"]: job_state.task_of(pod) for pod in found}
         yield from (pod_logs.gap(task, _FROM_TASKS) for task in sorted(set(tasks.values())))

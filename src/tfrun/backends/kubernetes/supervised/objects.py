@@ -10,7 +10,7 @@ from typing import Any, TypedDict, cast
 from tfrun.backends.base import Tell
 from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.storage import Place
-from tfrun.backends.kubernetes.supervised.templates import SUPERVISOR, runtime_command, supervisor_name
+from tfrun.backends.kubernetes.supervised.templates import SUPERVISOR, TASKS, runtime_command, supervisor_name
 from tfrun.core.errors import BackendError
 from tfrun.core.units import format_duration
 from tfrun.kube import marks, pods, waiting
@@ -27,7 +27,12 @@ _USUAL_START_S = 3.0
 _REMOVAL_S = 60.0
 
 
-class About(TypedDict):
+class _HeldAbout(TypedDict, total=False):
+    # The id of the hold whose pods run its tasks.
+    hold: str
+
+
+class About(_HeldAbout):
     """What the verbs need without the Secret, which not everyone may read. See PodDocument for most keys."""
 
     run_id: str
@@ -49,7 +54,7 @@ class JobObjects:
         # There the supervisor's Job has the job's own name, and no Job shows the verdict.
         self.is_format_1 = self.name == self.owner_name
         self.about = cast(About, marks.read_about(owner))
-        self.run_id = self.about["run_id"]
+        self.run_id, self.hold_id = self.about["run_id"], self.about.get("hold")
 
     @classmethod
     def find(cls, kube: Kube, name: str) -> JobObjects | None:
@@ -72,7 +77,9 @@ class JobObjects:
         return True
 
     def items(self, resource: str, part: str, fields: str = "", most: int | None = None) -> list[Object]:
-        return self.kube.items(resource, marks.selector(self.run_id, part), fields, most)
+        """Once a held job has ended, its TASKS may be running another's."""
+        run_id = self.hold_id if self.hold_id and part == TASKS else self.run_id
+        return self.kube.items(resource, marks.selector(run_id, part), fields, most)
 
     def newest_pod(self) -> Object | None:
         return _newest(self.items("pods", SUPERVISOR))

@@ -8,34 +8,27 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tfrun.backends.base import MASK, Request, lost_timeout_problems
 from tfrun.backends.describing import describe_tasks, preview_variables, unshared_outputs_warnings, with_warnings
 from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.pod.agent import has_named_hosts
 from tfrun.backends.kubernetes.storage import job_store, key_warnings
-from tfrun.backends.kubernetes.supervised import shipping, templates, verdict_job
+from tfrun.backends.kubernetes.supervised import hold_objects, parts, shipping, templates, verdict_job
 from tfrun.backends.kubernetes.supervised.objects import About
-from tfrun.backends.kubernetes.supervised.templates import SUPERVISOR, TASKS, VERDICT, Templates
+from tfrun.backends.kubernetes.supervised.templates import SUPERVISOR, VERDICT, Templates
 from tfrun.backends.shipping import PackedProject, sends_project
 from tfrun.backends.submitting import new_document
 from tfrun.config.plan import Plan
 from tfrun.config.text_files import shown
-from tfrun.config.tfjob.downward import for_indexed_job
-from tfrun.config.tfjob.model import QUEUE_LABEL
-from tfrun.core.cluster import TENSORBOARD
 from tfrun.core.errors import BadInput
-from tfrun.core.job import RoleSpec
 from tfrun.core.units import format_bytes, format_duration
-from tfrun.kube import marks, network_policy, pods
+from tfrun.kube import marks
 from tfrun.kube.client import Object
 from tfrun.packing.archives import runtime_zip
 from tfrun.runtime.record.documents import CODE_FILE, JOB_FILE, OUTPUTS_DIR
 
-ROLES_ANNOTATION = "tfrun/roles"
-_MAX_SECRET_BYTES = 1000 * 1024
-_HIGHEST_BACKOFF_LIMIT = 2**31 - 1
+_MAX_SECRET_BYTES, _HOLD_ACCESS_BYTES = 1000 * 1024, 2048
 POD_MAIN = "backends/kubernetes/pod/boot.py"
 POD_SIDE = ("backends/__init__.py", "backends/kubernetes/__init__.py", "backends/kubernetes/pod")
 
@@ -66,19 +59,12 @@ class Objects:
     others: list[Object]
     payload: Payload
     secret: Object
-
-
-@dataclass
-class _Group:
-    """Roles whose pods are equal, and so share a Job."""
-
-    pod: Object
-    roles: list[RoleSpec]
-    name: str = ""
+    # With `--hold` the tasks' Jobs are in this, which is created only if there is no such hold to take.
+    hold: hold_objects.HoldObjects | None
 
     @property
-    def trains(self) -> bool:
-        return any(role.name != TENSORBOARD for role in self.roles)
+    def task_jobs(self) -> list[Object]:
+        return [each for each in (self.hold.objects if self.hold else self.others) if each["kind"] == "Job"]
 
 
 def render(plan: Plan) -> Request:
@@ -92,32 +78,34 @@ def render(plan: Plan) -> Request:
         raise BadInput(*too_short)
     pod_templates = Templates(plan, run_id)
     warnings = pod_templates.renderer.warnings
-    groups = _groups(plan, pod_templates, warnings)
+    groups = parts.groups_of(pod_templates, warnings)
     _check_shape(plan, groups)
     project = shipping.prepare(plan)
     warnings += project.warnings + _warnings(plan, pod_templates)
     payload = payload_of(plan, project, run_id, warnings)
     payload.job["shows_verdict"] = True
 
-    secret_name = templates.secret_name(name, run_id)
-    secret = _object(plan, run_id, "Secret", secret_name, SUPERVISOR, immutable=True, data=payload.secret_data())
-    service = _object(plan, run_id, "Service", name, TASKS, spec=pods.headless({marks.RUN_LABEL: run_id}))
+    run, secret_name = pod_templates, templates.secret_name(name, run_id)
+    secret = parts.new_object(run, "Secret", secret_name, SUPERVISOR, immutable=True, data=payload.secret_data())
     spec = templates.supervisor_service(run_id)
-    to_supervisor = _object(plan, run_id, "Service", layout.supervisor_service(run_id), SUPERVISOR, spec=spec)
-    verdict = _job(plan, run_id, name, VERDICT, pod_templates.verdict(), 1)
+    to_supervisor = parts.new_object(run, "Service", layout.supervisor_service(run_id), SUPERVISOR, spec=spec)
+    verdict = parts.new_job(run, name, VERDICT, run.verdict(), 1)
     verdict["spec"].update(verdict_job.spec_fields())
-    supervisor = _job(plan, run_id, templates.supervisor_name(name), SUPERVISOR, pod_templates.supervisor(), 1)
+    supervisor = parts.new_job(run, templates.supervisor_name(name), SUPERVISOR, run.supervisor(), 1)
     supervisor["metadata"]["annotations"] = marks.write_about(payload.about)
     if plan.options.ttl is not None:
         supervisor["spec"]["ttlSecondsAfterFinished"] = round(plan.options.ttl)
-    selectors, task_pods = [{marks.RUN_LABEL: run_id}], [group.pod for group in groups]
-    rules = network_policy.spec_of(selectors, task_pods, (layout.TASK_PORT,), plan.options.open_port or ())
-    policy = network_policy.for_run(f"{name}-{run_id}", service["metadata"]["labels"], rules)
-    others = [secret, to_supervisor, service, *policy]
-    others += [_task_job(plan, run_id, group, pod_templates) for group in groups]
+    others, hold = [secret, to_supervisor], None
+    if terms := payload.job["hold"]:
+        hold = hold_objects.render(run, terms["key"], payload.runtime, layout.orphaned_s(payload.job))
+        others += parts.network(run, [], {hold_objects.KEY_LABEL: terms["key"]})
+    else:
+        others += parts.network(run, [group.pod for group in groups])
+        others += [parts.task_job(run, group, "agent") for group in groups]
 
-    masked = [{**each, "data": dict.fromkeys(each["data"], MASK)} if each is secret else each for each in others]
-    preview: Object = copy.deepcopy({"apiVersion": "v1", "kind": "List", "items": [supervisor, *masked, verdict]})
+    items = [supervisor, *others, verdict, *(hold.objects if hold else ())]
+    masked = [{**each, "data": dict.fromkeys(each["data"], MASK)} if "data" in each else each for each in items]
+    preview: Object = copy.deepcopy({"apiVersion": "v1", "kind": "List", "items": masked})
     if plan.templates:
         _mask_variables(preview)
     # Beside the items, since no object shows them: the project is packed, and agents set TF_CONFIG.
@@ -125,8 +113,8 @@ def render(plan: Plan) -> Request:
     preview.update(preview_variables(plan.spec, _addresses(plan, groups).__getitem__))
     shown_images = " and ".join(dict.fromkeys(group.pod["spec"]["containers"][0]["image"] for group in groups))
     shape = f"{describe_tasks(plan.spec)}, in {shown_images}"
-    objects = Objects(supervisor, verdict, others, payload, secret)
-    return Request(plan, "on Kubernetes", shape, preview, objects, warnings)
+    objects = Objects(supervisor, verdict, others, payload, secret, hold)
+    return Request(plan, "on Kubernetes", shape, preview, objects, warnings, packed=project.packed)
 
 
 def payload_of(plan: Plan, project: PackedProject, run_id: str, warnings: Sequence[str] = ()) -> Payload:
@@ -153,7 +141,7 @@ def payload_of(plan: Plan, project: PackedProject, run_id: str, warnings: Sequen
         "roles": plan.spec.counts,
     }
     runtime = runtime_zip(POD_MAIN, POD_SIDE)
-    room = _MAX_SECRET_BYTES - len(runtime) - len(json.dumps(job))
+    room = _MAX_SECRET_BYTES - len(runtime) - len(json.dumps(job)) - (_HOLD_ACCESS_BYTES if job["hold"] else 0)
     if room < 0:
         raise BadInput(
             f"the job's variables and arguments are {format_bytes(-room)} too large for a Kubernetes Secret. "
@@ -179,26 +167,7 @@ def _mask_variables(preview: Object) -> None:
                     variable["value"] = MASK
 
 
-def _groups(plan: Plan, pod_templates: Templates, warnings: list[str]) -> list[_Group]:
-    """Adds to `warnings`."""
-    groups: list[_Group] = []
-    for role in plan.spec.roles:
-        pod = pod_templates.task(role)
-        if plan.templates:
-            pod, unknown = for_indexed_job(pod, plan.spec.name, role.name, plan.spec.counts)
-            warnings += unknown
-        same = next((group for group in groups if group.pod == pod), None)
-        if same:
-            same.roles.append(role)
-        else:
-            groups.append(_Group(pod, [role]))
-    for group in groups:
-        largest = max(group.roles, key=lambda role: role.count).name
-        group.name = f"{plan.spec.name}-{TASKS if len(groups) == 1 and len(group.roles) > 1 else largest}"
-    return groups
-
-
-def _addresses(plan: Plan, groups: list[_Group]) -> dict[str, str]:
+def _addresses(plan: Plan, groups: list[parts.Group]) -> dict[str, str]:
     """Each task's, with a placeholder where it is the pod's IP."""
     is_named = has_named_hosts(vars(plan.spec.policy))
     hosts = {
@@ -209,7 +178,7 @@ def _addresses(plan: Plan, groups: list[_Group]) -> dict[str, str]:
     return {task: f"{host}:{layout.TASK_PORT}" for task, host in hosts.items()}
 
 
-def _check_shape(plan: Plan, groups: list[_Group]) -> None:
+def _check_shape(plan: Plan, groups: list[parts.Group]) -> None:
     problems = size_problems(plan, max((group.name for group in groups), key=len))
     queued = [group for group in groups if group.trains]
     if plan.options.queue and len(queued) > 1:
@@ -221,40 +190,6 @@ def _check_shape(plan: Plan, groups: list[_Group]) -> None:
         )
     if problems:
         raise BadInput(*problems)
-
-
-def _object(plan: Plan, run_id: str, kind: str, name: str, part: str, **fields: Any) -> Object:
-    labels = {**(plan.options.label or {}), **marks.labels_of(plan.spec.name, run_id, part)}
-    made = pods.new_object(kind, name, labels, **fields)
-    made["metadata"].update({"namespace": plan.options.namespace} if plan.options.namespace else {})
-    return made
-
-
-def _job(plan: Plan, run_id: str, name: str, part: str, pod: Object, count: int) -> Object:
-    # No podFailurePolicy: with one, a dead node's pod is not replaced while the Node stays (kubernetes#134038).
-    spec = {
-        "completions": count,
-        "parallelism": count,
-        "backoffLimit": _HIGHEST_BACKOFF_LIMIT,
-        "podReplacementPolicy": "TerminatingOrFailed",
-        "template": pod,
-    }
-    return _object(plan, run_id, "Job", name, part, spec=spec)
-
-
-def _task_job(plan: Plan, run_id: str, group: _Group, pod_templates: Templates) -> Object:
-    counts = ",".join(f"{role.name}={role.count}" for role in group.roles)
-    pod = pod_templates.with_command(group.pod, "agent", group.name, counts)
-    pod["metadata"]["annotations"][ROLES_ANNOTATION] = counts
-    pod["spec"].pop("hostname", None)
-    job = _job(plan, run_id, group.name, TASKS, pod, sum(role.count for role in group.roles))
-    # Without a limit by index, the delay before a replacement doubles with each pod that the whole Job has lost.
-    job["spec"].update(completionMode="Indexed", backoffLimitPerIndex=_HIGHEST_BACKOFF_LIMIT)
-    # TensorBoard, like the supervisor, takes no place in the queue.
-    if plan.options.queue and group.trains:
-        job["metadata"]["labels"][QUEUE_LABEL] = plan.options.queue
-        job["spec"]["suspend"] = True
-    return job
 
 
 def _warnings(plan: Plan, pod_templates: Templates) -> list[str]:

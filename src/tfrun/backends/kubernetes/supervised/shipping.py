@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 
 from tfrun.backends.kubernetes.pod import layout
@@ -14,6 +15,7 @@ from tfrun.backends.shipping import (
 )
 from tfrun.config.plan import Plan
 from tfrun.config.values import URL
+from tfrun.packing.archives import pack
 from tfrun.runtime.record.job_document import Input
 
 
@@ -24,6 +26,10 @@ def prepare(plan: Plan) -> PackedProject:
     project = pack_project(plan, needed.files)
     project.workspace["inputs"].update(remote)
     project.workspace["pip_arguments"] = pip_arguments
+    if plan.options.hold and pip_arguments and not needed.installs_project:
+        settings = [each for role in plan.spec.roles for each in role.env.items() if each[0].startswith("PIP_")]
+        named = repr([pip_arguments, pack(needed.files, "Reading the requirements").sha256, settings])
+        project.workspace["packages_id"] = hashlib.sha256(named.encode()).hexdigest()
     return project
 
 

@@ -13,7 +13,7 @@ from tfrun.backends.base import Request, Tell
 from tfrun.backends.copying import store_errors
 from tfrun.backends.kubernetes import pod_stores
 from tfrun.backends.kubernetes.pod import layout
-from tfrun.backends.kubernetes.supervised import store_folders
+from tfrun.backends.kubernetes.supervised import holds, store_folders
 from tfrun.backends.kubernetes.supervised.objects import JobObjects, await_running, remove_run
 from tfrun.backends.kubernetes.supervised.rendering import Objects
 from tfrun.backends.kubernetes.supervised.templates import SUPERVISOR, runtime_command, supervisor_name
@@ -25,6 +25,7 @@ from tfrun.kube.client import ApiError, Kube, Object, Unreachable, unless_status
 from tfrun.packing.archives import Archive
 from tfrun.packing.progress import progress_bar
 from tfrun.runtime.debug import suppress
+from tfrun.runtime.holding import Terms
 from tfrun.runtime.record.documents import CODE_FILE
 from tfrun.runtime.retry import Backoff
 
@@ -40,9 +41,8 @@ _ONE_NODE_LABEL = "tfrun/one-node"
 def check(kube: Kube, request: Request, tell: Tell) -> None:
     """Fit the objects to this cluster, and have it judge them, before any is created."""
     objects: Objects = request.details
-    jobs = [each for each in (objects.supervisor, objects.verdict, *objects.others) if each["kind"] == "Job"]
     if kube.is_openshift():
-        for job in jobs:
+        for job in (objects.supervisor, objects.verdict, *objects.task_jobs):
             pods.leave_user_to_cluster(job["spec"]["template"])
     with unless_status(403):
         ranges = kube.items("limitranges")
@@ -52,23 +52,23 @@ def check(kube: Kube, request: Request, tell: Tell) -> None:
     claim = kube.get("persistentvolumeclaims", store["claim"]) if store and "claim" in store else None
     if store and claim and "ReadWriteMany" not in claim["spec"].get("accessModes", ()):
         tell(f"The claim {store['claim']} is not ReadWriteMany, so all of the job's tasks must fit on one node.")
-        _keep_on_one_node(objects.supervisor, jobs[2:])
+        _keep_on_one_node(objects.supervisor, objects.task_jobs, objects.payload.job["hold"])
     plan = request.plan
     if plan.options.resume:
         access = pod_stores.claim_access(kube, objects.supervisor, plan.options.python)
         request.access = {**access, "env": store_folders.store_variables(kube, objects.payload.job)}
     written_in = plan.settings["tfjob"]["place"] if plan.templates else plan.options.pod_file
-    for job in jobs[2:] if written_in else ():
+    for job in objects.task_jobs if written_in else ():
         _try_pod(kube, job, str(written_in))
 
 
-def _keep_on_one_node(supervisor: Object, task_jobs: list[Object]) -> None:
+def _keep_on_one_node(supervisor: Object, task_jobs: list[Object], hold: Terms | None) -> None:
     """The supervisor's pod is the first to be placed, so it goes where the tasks may follow."""
     own, first = supervisor["spec"]["template"], task_jobs[0]["spec"]["template"]
     own["spec"].update({key: copy.deepcopy(first["spec"][key]) for key in _PLACING_KEYS if key in first["spec"]})
     # That keeps tasks apart. Two trials' supervisors that had it would each hold the other's tasks back.
     own["spec"].get("affinity", {}).pop("podAntiAffinity", None)
-    together = {_ONE_NODE_LABEL: supervisor["metadata"]["labels"][marks.RUN_LABEL]}
+    together = {_ONE_NODE_LABEL: hold["key"] if hold else supervisor["metadata"]["labels"][marks.RUN_LABEL]}
     for job in (supervisor, *task_jobs):
         job["spec"]["template"]["metadata"]["labels"].update(together)
         pods.keep_together(job["spec"]["template"], together)
@@ -90,17 +90,18 @@ def submit(kube: Kube, request: Request, tell: Tell) -> None:
     plan, payload = request.plan, objects.payload
     name, code = plan.spec.name, payload.project.code
     payload.job["resumes"] = bool(request.resume_dir)
-    objects.secret["data"] = payload.secret_data()
-    has_uploads = payload.job["resumes"] or not payload.is_code_in_secret
     uploads = Backoff(0, tries=_UPLOAD_TRIES)
     timeout_s = plan.options.start_timeout or math.inf
     try:
+        sends_code = _take_hold(kube, objects, tell) != code.sha256 and not payload.is_code_in_secret
+        objects.secret["data"] = payload.secret_data()
+        has_uploads = payload.job["resumes"] or sends_code
         deadline_s = _CREATING_S + (min(timeout_s, 86400) + _UPLOADING_S if has_uploads else 0)
         job, verdict = _create(kube, objects, round(deadline_s), tell)
         if not has_uploads:
             _commit(kube, objects, verdict)
         pod = await_running(kube, name, job.run_id, SUPERVISOR, timeout_s, tell)
-        if not payload.is_code_in_secret:
+        if sends_code:
             uploads.retry(lambda: _send_code(job, pod, code), Unreachable)
         if request.resume_dir:
             uploads.retry(lambda: _send_outputs(job, pod, request), Unreachable)
@@ -121,6 +122,18 @@ def submit(kube: Kube, request: Request, tell: Tell) -> None:
     if not payload.is_code_in_secret:
         with suppress(OSError), open(os.path.join(home.job_dir(name), CODE_FILE), "wb") as file:
             file.writelines(code.chunks())
+
+
+def _take_hold(kube: Kube, objects: Objects, tell: Tell) -> str:
+    """Return the hash of the code's archive that held pods have already."""
+    job, about = objects.payload.job, objects.payload.about
+    if not (objects.hold and job["hold"]):
+        return ""
+    about["hold"] = objects.hold.access["id"]
+    access, code = holds.take_or_create(kube, objects.hold, job["hold"], job["run_id"], tell)
+    job["held"], about["hold"] = access, access["id"]
+    objects.supervisor["metadata"]["annotations"] = marks.write_about(about)
+    return code
 
 
 def _create(kube: Kube, objects: Objects, deadline_s: int, tell: Tell) -> tuple[JobObjects, Object]:
@@ -168,8 +181,9 @@ def _roll_back(kube: Kube, objects: Objects, tell: Tell) -> None:
     while True:
         try:
             # By label, since a create may have gone through although its reply never came.
-            if kube.items("jobs", marks.selector(run_id)):
-                remove_run(kube, run_id)
+            for each in filter(None, [run_id, objects.payload.about.get("hold")]):
+                if kube.items("jobs", marks.selector(each)):
+                    remove_run(kube, each)
             return
         except KeyboardInterrupt:
             if time.monotonic() > deadline:

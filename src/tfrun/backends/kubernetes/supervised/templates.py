@@ -61,6 +61,14 @@ def runtime_command(python: str | None, *arguments: str) -> list[str]:
 class Templates:
     def __init__(self, plan: Plan, run_id: str) -> None:
         self.plan, self.run_id, self.store, self.renderer = plan, run_id, job_store(plan), PodRenderer(plan)
+        # What its objects are named by.
+        self.name = plan.spec.name
+
+    def of_hold(self, hold_id: str) -> Templates:
+        """The same pods, with nothing in them that names this job."""
+        held = copy.copy(self)
+        held.name, held.run_id = layout.hold_name(hold_id), hold_id
+        return held
 
     def task(self, role: RoleSpec) -> Object:
         """With no command yet, so that the pods of two roles can be compared."""
@@ -141,12 +149,12 @@ class Templates:
         return pod
 
     def _labels(self, part: str) -> dict[str, str]:
-        return marks.labels_of(self.plan.spec.name, self.run_id, part)
+        return marks.labels_of(self.name, self.run_id, part)
 
     def _add_runtime(self, pod: Object, with_home: bool) -> None:
         if with_home:
             pod["spec"]["containers"][0]["env"] += pods.variables(pods.home_variables(layout.HOME_DIR))
-        source = {"secret": {"secretName": secret_name(self.plan.spec.name, self.run_id)}}
+        source = {"secret": {"secretName": secret_name(self.name, self.run_id)}}
         pods.add_volume(pod, "tfrun-secret", source, layout.SECRET_DIR, True)
         pods.add_volume(pod, "tfrun-work", {"emptyDir": {}}, layout.WORK_DIR)
 
@@ -156,7 +164,7 @@ class Templates:
 
     def _finish(self, pod: Object) -> Object:
         pod["metadata"]["annotations"] = {**_NOT_TO_BE_MOVED, **pod["metadata"]["annotations"]}
-        pod["spec"].update(restartPolicy="OnFailure", subdomain=self.plan.spec.name)
+        pod["spec"].update(restartPolicy="OnFailure", subdomain=self.name)
         pod["spec"]["containers"][0].pop("args", None)
         return pod
 
@@ -165,10 +173,10 @@ def supervisor_name(job: str) -> str:
     return f"{job}-{SUPERVISOR}"
 
 
-def supervisor_service(run_id: str) -> Object:
+def supervisor_service(run_id: str, port: int = layout.SUPERVISOR_PORT) -> Object:
     """The spec of the Service that `layout.supervisor_service` names."""
     selector = {marks.RUN_LABEL: run_id, marks.PART_LABEL: SUPERVISOR}
-    return {"selector": selector, "ports": [{"name": "tcp-tfrun", "port": layout.SUPERVISOR_PORT}]}
+    return {"selector": selector, "ports": [{"name": "tcp-tfrun", "port": port}]}
 
 
 def secret_name(job: str, run_id: str) -> str:

@@ -6,12 +6,15 @@ import json
 import os
 import shutil
 import signal
-from typing import Callable
+import time
+from functools import partial
+from typing import Callable, NoReturn
 
-from tfrun.backends.yarn.container import layout, libhdfs
-from tfrun.backends.yarn.container.sidecar import start
+from tfrun.backends.yarn.container import layout, libhdfs, sidecar
 from tfrun.core.cluster import role_of
+from tfrun.runtime import files
 from tfrun.runtime.agent.agent import Agent
+from tfrun.runtime.agent.holder import Holder
 from tfrun.runtime.agent.site import StartError
 from tfrun.runtime.agent.workspace import WorkspaceSite
 from tfrun.runtime.debug import complain, suppress
@@ -19,9 +22,12 @@ from tfrun.runtime.net.messages import Facts
 from tfrun.runtime.net.wire import Message, WireError, ask
 from tfrun.runtime.record.documents import CODE_FILE
 from tfrun.runtime.retry import Backoff
+from tfrun.runtime.storage import served
 
 _ARRIVAL_TIMEOUT_S = 30.0
 _CALL_TIMEOUT_S = 5.0
+_HOME_DIR = f"{layout.WORK_DIR}/home"
+_POLL_S = 0.02
 _TOKENS_VARIABLE = "HADOOP_TOKEN_FILE_LOCATION"
 
 
@@ -31,8 +37,10 @@ class ContainerSite(WorkspaceSite):
     # YARN takes ten minutes to notice that the ApplicationMaster's node has gone.
     orphaned_s = 1800.0
 
-    def __init__(self, job: layout.YarnDocument, task: str, master_host: str, port: str) -> None:
-        work_dir, code_file = os.path.abspath(layout.WORK_DIR), os.path.abspath(CODE_FILE)
+    def __init__(
+        self, job: layout.YarnDocument, task: str, master_host: str, port: str, code_file: str = CODE_FILE
+    ) -> None:
+        work_dir, code_file = os.path.abspath(layout.WORK_DIR), os.path.abspath(code_file)
         super().__init__(job, task, (master_host, int(port)), work_dir, code_file)
         self.host = self.bind_host = os.environ["NM_HOST"]
         self.peer_hosts = [self.host]
@@ -51,6 +59,13 @@ class ContainerSite(WorkspaceSite):
         with suppress(FileNotFoundError), open(self._supervisor_file) as file:
             news = json.load(file)
             self.supervisor = (news["host"], news["port"])
+
+    def fetch_code(self) -> None:
+        """YARN brought a held container only the code of its first job."""
+        if not os.path.exists(self.code_file):
+            files.remove_tree(os.path.dirname(self.code_file))
+            with files.replacing(self.code_file) as download:
+                self.served(served.ARCHIVES).get(CODE_FILE, download)
 
     def told_to_stop(self) -> None:
         with suppress(OSError, WireError):
@@ -71,11 +86,37 @@ class ContainerSite(WorkspaceSite):
 def _set_variables(job: layout.YarnDocument) -> None:
     """Set the variables that every task inherits, under the job's own."""
     # YARN's HOME is a folder that does not exist.
-    home = os.path.abspath(f"{layout.WORK_DIR}/home")
-    os.makedirs(home, exist_ok=True)
-    os.environ.update(libhdfs.variables(os.environ), HOME=home)
+    os.makedirs(_HOME_DIR, exist_ok=True)
+    os.environ.update(libhdfs.variables(os.environ), HOME=os.path.abspath(_HOME_DIR))
     if job["secure"]:
         os.environ[_TOKENS_VARIABLE] = os.path.abspath(shutil.copy(os.environ[_TOKENS_VARIABLE], layout.TOKENS_FILE))
+
+
+def _hold(job: layout.YarnDocument, task: str, host: str, port: str) -> NoReturn:
+    """Run the task of one job after another, until YARN ends the container."""
+    lasting = (layout.SUPERVISOR_FILE, layout.TOKENS_FILE, layout.ARCHIVES_DIR, sidecar.RECORD_FILE)
+    holder, brought = Holder(layout.WORK_DIR, task, list(map(os.path.basename, lasting))), job["workspace"]
+    while True:
+        assert job["hold"] and job["workspace"] and brought
+        code = job["workspace"]["code_sha256"]
+        code_file = CODE_FILE if code == brought["code_sha256"] else f"{layout.ARCHIVES_DIR}/{code}"
+        holder.run(job["hold"], partial(ContainerSite, job, task, host, port, code_file))
+        holder.clear()
+        os.makedirs(_HOME_DIR, exist_ok=True)
+        news = _await_job_after(job["run_id"])
+        job, host, port = news["job"], news["host"], news["port"]
+
+
+def _await_job_after(run_id: str) -> Message:
+    seen = ""
+    while True:
+        with suppress(FileNotFoundError):
+            if (stamp := files.strict_stamp(os.stat(layout.SUPERVISOR_FILE))) != seen:
+                with open(layout.SUPERVISOR_FILE) as file:
+                    news, seen = json.load(file), stamp
+                if news["job"]["run_id"] != run_id:
+                    return dict(news)
+        time.sleep(_POLL_S)
 
 
 def main(arguments: list[str]) -> int:
@@ -84,8 +125,10 @@ def main(arguments: list[str]) -> int:
     _set_variables(job)
     site = ContainerSite(job, *arguments)
     try:
-        site.arrive(start(site.host, site.credentials))
+        site.arrive(sidecar.start(site.host, layout.sidecar_credentials(job)))
     except (OSError, WireError) as error:
         complain(f"{site.host} cannot reach the ApplicationMaster on {arguments[1]}: {error}")
         return 1
+    if job["held"]:
+        _hold(job, *arguments)
     return Agent(site).run()

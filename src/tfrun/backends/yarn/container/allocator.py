@@ -15,7 +15,6 @@ from tfrun.core.cluster import role_of
 from tfrun.core.ledger import LAUNCHED
 from tfrun.core.units import format_bytes, plural
 from tfrun.runtime.net import wire
-from tfrun.runtime.net.encryption import Credentials
 from tfrun.runtime.net.messages import AgentState
 from tfrun.runtime.net.wire import Message
 from tfrun.runtime.supervisor.platform import Platform
@@ -98,6 +97,13 @@ class Allocator(Platform):
         if task in self._held:
             self._managers.release(self._held.pop(task).id)
             self._changed()
+
+    def hand_on(self) -> dict[str, Any] | None:
+        """After the job's end: the containers that are free, for `adopt`. None if more have been asked for."""
+        for task in list(self._held):
+            if self.supervisor.slots[task].taken or not self._has_connected(task):
+                self._managers.release(self._held.pop(task).id)
+        return None if self._wanted else self._arrived()
 
     def hear(self, news: News) -> None:
         self._release_unknown(news.survivors)
@@ -187,10 +193,11 @@ class Allocator(Platform):
     def _news(self) -> Message:
         tokens = self._tokens()
         fresh = {"tokens": base64.b64encode(tokens).decode()} if tokens else {}
-        return {"type": layout.NEWS_REQUEST, **self._own_address, **fresh}
+        job = {"job": self._job} if self._job["held"] else {}
+        return {"type": layout.NEWS_REQUEST, **self._own_address, **fresh, **job}
 
     def _spread_news(self) -> None:
-        """Tell containers where this ApplicationMaster is, and give them its newest tokens."""
+        """Tell containers where this supervisor is, and give them the newest tokens, and held ones the job."""
         news = self._news()
         for task, holding in self._held.items():
             if holding.told != news:
@@ -206,7 +213,7 @@ class Allocator(Platform):
     ) -> None:
         def ask() -> None:
             sidecar = (holding.host, holding.sidecar_port)
-            wire.ask(sidecar, Credentials.of(self._job), message, _SIDECAR_TIMEOUT_S)
+            wire.ask(sidecar, layout.sidecar_credentials(self._job), message, _SIDECAR_TIMEOUT_S)
 
         def done(error: Exception | None) -> None:
             holding.is_called = False
@@ -234,10 +241,11 @@ class Allocator(Platform):
         return next((task for task, holding in self._held.items() if holding.id == container_id), None)
 
     def _changed(self) -> None:
-        arrived = {task: each for task, each in self._held.items() if each.sidecar_port}
-        self._save(
-            {
-                task: {"id": each.id, "node": each.node, layout.SIDECAR_KEY: each.sidecar_port}
-                for task, each in arrived.items()
-            }
-        )
+        self._save(self._arrived())
+
+    def _arrived(self) -> dict[str, Any]:
+        return {
+            task: {"id": each.id, "node": each.node, layout.SIDECAR_KEY: each.sidecar_port}
+            for task, each in self._held.items()
+            if each.sidecar_port
+        }

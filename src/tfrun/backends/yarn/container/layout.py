@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TypedDict
 
+from tfrun.runtime.net.encryption import Credentials
 from tfrun.runtime.record import job_document
 from tfrun.runtime.record.documents import JOB_FILE
 from tfrun.runtime.record.job_document import JobDocument
@@ -12,6 +13,15 @@ from tfrun.runtime.record.job_document import JobDocument
 KEYTAB_FILE, MASTER_FILE = "keytab", "master.json"
 # A client cancels by creating one of these, so it need not reach the ApplicationMaster.
 CANCEL_FILE, CANCEL_NOW_FILE = "cancel", "cancel-now"
+
+# In a held job's: a mark that its submission is complete.
+SUBMITTED_FILE = "submitted"
+
+# A hold is an application that runs one job after another. Its folder has the first one's document and the keytab.
+HOLDS_DIR = "holds"
+# There: a Taker or CLOSED, the terms since it was last free, and a mark that it is to end.
+TAKEN_FILE, IDLE_FILE, RELEASED_FILE = "taken", "idle.json", "released"
+CLOSED = b"closed"
 
 # In a container's folder, linked there by YARN, and read-only.
 AGENT_PYTHON, RUNTIME = "agent-python", "runtime"
@@ -22,6 +32,7 @@ INPUT_PREFIX = "input-"
 WORK_DIR = "work"
 RECORD_DIR = f"{WORK_DIR}/record"
 SUPERVISOR_FILE, TOKENS_FILE = f"{WORK_DIR}/supervisor.json", f"{WORK_DIR}/tokens"
+ARCHIVES_DIR = f"{WORK_DIR}/archives"
 # In master.json: the port of a container's sidecar.
 SIDECAR_KEY = "door"
 
@@ -53,6 +64,14 @@ class RoleContainer(Size, total=False):
     links: dict[str, Link]
 
 
+class Taker(TypedDict):
+    """The job that has a hold."""
+
+    run_id: str
+    staging: str
+    seconds: float
+
+
 class _Staged(TypedDict, total=False):
     """What only the cluster can tell, and a dry run does without."""
 
@@ -71,12 +90,25 @@ class _Staged(TypedDict, total=False):
 
 
 class YarnDocument(JobDocument, _Staged):
-    """Its `run_id` is the application's id."""
+    """Its `run_id` is the application's id, and in a hold goes on with a dot and an id of its own."""
 
     queue: str | None
     acls: dict[str, str]
     master: Size
     roles: dict[str, RoleContainer]
+
+
+def application_of(run_id: str) -> str:
+    return run_id.partition(".")[0]
+
+
+def hold_folder(staging: str, application_id: str) -> str:
+    """`staging` is the folder of any of the user's jobs."""
+    return f"{staging.rsplit('/', 2)[0]}/{HOLDS_DIR}/{application_id}"
+
+
+def sidecar_credentials(job: YarnDocument) -> Credentials:
+    return Credentials.of(job["held"] or job)
 
 
 def read_job() -> YarnDocument:

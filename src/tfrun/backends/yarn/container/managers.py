@@ -80,6 +80,10 @@ class Managers:
             verdict = self._jvm.java(f"{RECORDS}.FinalApplicationStatus").valueOf(final_status)
             self._scheduler.unregisterApplicationMaster(verdict, diagnostics, "")
 
+    def use(self, job: layout.YarnDocument) -> None:
+        """Start containers with this job's files from now on. Its roles are the last one's."""
+        self._job, self._resources = job, {}
+
     def request(self, role: str) -> None:
         """Does not block."""
         self._soon(lambda: self._add_request(role))

@@ -15,16 +15,21 @@ from functools import partial
 from tfrun.backends.yarn.container import layout
 from tfrun.runtime import files, processes, tracking
 from tfrun.runtime.agent.executing import run_beside_task
+from tfrun.runtime.holding import HELD_DIR, HOLD_FILE
 from tfrun.runtime.net import threaded_server
 from tfrun.runtime.net.encryption import Credentials
 from tfrun.runtime.net.wire import EXEC_REQUEST, Call, Message
 
 _DYING_S = 30.0
+_OWN_NAME = "container"
+RECORD_FILE = f"{_OWN_NAME}.agent{tracking.SUFFIX}"
+# In a held container, the id of the last job that it was told of.
+_runs: list[str] = []
 
 
 def start(host: str, credentials: Credentials) -> int:
     """Start it and return its port. Call this before the agent adopts orphans or starts a thread."""
-    tracking.record_agent(layout.WORK_DIR, "container", os.getpid())
+    tracking.record_agent(layout.WORK_DIR, _OWN_NAME, os.getpid())
     agent, (agent_gone, agent_lives) = os.getpid(), os.pipe()
     with threaded_server.listen(host) as listener:
         # Forked twice, since the agent takes every process under it for the task's.
@@ -64,11 +69,18 @@ def _write_down(news: Message) -> None:
     if "tokens" in news:
         with files.replacing(layout.TOKENS_FILE) as file:
             file.write(base64.b64decode(news.pop("tokens")))
+    if "job" in news and _runs[-1:] != [news["job"]["run_id"]]:
+        # What `tfrun exec` left in the last job.
+        for process in processes.descendants() if _runs else ():
+            processes.send_signal(process.pid, signal.SIGKILL)
+        _runs[:] = [news["job"]["run_id"]]
     with files.replacing(layout.SUPERVISOR_FILE) as file:
         file.write(json.dumps(news).encode())
 
 
 def _end_container() -> None:
+    # A held fork server is spared below, and leaves once this has gone.
+    files.remove_tree(f"{layout.WORK_DIR}/{HELD_DIR}/{HOLD_FILE}")
     # What `tfrun exec` has started is under this process.
     tracking.Record(os.path.join(layout.WORK_DIR, "exec")).write(process.pid for process in processes.descendants())
     tracking.kill_recorded(layout.WORK_DIR, "", _DYING_S)

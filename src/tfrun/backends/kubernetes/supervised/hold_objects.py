@@ -1,0 +1,75 @@
+"""The objects of a hold: task pods that belong to no job, and a Service that leads them to the next one."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+
+from tfrun.backends.kubernetes.pod import layout
+from tfrun.backends.kubernetes.supervised import parts, templates
+from tfrun.backends.kubernetes.supervised.templates import SUPERVISOR, TASKS, Templates
+from tfrun.backends.submitting import new_access
+from tfrun.core.errors import BadInput
+from tfrun.kube.client import Object
+from tfrun.runtime.holding import HOLD_FILE, Access
+
+# On its pods, and on the Job that owns the rest for as long as the hold may be taken.
+KEY_LABEL = "tfrun/hold"
+SHAPE_ANNOTATION, SECONDS_ANNOTATION = "tfrun/shape", "tfrun/hold-seconds"
+# Where a task can write outside its work folder, in a pod that is not root.
+_TEMPORARY_DIRS = ("/tmp", "/var/tmp", "/dev/shm")
+
+
+@dataclass
+class HoldObjects:
+    access: Access
+    # The first is a Job that owns the rest.
+    objects: list[Object]
+    runtime: bytes
+
+    def shape(self, run_id: str) -> str:
+        """Equal for holds whose pods are equal. `run_id` is the job's that this was rendered for."""
+        text = json.dumps([each for each in self.objects if each["kind"] != "Secret"], sort_keys=True)
+        unnamed = text.replace(self.access["id"], "").replace(run_id, "")
+        return hashlib.sha256(unnamed.encode() + self.runtime).hexdigest()
+
+
+def render(job: Templates, key: str, runtime: bytes, first_wait_s: float) -> HoldObjects:
+    """Raises BadInput."""
+    access = new_access(os.urandom(6).hex())
+    hold = job.of_hold(access["id"])
+    groups = parts.groups_of(hold, [])
+    if any(len(group.pod["spec"]["containers"]) > 1 for group in groups):
+        raise BadInput(
+            "--hold: the pod file adds a container, which would keep the pods from ending by themselves. Move it to "
+            "initContainers with restartPolicy: Always, or give --hold none."
+        )
+    jobs = [parts.task_job(hold, group, "holder", *_own_temporary_dirs(group.pod)) for group in groups]
+    for each in jobs:
+        each["spec"]["template"]["metadata"]["labels"][KEY_LABEL] = key
+        # The first pod to leave ends the hold. One that was replaced meanwhile does not know when that is due.
+        each["spec"].update(successPolicy={"rules": [{"succeededCount": 1}]}, ttlSecondsAfterFinished=0)
+    jobs[0]["metadata"]["labels"][KEY_LABEL] = key
+
+    content = {layout.RUNTIME_FILE: runtime, HOLD_FILE: json.dumps({**access, "first_wait_s": first_wait_s}).encode()}
+    data = {name: base64.b64encode(value).decode() for name, value in content.items()}
+    secret_name = templates.secret_name(hold.name, hold.run_id)
+    secret = parts.new_object(hold, "Secret", secret_name, TASKS, immutable=True, data=data)
+    spec = templates.supervisor_service(job.run_id, layout.OFFER_PORT)
+    offer = parts.new_object(hold, "Service", layout.supervisor_service(hold.run_id), SUPERVISOR, spec=spec)
+    network = parts.network(hold, [group.pod for group in groups])
+    return HoldObjects(access, [jobs[0], secret, offer, *network, *jobs[1:]], runtime)
+
+
+def _own_temporary_dirs(pod: Object) -> list[str]:
+    """Those that are cleared between jobs. A volume that outlives the pod is the user's, and is left alone."""
+    lasting = {volume["name"] for volume in pod["spec"]["volumes"] if "emptyDir" not in volume}
+    mounts = [each["mountPath"] for each in pod["spec"]["containers"][0]["volumeMounts"] if each["name"] in lasting]
+    return [
+        folder
+        for folder in _TEMPORARY_DIRS
+        if not any(f"{folder}/".startswith(f"{mount.rstrip('/')}/") for mount in mounts)
+    ]
