@@ -162,21 +162,26 @@ def test_a_log_that_went_with_the_supervisors_pod_is_read_from_the_tasks_pods(k8
         assert "went with the supervisor's pod" in note and lines == ["loss 0.5"]
 
 
-def test_packages_come_from_the_index_that_the_user_names(k8s, jobs, tmp_path):
+def test_packages_come_from_the_index_that_the_user_names_once_a_job(k8s, jobs, tmp_path):
+    class Index(http.server.SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            downloads.extend([self.path] * self.path.endswith(".whl"))
+
+    downloads = []
     (tmp_path / "tiny-extra").mkdir()
     build_wheel(tmp_path / "tiny-extra")
     Path("requirements.txt").write_text("tiny-extra==1.0\n")
-    handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    handler = partial(Index, directory=tmp_path)
     with http.server.ThreadingHTTPServer((k8s.cluster.host_address, 0), handler) as index:
         threading.Thread(target=index.serve_forever, daemon=True).start()
-        options = {"workers": 1, "pip_index": f"http://{k8s.cluster.host_address}:{index.server_port}/"}
+        options = {"workers": 3, "pip_index": f"http://{k8s.cluster.host_address}:{index.server_port}/"}
         good = jobs.start("import tiny_extra; tiny_extra.main()", requirements="requirements.txt", **options)
-        bad = jobs.start("", pip="not-there", **options)
+        bad = jobs.start("", pip="not-there", **{**options, "workers": 2})
 
         ends(good, "Succeeded")
         cause = ends(bad, "Failed").cause
         index.shutdown()
-    assert texts(good) == ["from the wheel"]
+    assert (texts(good), len(downloads)) == (["from the wheel"] * 3, 1)
     assert cause.kind == "start_failed" and "No matching distribution found for not-there" in cause.message
 
 

@@ -73,7 +73,7 @@ def test_an_edit_runs_on_the_held_import_with_nothing_of_the_last_job(project):
     os.remove("old.py")
     expected = {"sides": 44, "version": 1, "args": ["b", "c"], "files": ["shapes.py", "train.py"], "own": None}
     assert run(args=["b", "c"]) == (importer, machine, expected)
-    assert {name: code for name, code in project.last.code().items() if name != "train.py"} == {
+    assert {name: code for name, code in project.last.open().code().items() if name != "train.py"} == {
         "shapes.py": b"SIDES = 44"
     }
 

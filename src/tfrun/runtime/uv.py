@@ -10,7 +10,14 @@ import subprocess
 
 # pip's settings that uv has a flag for. With any other, such as a certificate or a constraint, pip is used.
 _FLAGS = ("index-url", "extra-index-url", "find-links", "trusted-host")
-_HARMLESS = ("disable-pip-version-check", "no-cache-dir", "cache-dir", "root-user-action", "break-system-packages")
+_HARMLESS = (
+    "disable-pip-version-check",
+    "no-cache-dir",
+    "cache-dir",
+    "root-user-action",
+    "break-system-packages",
+    "config-file",
+)
 _SETTING = re.compile(r"(?::env:|global|install)\.([\w-]+)='(.*)'")
 
 
