@@ -52,13 +52,14 @@ def _gpu_packages() -> list[str]:
 class PodSite(WorkspaceSite):
     port, bind_host = layout.TASK_PORT, ""
 
-    def __init__(self, job: layout.PodDocument, group: str, counts: str) -> None:
+    def __init__(self, job: layout.PodDocument, group: str, counts: str, supervisor_ip: str = "") -> None:
         spec, position = job["spec"], int(os.environ["JOB_COMPLETION_INDEX"])
         name = layout.hold_name(job["held"]["id"]) if job["held"] else spec["name"]
         task, ip = task_at(position, counts), os.environ.pop("TFRUN_POD_IP")
         self._group, self._ip = group, ip
         self._addresses = layout.supervisor_addresses(job)
-        super().__init__(job, task, next(self._addresses), layout.WORK_DIR, f"{layout.SECRET_DIR}/{CODE_FILE}")
+        supervisor = (supervisor_ip, layout.SUPERVISOR_PORT) if supervisor_ip else next(self._addresses)
+        super().__init__(job, task, supervisor, layout.WORK_DIR, f"{layout.SECRET_DIR}/{CODE_FILE}")
         self.host = f"{group}-{position}.{name}" if has_named_hosts(spec["policy"]) else f"[{ip}]" if ":" in ip else ip
         self.peer_hosts, self.preemption_s = [name], float(os.environ.pop(layout.PREEMPTION_VARIABLE))
         self.orphaned_s, self.memory_bytes = layout.orphaned_s(job), memory_limit_bytes()

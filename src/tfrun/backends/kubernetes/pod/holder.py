@@ -1,6 +1,7 @@
 """A held pod, which runs the task of one job after another.
 
-The hold's Service leads to the supervisor of the job that has taken the hold. A pod that is free keeps calling it.
+The hold's Service leads to the supervisor of the job that has taken the hold. A pod that is free keeps calling it, and
+also calls whoever knocks at its own port, which is sooner.
 """
 
 from __future__ import annotations
@@ -23,9 +24,9 @@ from tfrun.runtime.record.documents import JOB_FILE, read_document
 from tfrun.runtime.record.job_document import JOB_FORMAT
 
 _JOB_PATH = f"{layout.WORK_DIR}/{JOB_FILE}"
-_POLL_S = 0.05
+_POLL_S = 0.2
 # A Service with no pod behind it may refuse a call, or drop it.
-_CONNECT_TIMEOUT_S, _CALL_TIMEOUT_S = 0.25, 10.0
+_CONNECT_TIMEOUT_S, _CALL_TIMEOUT_S = 0.1, 10.0
 
 
 class _HeldPod:
@@ -36,7 +37,8 @@ class _HeldPod:
         task = agent.task_at(int(os.environ["JOB_COMPLETION_INDEX"]), counts)
         self._holder = Holder(layout.WORK_DIR, task, ("runtime", os.path.basename(layout.ARCHIVES_DIR)))
         self._images_own = _entries_of(temporary_dirs)
-        self._host = ""
+        # The hold's Service, and the supervisor that has knocked.
+        self._host = self._caller = ""
         self._state: layout.HoldState = {"finished": "", "leaves_at": None, "code": ""}
         self._state.update(read_document(layout.HOLD_STATE_FILE) or {})  # type: ignore[typeddict-item]
 
@@ -52,7 +54,7 @@ class _HeldPod:
         _write(_JOB_PATH, job)
         self._save(self._state["finished"], None, self._state["code"])
         agent.set_up()
-        self._holder.run(job["hold"], lambda: agent.PodSite(job, self._group, self._counts))
+        self._holder.run(job["hold"], lambda: agent.PodSite(job, self._group, self._counts, self._caller))
         code = job["workspace"]["code_sha256"]
         archives = os.listdir(layout.ARCHIVES_DIR) if os.path.isdir(layout.ARCHIVES_DIR) else []
         self._save(job["run_id"], time.time() + job["hold"]["seconds"], code if code in archives else "")
@@ -69,17 +71,26 @@ class _HeldPod:
     def _await_job(self) -> Any:
         """None when the hold has ended."""
         leaves_at = self._state["leaves_at"] or time.time() + self._access["first_wait_s"]
-        while time.time() < leaves_at and not self._was_last_run():
-            # The loop would otherwise keep the cluster's DNS busy, and a Service's address never changes.
-            with contextlib.suppress(OSError, wire.WireError):
-                self._host = self._host or _resolve(layout.supervisor_service(self._access["id"]))
-                sock = socket.create_connection((self._host, layout.OFFER_PORT), _CONNECT_TIMEOUT_S)
-                sock.settimeout(_CALL_TIMEOUT_S)
-                with wire.Call(sock, Credentials.of(self._access), serving=False) as call:
-                    if job := call.ask({"type": "next", "after": self._state["finished"]})["job"]:
+        with layout.listen(layout.OFFER_PORT) as listener:
+            listener.settimeout(_POLL_S)
+            while time.time() < leaves_at and not self._was_last_run():
+                self._caller = ""
+                with contextlib.suppress(OSError):
+                    knock, address = listener.accept()
+                    self._caller = address[0]
+                    knock.close()
+                with contextlib.suppress(OSError, wire.WireError):
+                    # Looked up once, since a Service's address never changes.
+                    self._host = self._host or _resolve(layout.supervisor_service(self._access["id"]))
+                    if job := self._ask(self._caller or self._host):
                         return job
-            time.sleep(_POLL_S)
         return None
+
+    def _ask(self, host: str) -> Any:
+        sock = socket.create_connection((host, layout.OFFER_PORT), _CONNECT_TIMEOUT_S)
+        sock.settimeout(_CALL_TIMEOUT_S)
+        with wire.Call(sock, Credentials.of(self._access), serving=False) as call:
+            return call.ask({"type": "next", "after": self._state["finished"]})["job"]
 
     def _was_last_run(self) -> bool:
         with contextlib.suppress(FileNotFoundError), open(layout.LAST_RUN_FILE) as file:

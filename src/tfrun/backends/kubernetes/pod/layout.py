@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import socket
 from typing import TYPE_CHECKING, Iterator, Mapping, TypedDict
 
 from tfrun.runtime.holding import HELD_DIR
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from tfrun.runtime.storage.store import Store
 
 SUPERVISOR_HOST, SUPERVISOR_PORT, TASK_PORT = "supervisor", 2221, 2222
-# Where a supervisor offers its job to held pods.
+# Where a supervisor offers its job to held pods, and where these listen for one.
 OFFER_PORT = 2220
 
 # The argument that runs commands.py. It cannot change, since clients also give it to an older release's pods.
@@ -52,7 +53,12 @@ VERDICT_REQUEST, VERDICT_SHOWN_REQUEST = "verdict", "verdict_shown"
 VERDICT_CODES = {"Succeeded": 0, "Failed": 101, "Cancelled": 102, "Unknown": 103}
 
 
-class PodDocument(JobDocument):
+class _HeldDocument(TypedDict, total=False):
+    # Of the held pods, as the job took them.
+    held_ips: list[str]
+
+
+class PodDocument(JobDocument, _HeldDocument):
     # Whether the tasks must wait for the client to send the outputs of `--resume`.
     resumes: bool
     keep_s: float | None
@@ -90,6 +96,13 @@ def supervisor_addresses(job: JobDocument) -> Iterator[tuple[str, int]]:
     """
     hosts = supervisor_service(job["run_id"]), f"{SUPERVISOR_HOST}.{job['spec']['name']}"
     return itertools.cycle((host, SUPERVISOR_PORT) for host in hosts)
+
+
+def listen(port: int) -> socket.socket:
+    address = ("", port)
+    if socket.has_dualstack_ipv6():
+        return socket.create_server(address, family=socket.AF_INET6, dualstack_ipv6=True, backlog=socket.SOMAXCONN)
+    return socket.create_server(address, backlog=socket.SOMAXCONN)
 
 
 def orphaned_s(job: JobDocument) -> float:

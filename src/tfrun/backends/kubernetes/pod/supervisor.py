@@ -6,6 +6,7 @@ import math
 import os
 import signal
 import socket
+import threading
 import time
 from dataclasses import replace
 from typing import Any, Callable
@@ -34,6 +35,7 @@ from tfrun.runtime.supervisor.supervisor import Supervisor
 _UPLOAD_INTERVAL_S = 5.0
 _CLAIM_TIMEOUT_S = 30.0
 _STALLED_UPLOAD_S = 5.0
+_KNOCK_TIMEOUT_S = 0.5
 # Pods that were still starting when the job ended get this long to call in and be released.
 _STRAGGLERS_S = 60.0
 # The pod that shows the verdict may be waiting ten minutes to be replaced.
@@ -91,7 +93,7 @@ class PodSupervisor:
         if self._refusal:
             supervisor.cannot_start(next(iter(supervisor.slots)), f"--store: {self._refusal}")
         self._offer_to_held_pods()
-        supervisor.run(_listener(layout.SUPERVISOR_PORT))
+        supervisor.run(layout.listen(layout.SUPERVISOR_PORT))
         assert self._final, "the supervisor saves its final status before it returns"
         layout.write_termination_message(encode_status(self._final))
         self._send_verdict()
@@ -111,8 +113,9 @@ class PodSupervisor:
         def attend(caller: Call) -> None:
             caller.send({"type": "done", "job": None if caller.receive()["after"] == job["run_id"] else job})
 
-        self._offer = _listener(layout.OFFER_PORT)
+        self._offer = layout.listen(layout.OFFER_PORT)
         threaded_server.serve(self._offer, Credentials.of(job["held"]), attend)
+        threading.Thread(target=_knock, args=[job.get("held_ips", [])], daemon=True).start()
 
     def _claim_store(self) -> dict[str, dict[str, Any] | None]:
         """Return the ledger and the status that an earlier supervisor left in it."""
@@ -213,11 +216,11 @@ def _readable(store: Store, name: str) -> dict[str, Any] | None:
     return None
 
 
-def _listener(port: int) -> socket.socket:
-    address = ("", port)
-    if socket.has_dualstack_ipv6():
-        return socket.create_server(address, family=socket.AF_INET6, dualstack_ipv6=True, backlog=socket.SOMAXCONN)
-    return socket.create_server(address, backlog=socket.SOMAXCONN)
+def _knock(ips: list[str]) -> None:
+    """Show held pods this one's address, which a Service may take a second to learn. Nothing is sent."""
+    for ip in ips:
+        with suppress(OSError):
+            socket.create_connection((ip, layout.OFFER_PORT), _KNOCK_TIMEOUT_S).close()
 
 
 def main(arguments: list[str]) -> int:

@@ -18,6 +18,8 @@ from tfrun.runtime.holding import HOLD_FILE, Access
 
 # On its pods, and on the Job that owns the rest for as long as the hold may be taken.
 KEY_LABEL = "tfrun/hold"
+# On the supervisors that may call its pods.
+TAKER_LABEL = "tfrun/takes-hold"
 SHAPE_ANNOTATION, SECONDS_ANNOTATION = "tfrun/shape", "tfrun/hold-seconds"
 # Where a task can write outside its work folder, in a pod that is not root.
 _TEMPORARY_DIRS = ("/tmp", "/var/tmp", "/dev/shm")
@@ -60,7 +62,7 @@ def render(job: Templates, key: str, runtime: bytes, first_wait_s: float) -> Hol
     secret = parts.new_object(hold, "Secret", secret_name, TASKS, immutable=True, data=data)
     spec = templates.supervisor_service(job.run_id, layout.OFFER_PORT)
     offer = parts.new_object(hold, "Service", layout.supervisor_service(hold.run_id), SUPERVISOR, spec=spec)
-    network = parts.network(hold, [group.pod for group in groups])
+    network = parts.network(hold, [group.pod for group in groups], {TAKER_LABEL: key})
     return HoldObjects(access, [jobs[0], secret, offer, *network, *jobs[1:]], runtime)
 
 

@@ -22,7 +22,7 @@ from tfrun.kube import marks, network_policy, pods
 from tfrun.kube.client import Kube, Object, unless_status
 from tfrun.kube.remote import run_in_pod
 from tfrun.runtime.debug import suppress
-from tfrun.runtime.holding import HOLD_FILE, Access, Terms
+from tfrun.runtime.holding import HOLD_FILE, Access
 from tfrun.runtime.retry import Backoff
 
 # The last job's agents may still be leaving.
@@ -30,6 +30,8 @@ _HANDOVER_S = 3.0
 # A hold with less time left might end before the new supervisor has started.
 _LEAST_LEFT_S = 30.0
 _CREATING_S = 120
+# Their addresses take room in the job's Secret. The rest find the supervisor through the Service.
+_MOST_KNOCKED = 64
 
 
 class Hold:
@@ -111,13 +113,18 @@ class Hold:
         return b""
 
 
-def take_or_create(kube: Kube, wanted: HoldObjects, terms: Terms, run_id: str, tell: Tell) -> tuple[Access, str]:
-    """Give a hold to the run. Also return the hash of the code's archive that its pods have."""
+def take_or_create(kube: Kube, wanted: HoldObjects, job: layout.PodDocument, tell: Tell) -> str:
+    """Give the job a hold, and say so in its document. Return the hash of the code's archive that the pods have."""
+    assert job["hold"]
+    terms, run_id = job["hold"], job["run_id"]
     shape = wanted.shape(run_id)
     for hold in Hold.all(kube, terms["key"]):
         if hold.shape == shape and (access := hold.take(run_id, terms["seconds"])):
-            return access, hold.code
+            found = kube.items("pods", marks.selector(hold.id), "status.phase=Running", _MOST_KNOCKED)
+            job["held"], job["held_ips"] = access, [pod["status"]["podIP"] for pod in found]
+            return hold.code
         hold.end()
+    job["held"] = wanted.access
     first, *others = wanted.objects
     first["metadata"]["annotations"] = {SHAPE_ANNOTATION: shape}
     # The deadline is lifted last, so what a killed client has made removes itself.
@@ -128,7 +135,7 @@ def take_or_create(kube: Kube, wanted: HoldObjects, terms: Terms, run_id: str, t
         if warning := network_policy.create_owned(kube, each, marks.owned_by(owner)):
             tell(warning)
     kube.patch("jobs", first["metadata"]["name"], {"spec": {"activeDeadlineSeconds": None}})
-    return wanted.access, ""
+    return ""
 
 
 def _with_seconds(seconds: float) -> Object:

@@ -28,7 +28,7 @@ from tfrun.kube.client import Object
 from tfrun.packing.archives import runtime_zip
 from tfrun.runtime.record.documents import CODE_FILE, JOB_FILE, OUTPUTS_DIR
 
-_MAX_SECRET_BYTES, _HOLD_ACCESS_BYTES = 1000 * 1024, 2048
+_MAX_SECRET_BYTES, _HOLD_ACCESS_BYTES = 1000 * 1024, 4096
 POD_MAIN = "backends/kubernetes/pod/boot.py"
 POD_SIDE = ("backends/__init__.py", "backends/kubernetes/__init__.py", "backends/kubernetes/pod")
 
@@ -98,6 +98,7 @@ def render(plan: Plan) -> Request:
     others, hold = [secret, to_supervisor], None
     if terms := payload.job["hold"]:
         hold = hold_objects.render(run, terms["key"], payload.runtime, layout.orphaned_s(payload.job))
+        supervisor["spec"]["template"]["metadata"]["labels"][hold_objects.TAKER_LABEL] = terms["key"]
         others += parts.network(run, [], {hold_objects.KEY_LABEL: terms["key"]})
     else:
         others += parts.network(run, [group.pod for group in groups])

@@ -127,11 +127,11 @@ def submit(kube: Kube, request: Request, tell: Tell) -> None:
 def _take_hold(kube: Kube, objects: Objects, tell: Tell) -> str:
     """Return the hash of the code's archive that held pods have already."""
     job, about = objects.payload.job, objects.payload.about
-    if not (objects.hold and job["hold"]):
+    if not objects.hold:
         return ""
-    about["hold"] = objects.hold.access["id"]
-    access, code = holds.take_or_create(kube, objects.hold, job["hold"], job["run_id"], tell)
-    job["held"], about["hold"] = access, access["id"]
+    code = holds.take_or_create(kube, objects.hold, job, tell)
+    assert job["held"]
+    about["hold"] = job["held"]["id"]
     objects.supervisor["metadata"]["annotations"] = marks.write_about(about)
     return code
 
@@ -181,7 +181,8 @@ def _roll_back(kube: Kube, objects: Objects, tell: Tell) -> None:
     while True:
         try:
             # By label, since a create may have gone through although its reply never came.
-            for each in filter(None, [run_id, objects.payload.about.get("hold")]):
+            held = objects.payload.job["held"]
+            for each in (run_id, held["id"]) if held else (run_id,):
                 if kube.items("jobs", marks.selector(each)):
                     remove_run(kube, each)
             return
