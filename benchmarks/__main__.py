@@ -32,6 +32,8 @@ HOSTS = (sys.executable, "-m", "tests.clusters.hosts_cluster", "with", "--")
 ROWS = {
     "empty": ("commands:empty_script", LOOPBACK, [peers.install_torch]),
     "two-workers": ("training:two_workers", LOOPBACK, [peers.install_torch, peers.install_ray]),
+    "pace": ("training:pace", LOOPBACK, []),
+    "useful": ("useful_steps:useful_steps", LOOPBACK, [peers.install_torch, peers.install_ray]),
     "lines": ("commands:million_lines", LOOPBACK, []),
     "supervisor": ("supervisor_scale:supervisor_scale", LOOPBACK, []),
     "idle": ("idle_agent:idle_agent", LOOPBACK, []),
@@ -50,6 +52,8 @@ ROWS = {
     "held": ("holds:local", LOOPBACK, []),
     "slurm-held": ("holds:slurm", HOSTS, []),
     "ssh-held": ("holds:ssh", HOSTS, []),
+    "kubernetes-held": ("holds:kubernetes", KUBERNETES, []),
+    "yarn-held": ("holds:yarn", YARN, []),
     "operator": ("large_tfjob:large_tfjob", CONTROL_PLANE, []),
 }
 _GROUPS = {"all": list(ROWS), "local": [row for row in ROWS if ROWS[row][1] == LOOPBACK], "none": []}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -13,7 +12,7 @@ from benchmarks.launchers import OURS, TORCHRUN, TORCHX, command
 from benchmarks.measuring import BenchError, Samples, descendants, in_turn, peak_mib, run, tail, timed, workspace
 
 BARE, HELP, INTO_A_FILE, UNBUFFERED = "python -c pass", "tfrun --help", "into a file", "into a file, unbuffered"
-_LINES, _JOBS = 1_000_000, 1000
+_LINES, _JOBS = 1_000_000, (1000, 10_000)
 # A command that takes a fraction of a second can afford more runs, and needs them.
 _QUICK_REPEATS = 5
 _LOUD = "import sys\nfor step in range(int(sys.argv[1])):\n    print(f'step {step}: loss 0.1234, accuracy 0.9876')\n"
@@ -61,12 +60,19 @@ def status(samples: Samples, runs: int) -> None:
     with workspace():
         Path("empty.py").touch()
         run("tfrun", "--name", "finished-0", "-w", "2", "empty.py")
-        jobs = Path(os.environ["TFRUN_HOME"], "jobs")
-        for name in (f"finished-{number}" for number in range(1, _JOBS)):
-            for document in shutil.copytree(jobs / "finished-0", jobs / name).glob("*.json"):
-                document.write_text(document.read_text().replace("finished-0", name))
-        listed = run("tfrun", "status").count("Succeeded")
-        if listed != _JOBS:
-            raise BenchError(f"`tfrun status` listed {listed} finished jobs of {_JOBS}.")
-        for _, name in in_turn(("tfrun status", HELP), runs * _QUICK_REPEATS):
-            samples.add(name, timed(name.split()))
+        record = Path(os.environ["TFRUN_HOME"], "jobs/finished-0")
+        documents = {each.name: each.read_text() for each in record.glob("*.json")}
+        homes = {f"{count} jobs": Path(f"../home-{count}").resolve() for count in _JOBS}
+        for count, (name, home) in zip(_JOBS, homes.items(), strict=True):
+            for job in (f"finished-{number}" for number in range(count)):
+                (home / "jobs" / job).mkdir(parents=True)
+                for document, text in documents.items():
+                    (home / "jobs" / job / document).write_text(text.replace("finished-0", job))
+            os.environ["TFRUN_HOME"] = str(home)
+            time.sleep(0.1)
+            samples.add(f"{name}, the first time", timed(["tfrun", "status"]))
+            if (listed := run("tfrun", "status").count("Succeeded")) != count:
+                raise BenchError(f"`tfrun status` listed {listed} finished jobs of {count}.")
+        for _, name in in_turn((*homes, HELP), runs * _QUICK_REPEATS):
+            os.environ["TFRUN_HOME"] = str(homes.get(name, "../home"))
+            samples.add(name, timed(HELP.split() if name == HELP else ["tfrun", "status"]))

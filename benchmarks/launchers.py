@@ -26,7 +26,7 @@ _RAY_SETTINGS = (
 
 def command(launcher: str, script: str, workers: int) -> list[str]:
     if launcher == OURS:
-        return ["tfrun", "-w", str(workers), script]
+        return ["tfrun", "--max-restarts=20", "-w", str(workers), script]
     if launcher == RAY:
         driver = [str(peers.RAY / "bin/python"), str(PROGRAMS / "ray_train.py"), str(workers), script]
         return ["env", *_RAY_SETTINGS, f"RAY_TMPDIR={Path.cwd().parent}", f"HOME={Path.cwd().parent}", *driver]
@@ -41,7 +41,7 @@ def command(launcher: str, script: str, workers: int) -> list[str]:
     return [
         str(peers.TORCH / "bin/torchrun"),
         *(f"--nproc-per-node={workers}", "--master-addr=127.0.0.1", f"--master-port={store_port}"),
-        *("--max-restarts=3", "--monitor-interval=0.02"),
+        *("--max-restarts=20", "--monitor-interval=0.02"),
         *("--no-python", "sh", worker),
     ]
 

@@ -18,7 +18,7 @@ from tfrun.runtime.net.encryption import Credentials
 from tfrun.runtime.net.loop import Loop
 from tfrun.runtime.net.wire import Connection, Handshake, Message
 
-SIZES = (200, 2000)
+SIZES = (1000, 10_000)
 _RUNNING_S = 2.0
 
 

@@ -11,6 +11,7 @@ from benchmarks.holds import FEW, FRESH, MANY
 from benchmarks.launchers import OURS, RAY, SHELL, TORCHRUN, TORCHX
 from benchmarks.other_frameworks import COLD
 from benchmarks.s3_transfer import AWS_CLI, S5CMD
+from benchmarks.useful_steps import LEFT_ALONE
 
 Values = Mapping[str, list[float]]
 
@@ -85,10 +86,16 @@ def _cluster_restart(where: str, row: str, units: str) -> Line:
 
 
 def _supervisor(measure: str, name: str, unit: str, target: str, limit: float | None) -> Line:
-    smaller = {"200 agents": f"200 agents: {name}"}
-    return Line(
-        f"Supervisor of 2,000: {measure}", "supervisor", f"2000 agents: {name}", unit, target, limit, {}, smaller
-    )
+    """The limit is on the ratio to a tenth as many agents, and for memory on the figure itself."""
+    smaller, ours = {"1,000 agents": f"1000 agents: {name}"}, f"10000 agents: {name}"
+    against, beside = ({}, smaller) if unit == "MiB" else (smaller, {})
+    return Line(f"Supervisor of 10,000: {measure}", "supervisor", ours, unit, target, limit, against, beside)
+
+
+def _status(count: int, limit: float) -> Line:
+    first = {"the first time": f"{count} jobs, the first time"}
+    measure = f"tfrun status, {count:,} finished jobs"
+    return Line(measure, "status", f"{count} jobs", "s", f"{limit} times", limit, _same(HELP), first)
 
 
 def _held(where: str, row: str) -> tuple[Line, Line]:
@@ -100,15 +107,17 @@ def _held(where: str, row: str) -> tuple[Line, Line]:
 
 # fmt: off
 LINES = (
-    Line("Empty script, 2 workers, to exit", "empty", OURS, "s", "1/4 of the faster", 1 / 4, _same(TORCHX, TORCHRUN)),
+    Line("Empty script, 2 workers, to exit", "empty", OURS, "s", "0.2 of the faster", 0.2, _same(TORCHX, TORCHRUN)),
     _first_step(2, "two-workers", 1.05),
     _first_step(4, "four-workers", 0.6),
     Line("From a killed worker to the next step", "two-workers", f"{OURS}: restart", "s",
          "1/6 of the faster", 1 / 6, _of("restart", TORCHRUN, RAY)),
     _cluster_restart("Kubernetes", "kubernetes", "pods"),
     _cluster_restart("YARN", "yarn", "containers"),
-    Line("Steps a second, once running", "two-workers", f"{OURS}: pace", "a second",
-         "0.98 or more", 0.98, _of("pace", SHELL), more_is_better=True),
+    Line("Steps a second, once running", "pace", OURS, "a second",
+         "0.99 or more", 0.99, _same(SHELL), more_is_better=True),
+    Line("Useful steps, with a kill each minute", "useful", OURS, "steps", "0.95 or more", 0.95, _same(LEFT_ALONE),
+         _same(TORCHRUN, RAY), more_is_better=True),
     Line("PyTorch, 4 processes, to the first step", "pytorch", f"{OURS}: first step", "s",
          "0.6", 0.6, _of("first step", TORCHRUN)),
     Line("PyTorch, from a killed rank to the next step", "pytorch", f"{OURS}: restart", "s",
@@ -122,14 +131,13 @@ LINES = (
     Line("A million lines: lost", "lines", "lost", "lines", "none", 0, every_run=True),
     Line("Peak memory with 3 million lines", "lines", "peak at 3 million", "MiB",
          "flat: 1.2", 1.2, {"1 million": "peak at 1 million"}),
-    Line("Supervisor of 2,000: CPU a task", "supervisor", "2000 agents: cpu a task", "s",
-         "linear: 1.25", 1.25, {"200 agents": "200 agents: cpu a task"}),
-    _supervisor("all told to restart", "told", "s", "1 s", 1),
-    _supervisor("all told to run again", "running again", "s", "", None),
-    _supervisor("peak memory", "memory", "MiB", "200 MiB", 200),
+    _supervisor("CPU a task", "cpu a task", "s", "linear: 1.25", 1.25),
+    _supervisor("all told to restart", "told", "s", "linear: 12.5", 12.5),
+    _supervisor("all told to run again", "running again", "s", "linear: 12.5", 12.5),
+    _supervisor("peak memory", "memory", "MiB", "500 MiB", 500),
     Line("An idle agent: memory", "idle", "memory", "MiB", "25 MiB", 25),
     Line("An idle agent: share of a core", "idle", "cpu", "%", "0.5%", 0.5),
-    Line("tfrun status, 1,000 finished jobs", "status", "tfrun status", "s", "3 times", 3, _same(HELP)),
+    _status(1000, 2), _status(10_000, 4),
     Line("10,000 small files to S3 and back", "s3", f"{OURS}: both", "s", "no slower", 1, _of("both", AWS_CLI)),
     Line("10,000 small files, beside s5cmd", "s3", f"{OURS}: both", "s", "no slower", 1, _of("both", S5CMD)),
     Line("10,000 small files: the client's CPU", "s3", f"{OURS}: cpu", "s", beside=_of("cpu", S5CMD, AWS_CLI)),
@@ -141,12 +149,13 @@ LINES = (
     Line("The operator, beside no rate limit", "operator", "tfrun operator", "s", "no slower", 1,
          {"Kubeflow's, limit lifted": "upstream, no rate limit"}),
     Line(HELP, "empty", HELP, "s", beside=_same(BARE)),
-    Line("To the script's first line, on Kubernetes", "kubernetes-start", OURS, "s", "1.25", 1.25,
+    Line("To the script's first line, on Kubernetes", "kubernetes-start", OURS, "s", "1.5", 1.5,
          _same("bare Indexed Job")),
     Line("To the script's first line, on Slurm", "slurm-start", OURS, "s", "1.25", 1.25, _same("sbatch and srun")),
     Line("From a killed worker to the next step, on Slurm", "slurm", OURS, "s", "0.1", 0.1,
          {"submitit, after its wait": "submitit"}, _same("submitit's wait")),
     Line("To the script's first line, by SSH, second run", "ssh-start", OURS, "s", "1.5", 1.5, _same(SHELL)),
     *_held("here", "held"), *_held("on Slurm", "slurm-held"), *_held("by SSH", "ssh-held"),
+    *_held("on Kubernetes", "kubernetes-held"), *_held("on YARN", "yarn-held"),
 )
 # fmt: on

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import shutil
 import signal
+import statistics
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from benchmarks.launchers import OURS, RAY, SHELL, TORCHRUN, TORCHX, command
-from benchmarks.measuring import PROGRAMS, BenchError, Samples, in_turn, run, tail, wait_for, workspace
+from benchmarks.measuring import PROGRAMS, BenchError, Samples, descendants, in_turn, run, tail, wait_for, workspace
 
 FIRST_STEP, PACE = "first step", "pace"
 _LAUNCHERS = (OURS, SHELL, TORCHX, TORCHRUN, RAY)
 # With four workers Ray takes longer than all the others together, and no target rests on it.
 _RAY_EVERY = 3
+_TURNS, _TURN_S = 20, 1.0
 
 Mark = dict[str, Any]
 
@@ -29,8 +35,6 @@ def two_workers(samples: Samples, runs: int) -> None:
             job = Job(launcher, 2)
             firsts = job.marks(FIRST_STEP)
             samples.add(f"{launcher}: first step", latest(firsts) - job.began)
-            if launcher in (OURS, SHELL):
-                samples.add(f"{launcher}: pace", job.marks(PACE)[0]["steps_a_second"])
             if launcher in (OURS, TORCHRUN, RAY):
                 killed_at = time.time()
                 os.kill(firsts[1]["pid"], signal.SIGKILL)
@@ -44,6 +48,44 @@ def four_workers(samples: Samples, runs: int) -> None:
             with workspace():
                 job = Job(launcher, 4)
                 samples.add(f"{launcher}: first step", latest(job.marks(FIRST_STEP)) - job.began)
+
+
+def pace(samples: Samples, runs: int) -> None:
+    """Two jobs take turns of a second, and all processes of the other are stopped meanwhile."""
+    for _ in range(runs):
+        with workspace():
+            jobs, trees, rates = {}, {}, {OURS: [], SHELL: []}
+            for launcher in rates:
+                others = descendants()
+                jobs[launcher] = counting_job(launcher)
+                trees[launcher] = [process for process in descendants() if process not in others]
+            for _, launcher in in_turn(list(rates), _TURNS):
+                for each, tree in trees.items():
+                    _signal(tree, signal.SIGCONT if each == launcher else signal.SIGSTOP)
+                time.sleep(0.05)
+                began, before = time.perf_counter(), jobs[launcher].steps()
+                time.sleep(_TURN_S)
+                rates[launcher].append((jobs[launcher].steps() - before) / (time.perf_counter() - began))
+            for launcher, each in rates.items():
+                samples.add(launcher, statistics.mean(each))
+
+
+def _signal(processes: list[psutil.Process], number: int) -> None:
+    # Parents are stopped before their children and go on after them, so that none sees a child stopped.
+    for process in processes if number == signal.SIGSTOP else reversed(processes):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
+def counting_job(launcher: str) -> Job:
+    """One of several in a workspace, once it has made a step."""
+    project = Path(tempfile.mkdtemp(dir=Path.cwd().parent, prefix="")) / "p"
+    project.mkdir()
+    with contextlib.chdir(project):
+        job = Job(launcher, 2, "train_counted.py")
+        job.marks(FIRST_STEP)
+    wait_for("the count of steps", job.steps)
+    return job
 
 
 def of_every_worker(marks: list[Mark], event: str, workers: int, since: float) -> list[Mark] | None:
@@ -67,15 +109,20 @@ class Job:
         shutil.copy(PROGRAMS / program, "train.py")
         self._launcher, self._workers, self._marks = launcher, workers, Path("../marks").resolve()
         self._marks.touch()
+        self._output = str(Path("../output").resolve())
         words, env = words or command(launcher, "train.py", workers), {**os.environ, "BENCH_MARKS": str(self._marks)}
         with open("../output", "wb") as output:
             self.began = time.time()
             self._process = subprocess.Popen(words, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
 
+    def steps(self) -> int:
+        """Of train_counted.py."""
+        return int(Path(f"{self._marks}.count").read_text() or 0)
+
     def marks(self, event: str, since: float = 0.0) -> list[Mark]:
         def look() -> list[Mark] | None:
             if self._process.poll() is not None:
-                raise BenchError(f"{self._launcher} exited with code {self._process.returncode}:\n{tail('../output')}")
+                raise BenchError(f"{self._launcher} exited with code {self._process.returncode}:\n{tail(self._output)}")
             marks = [json.loads(line) for line in self._marks.read_text().split("\n")[:-1]]
             return of_every_worker(marks, event, self._workers, since)
 

@@ -26,5 +26,5 @@ ray.init(
 TensorflowTrainer(
     train,
     scaling_config=ScalingConfig(num_workers=workers),
-    run_config=RunConfig(storage_path=os.path.abspath("ray"), failure_config=FailureConfig(max_failures=3)),
+    run_config=RunConfig(storage_path=os.path.abspath("ray"), failure_config=FailureConfig(max_failures=20)),
 ).fit()

@@ -1,4 +1,4 @@
-"""What every launcher runs: all-reduce steps without end. It tells when its first step ended, and its pace."""
+"""What every launcher runs: all-reduce steps without end. It tells when its first step ended."""
 
 import json
 import os
@@ -7,7 +7,6 @@ import time
 
 import tensorflow as tf
 
-WARM_UP_STEPS, TIMED_S = 100, 3.0
 ON_A_CLUSTER = "BENCH_MARKS" not in os.environ
 config = json.loads(os.environ["TF_CONFIG"])
 index = config["task"]["index"]
@@ -49,12 +48,5 @@ if ON_A_CLUSTER:
         step()
         time.sleep(0.02)  # The cluster's own daemons share these cores.
 
-for _ in range(WARM_UP_STEPS):
-    step()
-began, steps = time.perf_counter(), 0
-while time.perf_counter() - began < TIMED_S:
-    step()
-    steps += 1
-mark(event="pace", steps_a_second=steps / (time.perf_counter() - began))
 while True:
     step()

@@ -12,7 +12,7 @@ from tfrun.config.layers import Layer
 from tfrun.config.plan import Plan
 from tfrun.core.errors import BackendError, BadInput, TfrunError
 from tfrun.core.log import Entry
-from tfrun.core.status import JobStatus
+from tfrun.core.status import JobStatus, Listed
 
 if TYPE_CHECKING:
     from tfrun.packing.changes import Packed
@@ -157,6 +157,10 @@ class Backend(ABC):
     @abstractmethod
     def jobs(self) -> list[JobStatus]:
         """The status of every job here."""
+
+    def listed(self) -> list[Listed]:
+        """The same jobs, for a backend that has a quicker way to this much of them."""
+        return [job.listed() for job in self.jobs()]
 
     @property
     def place(self) -> Mapping[str, Any]:

@@ -140,7 +140,8 @@ def has_brought_outputs(name: str) -> bool:
 
 def cluster_documents() -> Iterator[dict[str, Any]]:
     # Only a local job has a status here, which spares reading the documents of a thousand of them.
-    names = [name for name in job_names() if not os.path.exists(os.path.join(job_dir(name), STATUS_FILE))]
+    folder = os.path.join(home_dir(), JOBS)
+    names = [name for name in job_names() if not os.access(f"{folder}/{name}/{STATUS_FILE}", os.F_OK)]
     return (document for document in job_documents(names) if document["backend"] != LOCAL)
 
 

@@ -12,7 +12,7 @@ from tfrun.backends.base import Backend, Tell
 from tfrun.config.backends import BACKENDS, KUBERNETES, LOCAL, SLURM, SSH
 from tfrun.config.job_file import find_project_file
 from tfrun.core.errors import BackendError, BadInput, NoSuchJob
-from tfrun.core.status import JobStatus
+from tfrun.core.status import JobStatus, Listed
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.record.documents import UnreadableRecord
 
@@ -89,6 +89,14 @@ def all_jobs(named: Where | None, warn: Tell) -> list[JobStatus]:
         found = _cluster_jobs(warn, only=given["backend"])
     else:
         found = backend_at(named or {}).jobs()
+    return sorted(found, key=lambda job: -job.created_at)
+
+
+def all_listed(named: Where | None, warn: Tell) -> list[Listed]:
+    """As `all_jobs`."""
+    if _given(named):
+        return [job.listed() for job in all_jobs(named, warn)]
+    found = [*local_backend().listed(), *(job.listed() for job in _cluster_jobs(warn))]
     return sorted(found, key=lambda job: -job.created_at)
 
 

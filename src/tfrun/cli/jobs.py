@@ -53,19 +53,19 @@ def status(
 
 
 def _list(states: tuple[str, ...], labels: tuple[str, ...], project: str | None, as_json: bool) -> None:
-    from tfrun.backends.registry import all_jobs
+    from tfrun.backends.registry import all_jobs, all_listed
     from tfrun.client import holding, selecting
     from tfrun.core.units import format_duration
     from tfrun.views import tables
     from tfrun.views.console import Console
 
     is_chosen, warn = selecting.selector(states, labels, project), Console().warn
-    jobs = list(filter(is_chosen, all_jobs(named_place(), warn)))
     held = {each.job: each for each in holding.current(warn)}
     if as_json:
         holds = {name: {"hold": {"gpus": each.gpus, "left_s": each.left_s}} for name, each in held.items()}
-        print_json([{**each.to_dict(), **holds.get(each.name, {})} for each in jobs])
-    elif not jobs and (states or labels or project):
+        whole = filter(is_chosen, all_jobs(named_place(), warn))
+        print_json([{**each.to_dict(), **holds.get(each.name, {})} for each in whole])
+    elif not (jobs := list(filter(is_chosen, all_listed(named_place(), warn)))) and (states or labels or project):
         print_result(False, None, "No job matches.")
     else:
         rows = [

@@ -9,12 +9,12 @@ from tfrun.backends import home
 from tfrun.config.job_file import find_project_file
 from tfrun.core.errors import BadInput
 from tfrun.core.ledger import FINAL_STATES, PENDING, RESTARTING, RUNNING, SUSPENDED, UNKNOWN
-from tfrun.core.status import JobStatus
+from tfrun.core.status import JobStatus, Listed
 
 _STATES = [state.lower() for state in (PENDING, RUNNING, RESTARTING, SUSPENDED, *FINAL_STATES, UNKNOWN)]
 
 
-def selector(states: Sequence[str], labels: Sequence[str], project: str | None) -> Callable[[JobStatus], bool]:
+def selector(states: Sequence[str], labels: Sequence[str], project: str | None) -> Callable[[JobStatus | Listed], bool]:
     """A job must have one of the states, and all of the labels. Raises BadInput."""
     wanted = {state.strip().lower() for each in states for state in each.split(",")}
     if unknown := sorted(wanted - set(_STATES)):
@@ -23,7 +23,7 @@ def selector(states: Sequence[str], labels: Sequence[str], project: str | None) 
         project_file = find_project_file(os.path.abspath(project))
         project = os.path.realpath(os.path.dirname(project_file) if project_file else project)
 
-    def is_chosen(job: JobStatus) -> bool:
+    def is_chosen(job: JobStatus | Listed) -> bool:
         pairs = (label.partition("=") for label in labels)
         has_labels = all(key in job.labels and (not equals or job.labels[key] == value) for key, equals, value in pairs)
         return (
@@ -32,10 +32,10 @@ def selector(states: Sequence[str], labels: Sequence[str], project: str | None) 
             and project in (None, project and _project_of(job))
         )
 
-    return is_chosen
+    return is_chosen if wanted or labels or project else lambda job: True
 
 
-def _project_of(job: JobStatus) -> str:
+def _project_of(job: JobStatus | Listed) -> str:
     """The status of an older job does not say."""
     path = job.project or home.readable_document(job.name).get("project")
     return os.path.realpath(path) if path else ""

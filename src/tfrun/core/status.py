@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Mapping
+from typing import Any, Mapping, NamedTuple
 
 from tfrun.core import ledger as states
 from tfrun.core.causes import START_FAILED, UNSCHEDULABLE, Failure
@@ -19,7 +19,7 @@ from tfrun.core.progress import Progress
 from tfrun.core.serialization import each, from_plain, to_plain
 from tfrun.core.stacks import Stacks
 from tfrun.core.timing import Times
-from tfrun.core.units import format_duration, name_some
+from tfrun.core.units import format_bytes, format_duration, name_some
 from tfrun.core.usage import UsageHistory
 from tfrun.core.world import PRESENT, SILENT, Observed, TaskReport
 
@@ -43,6 +43,20 @@ class TaskStatus:
     gpu_percent: float | None = None
     gpu_memory_bytes: int | None = None
     peak_memory_bytes: int | None = None
+
+
+class Listed(NamedTuple):
+    """What a list of jobs shows of one, and chooses it by."""
+
+    name: str
+    backend: str
+    state: str
+    running: int
+    tasks: int
+    created_at: float
+    detail: str
+    project: str
+    labels: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -99,6 +113,13 @@ class JobStatus:
     def ended(self) -> bool:
         """An ended job is Unknown if the verdict was lost with its whole record."""
         return self.state in FINAL_STATES or (self.state == states.UNKNOWN and self.ended_at is not None)
+
+    def listed(self) -> Listed:
+        progress = self.progress.in_words(1) if self.progress and not self.cause else ""
+        detail = "; ".join(filter(None, [self.detail, progress]))
+        detail += f"; holds {format_bytes(self.held_bytes)} to fetch" if self.held_bytes else ""
+        counts = sum(task.state == states.RUNNING for task in self.tasks), len(self.tasks)
+        return Listed(self.name, self.backend, self.state, *counts, self.created_at, detail, self.project, self.labels)
 
     def to_dict(self) -> dict[str, Any]:
         """As `-o json` prints it, which is without the long history of use."""

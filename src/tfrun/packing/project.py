@@ -160,13 +160,14 @@ def _walk(
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError as error:
         raise BadInput(f"{folder} cannot be read ({error.strerror}). Leave it out with --exclude.") from error
-    count = 0
+    count, all_rules = 0, [*(rules or ()), *excluded]
     for entry in entries:
-        is_folder = os.path.isdir(entry.path)
-        if _is_left_out(entry.path, is_folder, [*(rules or ()), *excluded]):
+        is_folder = os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+        if _is_left_out(entry.path, is_folder, all_rules):
             continue
         if not is_folder:
-            found: Iterable[tuple[str, str]] = [(prefix + entry.name, entry.path)] if os.path.isfile(entry.path) else []
+            is_file = os.path.isfile(entry.path) if entry.is_symlink() else entry.is_file()
+            found: Iterable[tuple[str, str]] = [(prefix + entry.name, entry.path)] if is_file else []
         else:
             found = _walk(entry.path, f"{prefix}{entry.name}/", rules, excluded, (*above, real))
         for item in found:

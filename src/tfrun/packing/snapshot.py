@@ -6,18 +6,22 @@ folder listed, and the search for the rest is bounded.
 
 from __future__ import annotations
 
+import contextlib
 import heapq
 import itertools
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import stat
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tfrun.core.job import Program
 from tfrun.packing import imports
 from tfrun.runtime.debug import suppress
-from tfrun.runtime.files import is_inside
+from tfrun.runtime.files import is_inside, is_settled, strict_stamp
 
 MAX_FILES, MAX_BYTES = 5000, 64 * 2**20
 MAX_CONFIG_BYTES = 2**20
@@ -39,44 +43,92 @@ _MANY = 100
 
 @dataclass
 class Snapshot:
-    # Names under the root, of the files that were copied and of those that were past the limits.
-    names: list[str] = field(default_factory=list)
+    # By their names under the root: the files that were copied, with their stamps, and those past the limits.
+    stamps: dict[str, str] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
 
 
+class Earlier(NamedTuple):
+    """A copy of the same root. A file that has not changed since is linked to that."""
+
+    folder: str
+    stamps: Mapping[str, str]
+
+
 def take(
-    root: str, programs: Sequence[Program], cwd: str, folders: Iterable[str], skipped: Collection[str], copy: str
+    root: str,
+    programs: Sequence[Program],
+    cwd: str,
+    folders: Iterable[str],
+    skipped: Collection[str],
+    copy: str,
+    earlier: Earlier | None = None,
 ) -> Snapshot:
     """Copy what the programs reach under `root`, then what is found in `folders`. Raises OSError if a write fails."""
     reach = imports.follow(programs, cwd, root)
     named = (path for path in reach.named if _is_config(path, is_named=True) or _is_shell_script(path))
     packages = [os.path.dirname(path) for path in reach.sources if os.path.basename(path) == "__init__.py"]
     found = _search([*packages, *folders], skipped)
-    snapshot, room = Snapshot(), MAX_BYTES
+    snapshot, room, prefix, began = Snapshot(), MAX_BYTES, os.path.join(root, ""), time.time()
     for path in dict.fromkeys([*reach.sources, *named, *found]):
-        if os.path.basename(path) in reach.redirected or not os.access(path, os.R_OK):
+        if reach.redirected and os.path.basename(path) in reach.redirected:
             continue
-        with suppress(FileNotFoundError):
-            name, size = os.path.relpath(path, root), os.path.getsize(path)
-            if size > MAX_CONFIG_BYTES and not path.endswith(_CODE):
-                continue
-            if size > room or len(snapshot.names) >= MAX_FILES:
-                snapshot.left_out.append(name)
-                continue
-            with open(path, "rb") as source, open(private_file(copy, name), "wb") as target:
-                shutil.copyfileobj(source, target)
-            snapshot.names.append(name)
-            room -= size
+        name = (
+            path.removeprefix(prefix) if path.startswith(prefix) and "/." not in path else os.path.relpath(path, root)
+        )
+        if len(snapshot.stamps) >= MAX_FILES:
+            snapshot.left_out.append(name)
+            continue
+        try:
+            info = os.stat(path)
+        except OSError:
+            continue
+        if not stat.S_ISREG(info.st_mode) or (info.st_size > MAX_CONFIG_BYTES and not path.endswith(_CODE)):
+            continue
+        stamp = strict_stamp(info) if is_settled(info, began) else ""
+        if info.st_size > room:
+            snapshot.left_out.append(name)
+        elif (earlier and stamp and earlier.stamps.get(name) == stamp and _link(earlier.folder, name, copy)) or _copy(
+            path, name, copy
+        ):
+            snapshot.stamps[name] = stamp
+            room -= info.st_size
     return snapshot
+
+
+def _link(earlier: str, name: str, copy: str) -> bool:
+    try:
+        try:
+            os.link(f"{earlier}/{name}", f"{copy}/{name}")
+        except FileNotFoundError:
+            os.link(f"{earlier}/{name}", _private_path(copy, name))
+    except OSError:
+        return False
+    return True
+
+
+def _copy(path: str, name: str, copy: str) -> bool:
+    """Return False if it cannot be read."""
+    with contextlib.ExitStack() as files:
+        try:
+            source = files.enter_context(open(path, "rb"))
+        except (FileNotFoundError, PermissionError):
+            return False
+        shutil.copyfileobj(source, files.enter_context(open(private_file(copy, name), "wb")))
+    return True
 
 
 def private_file(folder: str, name: str) -> int:
     """Create a file that only its owner can reach, and return its descriptor."""
+    return os.open(_private_path(folder, name), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+
+
+def _private_path(folder: str, name: str) -> str:
     for part in ("", *name.split("/")[:-1]):
         folder = os.path.join(folder, part)
         with suppress(FileExistsError):
             os.mkdir(folder, 0o700)
-    return os.open(os.path.join(folder, os.path.basename(name)), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    return os.path.join(folder, os.path.basename(name))
 
 
 def link_the_rest(project: str, copy: str) -> None:
@@ -124,10 +176,14 @@ def _search(folders: list[str], skipped: Collection[str]) -> Iterator[str]:
         code = [name for name in files if name.endswith(_CODE)]
         is_output = depth and _OUTPUT_FOLDER.fullmatch(os.path.basename(folder))
         doubt = 0 if "__init__.py" in files else doubt + bool(is_output or (len(inner) > _MANY and not code))
-        configs = [name for name in files if not doubt and _is_config(os.path.join(folder, name), is_named=False)]
+        configs = [
+            name
+            for name in files
+            if not (doubt or name.endswith(_CODE)) and _is_config(os.path.join(folder, name), is_named=False)
+        ]
         if sum(name.endswith(_MAYBE_CONFIG) for name in configs) > _MANY:
             configs = [name for name in configs if not name.endswith(_MAYBE_CONFIG) or _CONFIG_NAME.search(name)]
-        yield from filter(os.path.isfile, (os.path.join(folder, name) for name in sorted([*code, *configs])))
+        yield from map(os.path.join(folder, "").__add__, sorted([*code, *configs]))
         if not is_inside(home, os.path.realpath(folder)):
             for name in sorted(name for name in inner if name[0] != "." and name not in _NOT_CODE):
                 heapq.heappush(queue, (doubt, depth + 1, next(order), os.path.join(folder, name)))

@@ -50,14 +50,18 @@ def strict_stamp(found: os.stat_result) -> str:
     return f"{found.st_size}:{found.st_ino}:{found.st_ctime_ns}"
 
 
+def is_settled(found: os.stat_result, at: float) -> bool:
+    """Whether it was old enough `at` that time for any later edit to change its strict stamp."""
+    return found.st_ctime < at - (_TICK_S if found.st_ctime_ns % 10**9 else _COARSEST_TICK_S)
+
+
 def settled_stamp(path: str, at: float) -> str:
-    """The strict stamp, or nothing if the file is missing or was so new `at` that time that an edit might keep it."""
+    """The strict stamp, or nothing if the file is missing or not settled."""
     try:
         found = os.stat(path)
     except OSError:
         return ""
-    tick_s = _TICK_S if found.st_ctime_ns % 10**9 else _COARSEST_TICK_S
-    return strict_stamp(found) if found.st_ctime < at - tick_s else ""
+    return strict_stamp(found) if is_settled(found, at) else ""
 
 
 def sync(file: IO[bytes]) -> None:

@@ -6,8 +6,7 @@ import shlex
 import time
 from collections.abc import Mapping
 
-from tfrun.core.ledger import RUNNING
-from tfrun.core.status import JobStatus, TaskStatus
+from tfrun.core.status import JobStatus, Listed, TaskStatus
 from tfrun.core.units import format_bytes, format_duration, name_some
 from tfrun.views.timeline import time_spent
 
@@ -24,16 +23,14 @@ def pairs(values: Mapping[str, str]) -> str:
     return " ".join(f"{name}={value}" for name, value in values.items())
 
 
-def job_list(jobs: list[JobStatus]) -> str:
+def job_list(jobs: list[Listed]) -> str:
     if not jobs:
         return "No jobs yet. Start one:  tfrun train.py"
     rows = [["JOB", "BACKEND", "STATE", "RUNNING", "AGE", "DETAIL"]]
-    for job in jobs:
-        running = sum(task.state == RUNNING for task in job.tasks)
-        progress = job.progress.in_words(1) if job.progress and not job.cause else ""
-        detail = "; ".join(filter(None, [job.detail, progress]))
-        detail += f"; holds {format_bytes(job.held_bytes)} to fetch" if job.held_bytes else ""
-        rows.append([job.name, job.backend, job.state, f"{running}/{len(job.tasks)}", _age(job), detail])
+    now = time.time()
+    rows += [
+        [job.name, job.backend, job.state, f"{job.running}/{job.tasks}", _age(job, now), job.detail] for job in jobs
+    ]
     return f"{table(rows)}\nMore on one job:  tfrun status {jobs[0].name}"
 
 
@@ -98,8 +95,10 @@ def task_use(task: TaskStatus) -> tuple[str, str, str]:
     return cpu or "-", memory or "-", ", ".join(gpu) or "-"
 
 
-def _age(job: JobStatus) -> str:
+def _age(job: Listed, now: float) -> str:
     if not job.created_at:
         return "-"
-    seconds = time.time() - job.created_at
-    return next((f"{int(seconds // size)}{unit}" for size, unit in _AGE_UNITS if seconds >= size), "0s")
+    for size, unit in _AGE_UNITS:
+        if now - job.created_at >= size:
+            return f"{int((now - job.created_at) // size)}{unit}"
+    return "0s"

@@ -1,4 +1,5 @@
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -24,7 +25,7 @@ def test_code_and_settings_are_saved_but_not_data_state_or_outputs(taken):
     make("store/job/x.py", *(f"labels/{number}.json" for number in range(101)))
     write({"t.py": "open('vocab.txt'); open('state.json'); open('data.csv')", "big.json": "x" * 2**21})
 
-    assert sorted(taken("--flagfile=given.txt").names) == sorted(saved)
+    assert sorted(taken("--flagfile=given.txt").stamps) == sorted(saved)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +36,7 @@ def test_what_the_program_imports_or_names_is_saved_even_if_no_folder_can_be_sea
     write({"t.py": "from a.b import c", "a/b/c.py": "from ..d import e\nopen(f'conf/x.yaml')", "go.sh": "python t.py"})
     make("a/d.py", "conf/x.yaml", "unused.py")
 
-    assert set(taken(**program).names) - {"go.sh"} == {"t.py", "a/b/c.py", "a/d.py", "conf/x.yaml"}
+    assert set(taken(**program).stamps) - {"go.sh"} == {"t.py", "a/b/c.py", "a/d.py", "conf/x.yaml"}
 
 
 def test_data_is_neither_listed_whole_nor_searched_before_code(taken, monkeypatch):
@@ -46,7 +47,7 @@ def test_data_is_neither_listed_whole_nor_searched_before_code(taken, monkeypatc
     listed, scandir = [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
 
-    assert taken().names == ["t.py", "z/deep/er/plugin.py"]
+    assert list(taken().stamps) == ["t.py", "z/deep/er/plugin.py"]
     assert len(listed) < 50
 
 
@@ -55,7 +56,7 @@ def test_of_a_home_folder_only_the_top_and_imported_packages_are_saved(taken, mo
     make("other-project/x.py", "lib/__init__.py", "lib/plugin.py", "a.yaml")
     Path("t.py").write_text("import lib")
 
-    assert sorted(taken().names) == ["a.yaml", "lib/__init__.py", "lib/plugin.py", "t.py"]
+    assert sorted(taken().stamps) == ["a.yaml", "lib/__init__.py", "lib/plugin.py", "t.py"]
 
 
 def test_what_is_past_the_limit_is_named(taken, monkeypatch):
@@ -63,3 +64,19 @@ def test_what_is_past_the_limit_is_named(taken, monkeypatch):
     write({"t.py": "import z", "z.py": "", "a.py": ""})
 
     assert taken() == snapshot.Snapshot(["t.py", "z.py"], left_out=["a.py"])
+
+
+def test_a_file_that_has_not_changed_is_linked_to_the_earlier_copy(tmp_path):
+    def take(copy, earlier=None):
+        time.sleep(0.06)
+        here = os.getcwd()
+        return snapshot.take(here, [], here, [here], [], str(tmp_path / copy), earlier)
+
+    write("lib/same.py", "1")
+    write("edited.py", "1")
+    first = take("first")
+    write("edited.py", "2")
+    take("second", snapshot.Earlier(str(tmp_path / "first"), first.stamps))
+
+    assert (tmp_path / "second/lib/same.py").samefile(tmp_path / "first/lib/same.py")
+    assert [(tmp_path / each / "edited.py").read_text() for each in ("first", "second")] == ["1", "2"]

@@ -11,7 +11,7 @@ from tfrun.backends.local.job import LocalJob
 from tfrun.config.backends import LOCAL
 from tfrun.config.layers import Layer
 from tfrun.config.plan import Plan
-from tfrun.core.status import JobStatus
+from tfrun.core.status import JobStatus, Listed
 from tfrun.runtime import holding
 
 
@@ -52,6 +52,11 @@ class LocalBackend(Backend):
 
     def jobs(self) -> list[JobStatus]:
         return recorded.statuses(LOCAL, filter(home.holds_local_job, home.job_names()), LocalJob)
+
+    def listed(self) -> list[Listed]:
+        from tfrun.backends.local import listing
+
+        return listing.listed()
 
     def hold_left_s(self, key: str) -> float | None:
         return holding.left_s(os.path.join(holds.folder_of(key), holding.HOLD_FILE))

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import shutil
-import time
 
-from tfrun.backends import home
+from tfrun.backends import holds, home
 from tfrun.backends.base import SavedJob
 from tfrun.backends.local.code_copy import COPY_DIR, WORKING_FOLDER_STATE, CodeCopy, read_bytes
 from tfrun.backends.local.document import LocalDocument
@@ -14,8 +13,9 @@ from tfrun.config.plan import Plan
 from tfrun.core.job import SCRIPT
 from tfrun.core.units import name_some
 from tfrun.packing import snapshot
+from tfrun.runtime.debug import suppress
 from tfrun.runtime.files import is_inside, list_files
-from tfrun.runtime.record.documents import read_document, write_document
+from tfrun.runtime.record.documents import UnreadableRecord, read_document, write_document
 
 # The first release kept the Python files' text in this document.
 _CODE_FILE = "code.json"
@@ -30,7 +30,7 @@ def save(plan: Plan, folder: str) -> None:
         names = [name for name in list_files(restored) if not name.startswith((_ORIGIN_FILE, ".tfrun/"))]
         for name in names:
             _write(copy, name, read_bytes(os.path.join(restored, name)))
-        CodeCopy.write_index(folder, origin, names, copied_at=0, left_out=[])
+        CodeCopy.write_index(folder, origin, dict.fromkeys(names, ""), left_out=[])
     elif restored:
         from tfrun.runtime.storage.working_folder import WorkingFolder
 
@@ -39,11 +39,19 @@ def save(plan: Plan, folder: str) -> None:
         programs = list(dict.fromkeys(role.program for role in plan.spec.roles))
         beside = [os.path.dirname(program.target) for program in programs if program.kind == SCRIPT]
         folders = [*beside, plan.cwd, plan.options.project]
-        root, copied_at = os.path.commonpath(folders), time.time()
-        taken = snapshot.take(
-            root, programs, plan.cwd, folders, [home.home_dir(), *filter(None, [plan.options.store])], copy
-        )
-        CodeCopy.write_index(folder, root, taken.names, copied_at, taken.left_out)
+        root, skipped = os.path.commonpath(folders), [home.home_dir(), *filter(None, [plan.options.store])]
+        taken = snapshot.take(root, programs, plan.cwd, folders, skipped, copy, _last_copy(plan, root))
+        CodeCopy.write_index(folder, root, taken.stamps, taken.left_out)
+
+
+def _last_copy(plan: Plan, root: str) -> snapshot.Earlier | None:
+    """That of the job which had this one's hold."""
+    terms = holds.terms_of(plan)
+    with suppress(UnreadableRecord):
+        code = CodeCopy.read(home.job_dir(name)) if terms and (name := holds.last_job(terms["key"])) else None
+        if code and code.root == root:
+            return snapshot.Earlier(code.folder, {name: code.stamps[name] for name in code.code_names()})
+    return None
 
 
 def stand_in_for(root: str, restored: str) -> None:
