@@ -1,4 +1,4 @@
-"""The real supervisor and wire, with stand-ins for the agents. All dial at once, start, run, lose one, and restart."""
+"""The real supervisor and wire, with stand-ins for the agents. They dial, start, run, lose one, and restart."""
 
 from __future__ import annotations
 
@@ -19,13 +19,17 @@ from tfrun.runtime.net.loop import Loop
 from tfrun.runtime.net.wire import Connection, Handshake, Message
 
 SIZES = (1000, 10_000)
-_RUNNING_S = 2.0
+# The larger takes well over a minute, nearly all of it in the stand-ins' handshakes.
+_LARGEST_EVERY = 3
+_RUNNING_S, _DIALLING_AT_ONCE = 2.0, 500
 
 
 def supervisor_scale(samples: Samples, runs: int) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2**16), most))
-    for _, tasks in in_turn(SIZES, runs):
+    for turn, tasks in in_turn(SIZES, runs):
+        if tasks == SIZES[-1] and turn % _LARGEST_EVERY:
+            continue
         with workspace():
             for name, value in measure(tasks).items():
                 samples.add(f"{tasks} agents: {name}", value)
@@ -43,8 +47,13 @@ def measure(tasks: int) -> dict[str, float]:
         raise BenchError("the supervisor did not start.")
     # Starting Python costs the same for any job, and would flatter the larger one.
     before_s, loop = cpu_s(supervisor.pid), Loop()
-    agents = [_StandIn(loop, address, credentials, index) for index in range(tasks)]
+    agents: list[_StandIn] = []
     try:
+        # One process cannot make all the handshakes in the time that each is given.
+        while len(agents) < tasks:
+            new = [_StandIn(loop, address, credentials, len(agents) + each) for each in range(_DIALLING_AT_ONCE)]
+            agents.extend(new)
+            _run_until(loop, partial(_have_orders, new))
         _run_until(loop, lambda: all(agent.state["attempt"] == 1 for agent in agents))
         loop.later(_RUNNING_S, loop.stop)
         loop.run()
@@ -61,6 +70,10 @@ def measure(tasks: int) -> dict[str, float]:
         supervisor.kill()
         for agent in agents:
             agent.leave()
+
+
+def _have_orders(agents: list[_StandIn]) -> bool:
+    return all(agent.first_heard for agent in agents)
 
 
 def _run_until(loop: Loop, done: Callable[[], bool]) -> None:

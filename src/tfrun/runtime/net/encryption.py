@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 RECEIVE_BYTES = 2**18
 # OpenSSL's buffers never shrink, and a supervisor has two for each agent.
-_SLICE_BYTES = 2**15
+_SLICE_BYTES, SMALL_SLICE_BYTES = 2**15, 2**12
 _CERTIFICATE_START = "-----BEGIN CERTIFICATE-----"
 
 
@@ -39,7 +39,7 @@ class Credentials(NamedTuple):
 class Cipher:
     """One end of a connection. This one leaves the bytes as they are."""
 
-    def encrypt(self, data: bytes) -> bytes:
+    def encrypt(self, data: bytes, slice_bytes: int = _SLICE_BYTES) -> bytes:
         """Return what to send now. `data` is held back until the handshake is done."""
         return data
 
@@ -58,14 +58,14 @@ class _Tls(Cipher):
         self._held: bytes | None = b""
         self._lock = threading.Lock()
 
-    def encrypt(self, data: bytes) -> bytes:
+    def encrypt(self, data: bytes, slice_bytes: int = _SLICE_BYTES) -> bytes:
         with self._lock:
-            return self._encrypt(data)
+            return self._encrypt(data, slice_bytes)
 
     def decrypt(self, data: bytes) -> tuple[bytes, bytes]:
         plain, reply = [], b""
         with self._lock:
-            for piece in _slices(data):
+            for piece in _slices(data, _SLICE_BYTES):
                 self._incoming.write(piece)
                 reply += self._encrypt(b"")
                 try:
@@ -75,7 +75,7 @@ class _Tls(Cipher):
                     continue
         return b"".join(plain), reply
 
-    def _encrypt(self, data: bytes) -> bytes:
+    def _encrypt(self, data: bytes, slice_bytes: int = _SLICE_BYTES) -> bytes:
         if self._held is not None:
             self._held += data
             try:
@@ -84,7 +84,7 @@ class _Tls(Cipher):
                 return self._outgoing.read()
             data, self._held = self._held, None
         records = [self._outgoing.read()]
-        for piece in _slices(data):
+        for piece in _slices(data, slice_bytes):
             self._tls.write(piece)
             records.append(self._outgoing.read())
         return b"".join(records)
@@ -151,6 +151,6 @@ def _pipe_with(text: str) -> int:
     return readable
 
 
-def _slices(data: bytes) -> Iterator[memoryview]:
+def _slices(data: bytes, size: int) -> Iterator[memoryview]:
     view = memoryview(data)
-    return (view[start : start + _SLICE_BYTES] for start in range(0, len(view), _SLICE_BYTES))
+    return (view[start : start + size] for start in range(0, len(view), size))

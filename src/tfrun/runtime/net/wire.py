@@ -13,7 +13,7 @@ import socket
 from typing import Any, Callable, Dict, Mapping
 
 from tfrun.runtime.debug import suppress
-from tfrun.runtime.net.encryption import RECEIVE_BYTES, Credentials, Stream
+from tfrun.runtime.net.encryption import RECEIVE_BYTES, SMALL_SLICE_BYTES, Credentials, Stream
 from tfrun.runtime.net.loop import Loop
 
 # As it comes off the wire. `messages` has the types of those between an agent and its supervisor.
@@ -132,7 +132,7 @@ class Connection:
 
     def send(self, message: Mapping[str, object], **encoded: bytes) -> None:
         if not self.closed:
-            self._queue(self._handshake.cipher.encrypt(encode(message, **encoded)))
+            self._queue(self._handshake.cipher.encrypt(encode(message, **encoded), SMALL_SLICE_BYTES))
 
     def detach(self) -> Stream:
         """Close this, and return its stream for another protocol. Nothing may be under way in either direction."""
