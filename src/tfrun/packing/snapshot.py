@@ -7,6 +7,7 @@ folder listed, and the search for the rest is bounded.
 from __future__ import annotations
 
 import contextlib
+import glob
 import heapq
 import itertools
 import os
@@ -66,6 +67,7 @@ def take(
 ) -> Snapshot:
     """Copy what the programs reach under `root`, then what is found in `folders`. Raises OSError if a write fails."""
     reach = imports.follow(programs, cwd, root)
+    _remove_stale_bytecode(reach.sources)
     named = (path for path in reach.named if _is_config(path, is_named=True) or _is_shell_script(path))
     packages = [os.path.dirname(path) for path in reach.sources if os.path.basename(path) == "__init__.py"]
     found = _search([*packages, *folders], skipped)
@@ -94,6 +96,15 @@ def take(
             snapshot.stamps[name] = stamp
             room -= info.st_size
     return snapshot
+
+
+def _remove_stale_bytecode(sources: Iterable[str]) -> None:
+    """Python goes by a source's size and its time in whole seconds, so it can miss an edit just after a run."""
+    for folder, name in (os.path.split(path) for path in sources if path.endswith(".py")):
+        for cached in glob.glob(f"{glob.escape(folder)}/__pycache__/{glob.escape(name[:-2])}*.pyc"):
+            with suppress(OSError):
+                if 0 <= os.path.getmtime(os.path.join(folder, name)) - os.path.getmtime(cached) < 1:
+                    os.unlink(cached)
 
 
 def _link(earlier: str, name: str, copy: str) -> bool:

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -80,3 +82,15 @@ def test_a_file_that_has_not_changed_is_linked_to_the_earlier_copy(tmp_path):
 
     assert (tmp_path / "second/lib/same.py").samefile(tmp_path / "first/lib/same.py")
     assert [(tmp_path / each / "edited.py").read_text() for each in ("first", "second")] == ["1", "2"]
+
+
+def test_an_edit_of_the_same_size_in_the_same_second_is_not_hidden_by_bytecode(taken):
+    def run(source, at):
+        os.utime(write("shapes.py", source), (at, at))
+        taken()
+        return subprocess.check_output([sys.executable, "-E", "t.py"], text=True).strip()
+
+    write("t.py", "import shapes; print(shapes.SIDES)")
+    assert run("SIDES = 3", at=1000.1) == "3"
+    os.utime(*Path("__pycache__").iterdir(), (1000.4, 1000.4))
+    assert run("SIDES = 4", at=1000.8) == "4"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import os
 import re
 import shlex
 from collections.abc import Callable
@@ -91,8 +92,9 @@ def draft(plan: Plan, hosts: list[str], backend: str, linked_inputs: dict[str, I
 
 
 def opened(archive: Archive) -> IO[bytes]:
+    """A copy, which may be closed."""
     archive.file.seek(0)
-    return archive.file
+    return open(os.dup(archive.file.fileno()), "rb")
 
 
 def start_script() -> str:
