@@ -102,12 +102,12 @@ def check_size(
 
     A limit that `is_fixed` is not the one that `--max-project-size` raises.
     """
+    total = sum(map(os.path.getsize, files.values()))
+    if total <= limit_bytes:
+        return
     sizes: Counter[str] = Counter()
     for name, path in files.items():
         sizes[(asked_by or {}).get(name) or "".join(name.partition("/")[:2])] += os.path.getsize(path)
-    total = sum(sizes.values())
-    if total <= limit_bytes:
-        return
     largest = [(name, size) for name, size in sizes.most_common(_LARGEST_NAMED) if size * 20 >= total]
     largest = largest or sizes.most_common(_LARGEST_NAMED)
     options = set((asked_by or {}).values())

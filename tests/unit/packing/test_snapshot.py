@@ -65,7 +65,7 @@ def test_what_is_past_the_limit_is_named(taken, monkeypatch):
     monkeypatch.setattr(snapshot, "MAX_FILES", 2)
     write({"t.py": "import z", "z.py": "", "a.py": ""})
 
-    assert taken() == snapshot.Snapshot(["t.py", "z.py"], left_out=["a.py"])
+    assert (list(taken().stamps), taken().left_out) == (["t.py", "z.py"], ["a.py"])
 
 
 def test_a_file_that_has_not_changed_is_linked_to_the_earlier_copy(tmp_path):
@@ -74,10 +74,9 @@ def test_a_file_that_has_not_changed_is_linked_to_the_earlier_copy(tmp_path):
         here = os.getcwd()
         return snapshot.take(here, [], here, [here], [], str(tmp_path / copy), earlier)
 
-    write("lib/same.py", "1")
-    write("edited.py", "1")
+    write({"lib/same.py": "1", "edited.py": "1"})
     first = take("first")
-    write("edited.py", "2")
+    write({"edited.py": "2"})
     take("second", snapshot.Earlier(str(tmp_path / "first"), first.stamps))
 
     assert (tmp_path / "second/lib/same.py").samefile(tmp_path / "first/lib/same.py")
@@ -86,11 +85,12 @@ def test_a_file_that_has_not_changed_is_linked_to_the_earlier_copy(tmp_path):
 
 def test_an_edit_of_the_same_size_in_the_same_second_is_not_hidden_by_bytecode(taken):
     def run(source, at):
-        os.utime(write("shapes.py", source), (at, at))
+        write({"shapes.py": source})
+        os.utime("shapes.py", (at, at))
         taken()
         return subprocess.check_output([sys.executable, "-E", "t.py"], text=True).strip()
 
-    write("t.py", "import shapes; print(shapes.SIDES)")
+    write({"t.py": "import shapes; print(shapes.SIDES)"})
     assert run("SIDES = 3", at=1000.1) == "3"
     os.utime(*Path("__pycache__").iterdir(), (1000.4, 1000.4))
     assert run("SIDES = 4", at=1000.8) == "4"

@@ -57,20 +57,17 @@ class TaskOutputs:
     def prepare(self, attempt: int) -> None:
         """Make the folder hold the job's outputs. Call it once the working folder has been laid out."""
         os.makedirs(self.folder, exist_ok=True)
-        if self._working and self._writes:
-            self._working.mark()
+        if self._working and self._writes and not self._working.mark():
+            self._notices += self._working.save(self.folder, self._task)
         self._attempt, self._fenced_id = attempt, ""
-        self.save(running=False)
+        self._copy(running=False)
         if self._mirror:
             self._mirror.pull()
 
     def save(self, running: bool) -> None:
         if self._working and self._writes and not running:
             self._notices += self._working.save(self.folder, self._task)
-        if self._stores and self._mirror:
-            self._push(self._stores, self._mirror, running)
-        elif self._stores:
-            copy_new_events(self._stores.outputs, self.folder)
+        self._copy(running)
 
     def rescue(self) -> None:
         if isinstance(self._error, Replaced):
@@ -78,6 +75,12 @@ class TaskOutputs:
         if not (self._mirror and self._stores and self._stores.rescue):
             raise StoreError("the job has no other place for them")
         self._rescued.update(self._mirror.rescue(self._stores.rescue))
+
+    def _copy(self, running: bool) -> None:
+        if self._stores and self._mirror:
+            self._push(self._stores, self._mirror, running)
+        elif self._stores:
+            copy_new_events(self._stores.outputs, self.folder)
 
     def _push(self, stores: Stores, mirror: Mirror, running: bool) -> None:
         try:

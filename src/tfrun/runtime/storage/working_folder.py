@@ -54,13 +54,14 @@ class WorkingFolder:
     def __init__(self, folder: str, state_path: str) -> None:
         self._folder, self._state_path = os.path.realpath(folder), os.path.realpath(state_path)
 
-    def mark(self) -> None:
-        """Record the folder as tfrun laid it out. Only the first call counts, whichever process made it."""
-        if not os.path.exists(self._state_path):
+    def mark(self) -> bool:
+        """Record the folder as tfrun laid it out. Only the first call, by any process, counts and returns True."""
+        if is_first := not os.path.exists(self._state_path):
             laid_out = {name: entry.version for name, entry in self._walk(self._folder, "", "")}
             os.makedirs(os.path.dirname(self._state_path), exist_ok=True)
             state = {"marked_at": time.time() - _TICK_S, "laid_out": laid_out, "saved": {}, "not_kept": []}
             write_document(self._state_path, state)
+        return is_first
 
     def save(self, outputs_dir: str, task: str) -> list[str]:
         """Copy what is new or changed to OUTPUTS/workdir/TASK, and return notices that were not given before.
