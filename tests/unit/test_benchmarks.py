@@ -51,7 +51,7 @@ def test_a_row_that_is_cut_short_is_reported_from_what_it_saved(tmp_path):
     saved = {"empty": Samples.read(samples.path)}
 
     table = report.markdown(saved)
-    assert "| 400 ms (300 to 500) | torchx: 1 s<br>torchrun: 2.5 s | 0.40 | 1/4 of the faster | **missed** |" in table
+    assert "| 400 ms (300 to 500) | torchx: 1 s<br>torchrun: 2.5 s | 0.40 | 0.2 of the faster | **missed** |" in table
     assert table.count("not measured") == len(LINES) - 1
     bars = ElementTree.fromstring(chart.svg(saved)).findall("{*}rect[@x]")
     widths = [int(bar.attrib["width"]) for bar in bars]

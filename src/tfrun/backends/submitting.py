@@ -63,7 +63,7 @@ def new_document(
 
 
 def new_access(hold_id: str) -> Access:
-    return {"id": hold_id, "secret": os.urandom(24).hex(), "certificate": new_certificate()}
+    return {"id": hold_id, "secret": os.urandom(24).hex(), "certificate": new_certificate(), "ips": []}
 
 
 def first_status(document: JobDocument) -> JobStatus:

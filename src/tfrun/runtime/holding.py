@@ -35,6 +35,8 @@ class Access(TypedDict):
     # Those of the hold's own connections, which outlast any one job's.
     secret: str
     certificate: str | None
+    # Of some of its machines as the job took them, if the supervisor must call those.
+    ips: list[str]
 
 
 class Hold(NamedTuple):

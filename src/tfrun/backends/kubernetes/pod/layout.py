@@ -53,12 +53,7 @@ VERDICT_REQUEST, VERDICT_SHOWN_REQUEST = "verdict", "verdict_shown"
 VERDICT_CODES = {"Succeeded": 0, "Failed": 101, "Cancelled": 102, "Unknown": 103}
 
 
-class _HeldDocument(TypedDict, total=False):
-    # Of the held pods, as the job took them.
-    held_ips: list[str]
-
-
-class PodDocument(JobDocument, _HeldDocument):
+class PodDocument(JobDocument):
     # Whether the tasks must wait for the client to send the outputs of `--resume`.
     resumes: bool
     keep_s: float | None

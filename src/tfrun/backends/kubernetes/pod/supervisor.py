@@ -115,7 +115,7 @@ class PodSupervisor:
 
         self._offer = layout.listen(layout.OFFER_PORT)
         threaded_server.serve(self._offer, Credentials.of(job["held"]), attend)
-        threading.Thread(target=_knock, args=[job.get("held_ips", [])], daemon=True).start()
+        threading.Thread(target=_knock, args=[job["held"]["ips"]], daemon=True).start()
 
     def _claim_store(self) -> dict[str, dict[str, Any] | None]:
         """Return the ledger and the status that an earlier supervisor left in it."""

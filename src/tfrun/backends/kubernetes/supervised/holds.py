@@ -70,7 +70,9 @@ class Hold:
             changes = {"metadata": metadata, "spec": {"selector": {marks.RUN_LABEL: run_id}}}
             self._kube.patch("services", layout.supervisor_service(self.id), changes)
             self.code, kept = state["code"], json.loads(base64.b64decode(secret["data"][HOLD_FILE]))
-            return {"id": self.id, "secret": kept["secret"], "certificate": kept["certificate"]}
+            found = self._kube.items("pods", marks.selector(self.id), "status.phase=Running", _MOST_KNOCKED)
+            ips = [pod["status"]["podIP"] for pod in found]
+            return {"id": self.id, "secret": kept["secret"], "certificate": kept["certificate"], "ips": ips}
         return None
 
     def end(self) -> None:
@@ -120,8 +122,7 @@ def take_or_create(kube: Kube, wanted: HoldObjects, job: layout.PodDocument, tel
     shape = wanted.shape(run_id)
     for hold in Hold.all(kube, terms["key"]):
         if hold.shape == shape and (access := hold.take(run_id, terms["seconds"])):
-            found = kube.items("pods", marks.selector(hold.id), "status.phase=Running", _MOST_KNOCKED)
-            job["held"], job["held_ips"] = access, [pod["status"]["podIP"] for pod in found]
+            job["held"] = access
             return hold.code
         hold.end()
     job["held"] = wanted.access

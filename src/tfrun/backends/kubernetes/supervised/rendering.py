@@ -125,7 +125,7 @@ def payload_of(plan: Plan, project: PackedProject, run_id: str, warnings: Sequen
     shared = f"{layout.STORE_MOUNT}/{store['path']}/{OUTPUTS_DIR}" if store and "claim" in store else None
     spec = with_warnings(project.spec, plan, warnings)
     job: layout.PodDocument = {
-        **new_document(plan, spec, store["url"] if store else None, outputs, shared, project),  # type: ignore[typeddict-item]
+        **new_document(plan, spec, store["url"] if store else None, outputs, shared, project),
         "run_id": run_id,
         "resumes": False,
         "keep_s": options.keep,
