@@ -1,6 +1,7 @@
 """Hosts with only SSH, Python 3.8 and a disk of their own."""
 
 import os
+import shlex
 from pathlib import Path
 
 import pytest
@@ -156,3 +157,23 @@ def test_a_few_cases_of_the_fault_matrix():
     assert_pass(
         *(f"ssh/{case}" for case in ("kill_daemon/running", "kill_supervisor/failing", "kill_agent/restarting"))
     )
+
+
+def test_a_holds_gpu_is_kept_from_other_jobs_until_its_release(jobs, tmp_path):
+    smi = tmp_path / "nvidia-smi"
+    smi.write_text(f"#!/bin/sh\ncase $1 in --query-gpu=*) echo '0, GPU-{os.urandom(4).hex()}, 0' ;; esac\n")
+    smi.chmod(0o755)
+    options = {"hosts": "n1", "setup": f"PATH={shlex.quote(str(tmp_path))}:$PATH", "workers": 1, "gpus": 1}
+
+    def is_refused():
+        try:
+            ends(jobs.start("", **options), "Succeeded")
+        except tfrun.BadInput as error:
+            return "Others are using 1 GPU" in str(error)
+        return False
+
+    for _ in range(2):
+        ends(jobs.start("", hold="2m", **options), "Succeeded")
+        assert is_refused()
+    cli("release")
+    wait_until(is_refused, lambda refused: not refused)

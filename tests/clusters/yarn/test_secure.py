@@ -10,6 +10,7 @@ from tests.clusters.yarn.command import doctor, failed, tfrun_says
 from tests.clusters.yarn_harness import YarnHarness
 from tests.conformance.jobs import attempts_run, ends, texts, unique_name, wait_for_line, wait_until, write_script
 from tfrun.backends.yarn import login
+from tfrun.backends.yarn.backend import open_hadoop
 from tfrun.backends.yarn.session import open_session
 from tfrun.core.errors import BackendError
 
@@ -90,6 +91,24 @@ def test_a_keytab_stands_in_for_a_ticket_if_it_has_the_principal(secure, no_tick
     assert checks["login"]["found"].startswith("bob, with the keytab")
     assert checks["files"]["found"] == f"{secure.hdfs_url}/user/bob/.tfrun is writable, and gives delegation tokens"
     assert f"has no key for {secure.principal('alice')}" in said
+
+
+@pytest.mark.thorough
+def test_a_held_container_keeps_its_tokens_and_the_keytab_goes_with_the_hold(secure, jobs):
+    source = TOOLS + 'print(os.environ["CONTAINER_ID"], hadoop("-stat", "%u", "/user/alice"))'
+    options = {"workers": 1, "hold": "2m", "keytab": secure.keytab("alice"), "principal": secure.principal("alice")}
+    seen = []
+    for _ in range(2):
+        job = jobs.start(source, **options)
+        ends(job, "Succeeded")
+        seen += texts(job)
+        job.delete()
+    assert seen[0] == seen[1] and seen[0].endswith(" alice")
+
+    holds = open_hadoop(f"{secure.hdfs_url}/user/alice/.tfrun/holds", {})
+    assert [name for name in holds.list() if name.endswith("/keytab")]
+    tfrun_says("release")
+    wait_until(holds.list, lambda left: not left)
 
 
 def test_a_client_inside_another_job_passes_that_jobs_tokens_on(secure, monkeypatch, no_ticket, tmp_path):

@@ -98,10 +98,3 @@ def test_an_unknown_reason_is_still_shown():
     known, unknown = (wording.waiting(SlurmJob("7", "PENDING", "N/A", "", each, "/")) for each in ("Priority", "Novel"))
     assert known == "Slurm job 7 is queued: other jobs are ahead of it (Priority); no start is estimated yet"
     assert "queued: (Novel);" in unknown
-
-
-@pytest.mark.parametrize("backend", ["kubernetes", "yarn"])
-def test_a_backend_that_cannot_hold_says_so(backend):
-    Path("train.py").write_text("")
-    done = tfrun("-b", backend, "--dry-run", "--hold", "5m", "train.py")
-    assert (done.returncode, "cannot hold machines" in done.stderr) == (2, True)

@@ -77,6 +77,12 @@ def test_a_record_of_format_2_gives_its_store_and_its_settings(backend):
     assert saved.settings["program"]["target"] == "/home/user/project/train.py"
 
 
+def test_a_held_job_of_format_2_gives_its_code_with_the_changes():
+    shutil.copytree(FORMAT_2 / "yarn-held", home.job_dir("sample"))
+
+    assert stored_job(home.home_dir()).code() == {"kept.py": b"", "train.py": b"print('edited')\n"}
+
+
 def test_a_secret_of_format_2_gives_its_store_and_its_settings():
     cluster = StoredCluster()
     supervisors_secret(cluster)["job.json"] = base64.b64encode((FORMAT_2 / "kubernetes/job.json").read_bytes())

@@ -65,7 +65,8 @@ class SshBackend(RemoteBackend):
         """Every refusal comes before the first upload."""
         plan, draft = request.plan, request.details
         choices, target = draft.more
-        facts = self.describe(with_gpus=any(role.gpus != 0 for role in plan.spec.roles))
+        terms = draft.job["hold"]
+        facts = self.describe(any(role.gpus != 0 for role in plan.spec.roles), terms["key"] if terms else "")
         self._addresses = self.addresses(facts, plan.options.interface)
         # An earlier trial may be using what this one will get.
         if not (plan.spec.trial and plan.spec.trial.after):
@@ -74,8 +75,9 @@ class SshBackend(RemoteBackend):
         draft.job["pythons"] = {role: packed[choice] for role, choice in choices.items()}
         self.send(request, tell)
 
-    def describe(self, with_gpus: bool) -> dict[str, Facts]:
-        return dict(zip(self.hosts, on_each(lambda link: link.call("describe", with_gpus), self.links), strict=True))
+    def describe(self, with_gpus: bool, hold_key: str = "") -> dict[str, Facts]:
+        facts = on_each(lambda link: link.call("describe", with_gpus, hold_key), self.links)
+        return dict(zip(self.hosts, facts, strict=True))
 
     def addresses(self, facts: Mapping[str, Facts], interface: str | None) -> list[str]:
         from tfrun.backends.ssh.network import choose_addresses

@@ -99,7 +99,7 @@ def render(plan: Plan) -> Request:
     if terms := payload.job["hold"]:
         hold = hold_objects.render(run, terms["key"], payload.runtime, layout.orphaned_s(payload.job))
         supervisor["spec"]["template"]["metadata"]["labels"][hold_objects.TAKER_LABEL] = terms["key"]
-        others += parts.network(run, [], {hold_objects.KEY_LABEL: terms["key"]})
+        others += parts.network(run, [group.pod for group in groups], {hold_objects.KEY_LABEL: terms["key"]})
     else:
         others += parts.network(run, [group.pod for group in groups])
         others += [parts.task_job(run, group, "agent") for group in groups]

@@ -26,11 +26,13 @@ class Capacity(TypedDict):
     busy_gpus: int
 
 
-def measure(with_gpus: bool) -> Capacity:
-    """Blocks while nvidia-smi runs."""
+def measure(with_gpus: bool, hold_key: str = "") -> Capacity:
+    """Blocks while nvidia-smi runs. The GPUs that the hold with this key has reserved are free, and come first."""
     listing = _ask("--query-gpu=index,uuid,memory.used") if with_gpus else ""
     users = _ask("--query-compute-apps=gpu_uuid") if listing else ""
-    free = {uuid: index for uuid, index in idle_gpus(listing, users).items() if not _is_claimed(uuid)}
+    idle = {uuid: index for uuid, index in idle_gpus(listing, users).items() if not _is_claimed(uuid)}
+    free = {uuid: index for uuid, index in idle.items() if hold_key and _is_claimed(_reserved(uuid, hold_key))}
+    free.update({uuid: index for uuid, index in idle.items() if not _is_claimed(_reserved(uuid))})
     return {
         "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
         "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
@@ -58,6 +60,15 @@ def claim(gpu: str) -> socket.socket:
         held.close()
         raise
     return held
+
+
+def reserve(gpu: str, hold_key: str) -> list[socket.socket]:
+    """Keep all jobs but a hold's own off a GPU, between jobs too. Raises OSError if a hold has it."""
+    return [claim(_reserved(gpu)), claim(_reserved(gpu, hold_key))]
+
+
+def _reserved(gpu: str, hold_key: str = "") -> str:
+    return f"{gpu}-held-{hold_key}"
 
 
 def _is_claimed(gpu: str) -> bool:

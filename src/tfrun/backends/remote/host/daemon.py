@@ -45,6 +45,8 @@ class Host(NamedTuple):
     held_folder: str
     # Blocks. The argument says whether the job wants GPUs.
     measure: Callable[[bool], capacity.Capacity] = capacity.measure
+    # Called with the GPUs of each agent that is started.
+    reserve: Callable[[list[str]], None] = lambda gpus: None
 
 
 class _Agent(NamedTuple):
@@ -172,6 +174,7 @@ class _Daemon:
         with contextlib.ExitStack() as claims:
             for gpu in order["gpus"]:
                 claims.enter_context(capacity.claim(gpu))
+            host.reserve(list(order["gpus"]))
             held_folder = self._make(work_dir, task)
             arguments = [
                 task,

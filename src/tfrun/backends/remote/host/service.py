@@ -51,14 +51,14 @@ def resolve(path: str) -> str:
 
 
 @_call
-def describe(with_gpus: bool) -> dict[str, Any]:
+def describe(with_gpus: bool, hold_key: str = "") -> dict[str, Any]:
     networks = interfaces.networks() if sys.platform == "linux" else []
     return {
         "system": f"{sys.platform} {os.uname().machine}",
         "python": sys.version.split()[0],
         "boot": processes.boot_id(),
         "networks": [[name, address, mask] for name, address, mask, _ in networks],
-        "capacity": capacity.measure(with_gpus),
+        "capacity": capacity.measure(with_gpus, hold_key),
     }
 
 

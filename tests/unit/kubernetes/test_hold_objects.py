@@ -1,0 +1,60 @@
+"""What `--hold` renders, and what it refuses."""
+
+import pytest
+
+from tests.unit.cli.command import left_behind, tfrun
+from tests.unit.config.plans import plan
+from tests.unit.files import write
+from tests.unit.kubernetes.test_rendering import rendered
+from tfrun.backends.kubernetes.supervised.rendering import render
+
+SIDECAR = "spec: {containers: [{name: tensorflow}, {name: proxy, image: proxy}]}"
+
+
+def held(**flags):
+    objects = render(plan(backend="k8s", script=write("train.py"), hold="5m", image="a", **flags)).details
+    return objects.hold, objects.payload.job["run_id"]
+
+
+def shape(**flags):
+    hold, run_id = held(**flags)
+    return hold.shape(run_id)
+
+
+def test_jobs_share_pods_whatever_their_names_and_variables_but_not_with_another_pod():
+    assert shape(name="one") == shape(name="two", env="A=b")
+    assert len({shape(), shape(memory="3Gi"), shape(secret="keys"), shape(store="pvc://data")}) == 4
+
+
+def test_a_dry_run_masks_the_holds_secret_too_and_keeps_nothing():
+    secrets = [each for each in rendered("--hold", "5m") if each["kind"] == "Secret"]
+
+    assert len(secrets) == 2 and {value for each in secrets for value in each["data"].values()} == {"***"}
+    assert left_behind() == []
+
+
+@pytest.mark.parametrize(
+    ("volume", "cleared"),
+    [
+        ("emptyDir: {}", ["/tmp", "/var/tmp", "/dev/shm"]),
+        ("persistentVolumeClaim: {claimName: data}", ["/var/tmp", "/dev/shm"]),
+    ],
+)
+def test_a_claim_in_place_of_tmp_is_never_cleared(volume, cleared):
+    container = "{name: tensorflow, volumeMounts: [{name: own, mountPath: /tmp/}]}"
+    hold, _ = held(
+        pod_file=write("pod.yaml", f"spec: {{containers: [{container}], volumes: [{{name: own, {volume}}}]}}")
+    )
+    command = hold.objects[0]["spec"]["template"]["spec"]["containers"][0]["command"]
+
+    assert command[command.index("worker=1") + 1 :] == cleared
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"), [("--no-agent", "with --no-agent nothing"), ("--pod-file=pod.yaml", "adds a container")]
+)
+def test_pods_that_cannot_be_held_are_refused(flag, words):
+    write("pod.yaml", SIDECAR)
+    done = tfrun("-b", "k8s", "--dry-run", "--hold", "5m", flag, write("train.py"))
+
+    assert done.returncode == 2 and words in done.stderr and "--hold none" in done.stderr
