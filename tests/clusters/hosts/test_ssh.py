@@ -159,21 +159,20 @@ def test_a_few_cases_of_the_fault_matrix():
     )
 
 
-def test_a_holds_gpu_is_kept_from_other_jobs_until_its_release(jobs, tmp_path):
+@pytest.mark.thorough
+def test_a_holds_gpu_is_kept_from_other_jobs_until_its_release(jobs, tmp_path, monkeypatch):
+    # The client's own look at the hosts does not run --setup, and so sees no GPU.
+    monkeypatch.setattr("tfrun.backends.ssh.backend._check_room", lambda *_: None)
     smi = tmp_path / "nvidia-smi"
     smi.write_text(f"#!/bin/sh\ncase $1 in --query-gpu=*) echo '0, GPU-{os.urandom(4).hex()}, 0' ;; esac\n")
     smi.chmod(0o755)
     options = {"hosts": "n1", "setup": f"PATH={shlex.quote(str(tmp_path))}:$PATH", "workers": 1, "gpus": 1}
 
-    def is_refused():
-        try:
-            ends(jobs.start("", **options), "Succeeded")
-        except tfrun.BadInput as error:
-            return "Others are using 1 GPU" in str(error)
-        return False
+    ends(jobs.start("", hold="2m", **options), "Succeeded")
+    other = jobs.start("", **options)
+    wait_until(other.status, lambda status: "0 GPUs free" in status.detail)
 
-    for _ in range(2):
-        ends(jobs.start("", hold="2m", **options), "Succeeded")
-        assert is_refused()
+    ends(jobs.start("", hold="2m", **options), "Succeeded")
+    assert other.status().state == "Pending"
     cli("release")
-    wait_until(is_refused, lambda refused: not refused)
+    ends(other, "Succeeded")

@@ -41,6 +41,12 @@ def test_gpus_that_others_use_or_have_claimed_are_left_alone(monkeypatch):
     assert (list(found["gpus"].values()), found["busy_gpus"]) == (["3", "4"], 3)
     assert list(capacity.measure(with_gpus=True)["gpus"].values()) == ["2", "3", "4"]
 
+    reserved = capacity.reserve(f"GPU-d{own}", "mine")
+    free = [list(capacity.measure(True, key)["gpus"].values()) for key in ("mine", "theirs", "")]
+    for each in reserved:
+        each.close()
+    assert free == [["3", "2", "4"], ["2", "4"], ["2", "4"]]
+
 
 def test_tasks_are_spread_and_no_gpu_is_given_twice_even_under_two_names():
     rooms, taken = {0: room(a="0", b="1"), 1: room(a="0", b="1"), 2: room(c="5")}, set()

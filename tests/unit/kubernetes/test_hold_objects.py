@@ -8,8 +8,6 @@ from tests.unit.files import write
 from tests.unit.kubernetes.test_rendering import rendered
 from tfrun.backends.kubernetes.supervised.rendering import render
 
-SIDECAR = "spec: {containers: [{name: tensorflow}, {name: proxy, image: proxy}]}"
-
 
 def held(**flags):
     objects = render(plan(backend="k8s", script=write("train.py"), hold="5m", image="a", **flags)).details
@@ -50,11 +48,7 @@ def test_a_claim_in_place_of_tmp_is_never_cleared(volume, cleared):
     assert command[command.index("worker=1") + 1 :] == cleared
 
 
-@pytest.mark.parametrize(
-    ("flag", "words"), [("--no-agent", "with --no-agent nothing"), ("--pod-file=pod.yaml", "adds a container")]
-)
-def test_pods_that_cannot_be_held_are_refused(flag, words):
-    write("pod.yaml", SIDECAR)
-    done = tfrun("-b", "k8s", "--dry-run", "--hold", "5m", flag, write("train.py"))
+def test_pods_without_agents_cannot_be_held():
+    done = tfrun("-b", "k8s", "--dry-run", "--hold", "5m", "--no-agent", write("train.py"))
 
-    assert done.returncode == 2 and words in done.stderr and "--hold none" in done.stderr
+    assert done.returncode == 2 and "with --no-agent nothing" in done.stderr and "--hold none" in done.stderr

@@ -12,7 +12,6 @@ from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.supervised import parts, templates
 from tfrun.backends.kubernetes.supervised.templates import SUPERVISOR, TASKS, Templates
 from tfrun.backends.submitting import new_access
-from tfrun.core.errors import BadInput
 from tfrun.kube.client import Object
 from tfrun.runtime.holding import HOLD_FILE, Access
 
@@ -40,15 +39,9 @@ class HoldObjects:
 
 
 def render(job: Templates, key: str, runtime: bytes, first_wait_s: float) -> HoldObjects:
-    """Raises BadInput."""
     access = new_access(os.urandom(6).hex())
     hold = job.of_hold(access["id"])
     groups = parts.groups_of(hold, [])
-    if any(len(group.pod["spec"]["containers"]) > 1 for group in groups):
-        raise BadInput(
-            "--hold: the pod file adds a container, which would keep the pods from ending by themselves. Move it to "
-            "initContainers with restartPolicy: Always, or give --hold none."
-        )
     jobs = [parts.task_job(hold, group, "holder", *_own_temporary_dirs(group.pod)) for group in groups]
     for each in jobs:
         each["spec"]["template"]["metadata"]["labels"][KEY_LABEL] = key
