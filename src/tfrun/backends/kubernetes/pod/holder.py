@@ -43,8 +43,11 @@ class _HeldPod:
         self._state.update(read_document(layout.HOLD_STATE_FILE) or {})  # type: ignore[typeddict-item]
 
     def run(self) -> None:
-        # If there is one, its agent died with the last container of this pod.
+        # If there is one, the last container of this pod died in it, or just after it.
         job: Any = read_document(_JOB_PATH, JOB_FORMAT)
+        if job and job["run_id"] == self._state["finished"]:
+            self._holder.clear()
+            job = None
         while job := job or self._await_job():
             self._run(job)
             job = None
