@@ -112,12 +112,15 @@ class _StandIn:
         connection.send(
             {"type": "hello", "now": time.time(), "state": self.state, "ledger": None, "previous": None, **who}
         )
-        use = {"cpu_cores": 1.0, "memory_bytes": 2**30}
-        heartbeat = {"type": "heartbeat", "idle_s": 0.0, "use": use, "breakpoint": ""}
-        self._loop.every(HEARTBEAT_S, partial(connection.send, heartbeat))
 
     def _receive(self, connection: Connection, message: Message) -> None:
-        if message["type"] == "ledger":
+        if message["type"] == "welcome":
+            use = {"cpu_cores": 1.0, "memory_bytes": 2**30}
+            heartbeat = {"type": "heartbeat", "idle_s": 0.0, "use": use, "breakpoint": ""}
+            self._loop.every(
+                HEARTBEAT_S * message["assignment"]["heartbeat_every"], partial(connection.send, heartbeat)
+            )
+        elif message["type"] == "ledger":
             connection.send({"type": "kept", "sequence": message["ledger"]["sequence"]})
         elif message["type"] == "order":
             self._obey(message)

@@ -91,7 +91,7 @@ class Policy:
     bystander_linger_s: float = 0.0
     # The restart delay doubles from 1 s up to this, and an attempt that lasts `healthy_s` resets it.
     max_delay_s: float = 60.0
-    healthy_s: float = 600.0
+    healthy_s: float = 30.0
 
     def rule_for(self, failure: Failure) -> Rule:
         return next((rule for rule in self.rules if rule.matches(failure)), Rule(FAIL))

@@ -88,10 +88,10 @@ def test_ready_task_waits_out_the_delay():
     assert job.actions["worker-0"] == "run"
 
 
-def test_ten_healthy_minutes_reset_the_delay_but_not_the_budget():
+def test_half_a_healthy_minute_resets_the_delay_but_not_the_budget():
     job = running({"worker": 1}, max_restarts=9)
     crash(job, 3)
-    job.at(job.now + 600)
+    job.at(job.now + 30)
     assert crash(job, 2) == [0, 1, 2, 0, 1]
     assert job.ledger.counted_restarts == 5
 

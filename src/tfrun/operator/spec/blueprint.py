@@ -53,7 +53,8 @@ class Blueprint:
             for role, replica in self.replicas.items()
         )
         counts, together = self.job.counts, self.choices.group_restart
-        own = default_policy(TENSORFLOW, counts, retry_on=self.choices.retry_on)
+        # A TFJob may restart without limit, and in new pods, so its delay lasts as long as the kubelet's does.
+        own = default_policy(TENSORFLOW, counts, retry_on=self.choices.retry_on, healthy_s=600.0)
         base = replace(
             own,
             bystanders=(),

@@ -62,7 +62,7 @@ class Agent:
         self._welcomed = False
         self._exit_code: int | None = None
         self._goodbye_timer: Timer | None = None
-        self._step_is_due = False
+        self._step_is_due, self._beats = False, 0
         self._reported: AgentState = {}
         self._heard_at = self._loop.monotonic()
         self._loop.every(HEARTBEAT_S, self._heartbeat)
@@ -328,7 +328,9 @@ class Agent:
             self._manage_fork_server(meter.use.get("memory_bytes", 0))
         self._site.note(self._placement, self._process.facts)
         self._send_steps()
-        self._uplink.send(beat)
+        self._beats += 1
+        if not self._is_assigned or self._beats % self._assignment["heartbeat_every"] == 0:
+            self._uplink.send(beat)
         self._uplink.drop_if_quiet_for(min(_QUIET_LINK_S, self._site.cut_off_s / 2))
         alone_s = self._loop.monotonic() - self._heard_at
         if alone_s > self._site.cut_off_s:

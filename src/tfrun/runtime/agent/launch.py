@@ -28,6 +28,9 @@ REFERENCE = re.compile(r"\$\$|\$\(([A-Za-z_][\w.-]*)\)")
 # Not after `$`: in `sh -c`, that is one of the shell's own variables.
 _FOLDER = re.compile(r"(?<!\$)\{(output_dir|input_dir)\}")
 
+# 3,000 take a third of a supervisor's core. An agent that skipped more would soon count as silent.
+_HEARTBEATS_A_SECOND, _SPARSEST_HEARTBEATS = 3000, 3
+
 
 def expand(text: str, values: Mapping[str, str]) -> str:
     """As the kubelet does: `$$` gives `$`, and a reference with no value stays as it is."""
@@ -56,6 +59,7 @@ def assignment_of(job: JobSpec, task: str) -> Assignment:
         "idle_limit_s": None,
         "roles_differ": any(other.env != role.env for other in job.roles),
         "is_first": task == next(iter(job.tasks)),
+        "heartbeat_every": min(1 + len(job.tasks) // _HEARTBEATS_A_SECOND, _SPARSEST_HEARTBEATS),
     }
 
 

@@ -164,6 +164,8 @@ class Assignment(TypedDict):
     roles_differ: bool
     # Whether it is the job's first task.
     is_first: bool
+    # The agent sends one heartbeat in this many.
+    heartbeat_every: int
 
 
 class Welcome(TypedDict):
