@@ -56,7 +56,11 @@ ROWS = {
     "yarn-held": ("holds:yarn", YARN, []),
     "operator": ("large_tfjob:large_tfjob", CONTROL_PLANE, []),
 }
-_GROUPS = {"all": list(ROWS), "local": [row for row in ROWS if ROWS[row][1] == LOOPBACK], "none": []}
+_LOOP = [
+    *(row for row in ROWS if row.endswith("held")),
+    *("useful", "empty", "kubernetes-start", "pace", "lines", "status", "supervisor"),
+]
+_GROUPS = {"all": list(ROWS), "loop": _LOOP, "local": [row for row in ROWS if ROWS[row][1] == LOOPBACK], "none": []}
 
 
 def main() -> int:

@@ -32,7 +32,7 @@ class Application:
         # A running job puts its own in their place. They are called in other threads.
         self.hear: Callable[[News], None] = self.give_back
         self.say: Callable[[str], None] = complain
-        self._has_started = False
+        self._has_started = self._has_ended = False
 
     def start(self) -> None:
         """Begin the heartbeat and the renewal of tokens. Twice is harmless."""
@@ -48,13 +48,15 @@ class Application:
 
     def end(self, final_status: str, diagnostics: str) -> None:
         self.managers.unregister(final_status, diagnostics)
+        self._has_ended = True
         self.jvm.close()
 
     def _beat(self) -> None:
         try:
             self.managers.keep_beating(lambda news: self.hear(news))
         finally:
-            _leave("it lost the ResourceManager, or its JVM")
+            if not self._has_ended:
+                _leave("it lost the ResourceManager, or its JVM")
 
 
 def _leave(reason: str) -> None:
