@@ -44,6 +44,10 @@ class SlurmJob(NamedTuple):
         return self.state in _ENDED
 
     @property
+    def is_ending(self) -> bool:
+        return self.state == "COMPLETING"
+
+    @property
     def is_queued(self) -> bool:
         return self.state in _QUEUED
 

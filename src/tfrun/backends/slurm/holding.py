@@ -17,16 +17,17 @@ _HANDOVER_S = 3.0
 
 
 def take(link: Link, hold_dir: str, run_dir: str, holder_script: str, sbatch: Callable[[str], None]) -> bool:
-    """Return False if another job has it. `sbatch` submits the batch script in a folder. Raises StoreError."""
+    """Return False if it is taken or ending. `sbatch` submits the batch script in a folder. Raises StoreError."""
     hold, run_id = link.store(hold_dir), run_dir.rpartition("/")[2].encode()
     link.store(run_dir).write(VARIABLES_FILE, commands.ask(link, "env", "-0").encode())
     for _ in Backoff(0.02, 0.5, growth=2, timeout_s=_HANDOVER_S):
-        if all(job.has_ended for job in commands.jobs_in(link, hold_dir)):
+        active = [job for job in commands.jobs_in(link, hold_dir) if not job.has_ended]
+        if not active:
             hold.write(TAKEN_FILE, run_id)
             hold.write(layout.START_SCRIPT, drafting.start_script().encode())
             hold.write(BATCH_SCRIPT, holder_script.encode())
             sbatch(hold_dir)
             return True
-        if hold.claim(TAKEN_FILE, run_id) == run_id:
+        if not active[-1].is_ending and hold.claim(TAKEN_FILE, run_id) == run_id:
             return True
     return False

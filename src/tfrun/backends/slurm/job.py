@@ -15,7 +15,7 @@ from tfrun.core.ledger import CANCELLED, PENDING, RESTARTING
 from tfrun.core.lost_supervisor import Gone
 from tfrun.core.status import JobStatus
 from tfrun.core.timing import QUEUED
-from tfrun.runtime.record.documents import JOB_FILE
+from tfrun.runtime.record.documents import JOB_FILE, STATUS_FILE
 
 _HEARTBEAT_TIMEOUT_S = 15.0
 # A shared disk may show the login node an old status for about a minute.
@@ -57,7 +57,10 @@ class SlurmJob(RemoteJob):
             super().hurry_cancel(at_once)
 
     def kill(self) -> None:
-        if active := [job.id for job in self._slurm_jobs() if not job.has_ended]:
+        # A hold is still marked as this job's for a moment after its end, and must stay for the next one.
+        has_ended = self._read_or_empty(STATUS_FILE).get("ended_at") is not None
+        jobs = commands.jobs_in(self.link, self.run_dir) if has_ended else self._slurm_jobs()
+        if active := [job.id for job in jobs if not job.has_ended]:
             commands.ask(self.link, "scancel", "--quiet", *active)
 
     def reach_advice(self) -> str:
