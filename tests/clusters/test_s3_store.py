@@ -125,4 +125,4 @@ def test_wrong_keys_and_a_wrong_bucket_name_their_fix(server, bucket):
         for call in (store.list, lambda store=store: store.read("model")):
             with pytest.raises(StoreError, match=fix) as raised:
                 call()
-            assert raised.value.lasting
+            assert raised.value.permanent

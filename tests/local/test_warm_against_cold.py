@@ -91,7 +91,9 @@ def test_every_preamble_that_could_tell_is_refused_whatever_surrounds_it():
         write(pieces, chance.choice(IMPORTS))
 
         with pytest.raises(preamble.MustStartCold):
-            preamble.recipe_of(["train.py"], os.getcwd(), TENSORFLOW.modules, fork_server.own_variables(TENSORFLOW))
+            preamble.recipe_of(
+                ["train.py"], os.getcwd(), TENSORFLOW.modules, fork_server.per_task_variables(TENSORFLOW)
+            )
 
 
 def test_each_of_those_preambles_could_indeed_tell(starts):

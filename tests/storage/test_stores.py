@@ -51,7 +51,7 @@ def test_the_quota_counts_a_replaced_file_once_and_frees_what_is_removed(tmp_pat
         store.write("model", b"x" * 2 * 2**20)
     with pytest.raises(StoreError, match="with other the outputs pass the 3 MiB") as refusal:
         store.write("other", b"x" * 5 * 2**20)
-    assert refusal.value.lasting and os.listdir(tmp_path) == ["model"]
+    assert refusal.value.permanent and os.listdir(tmp_path) == ["model"]
 
     store.remove(["model"])
     store.write("other", b"x" * 3 * 2**20)

@@ -66,7 +66,7 @@ class _Profile:
             import botocore.session
         except ImportError as error:
             raise StoreError(
-                str(missing_extra("reading AWS profiles and roles", "botocore", "s3")), lasting=True
+                str(missing_extra("reading AWS profiles and roles", "botocore", "s3")), permanent=True
             ) from error
         try:
             self._session = self._session or botocore.session.Session()
@@ -77,7 +77,7 @@ class _Profile:
         except Exception as error:
             fix = "Check AWS_PROFILE and ~/.aws/config, or log in again (aws sso login)."
             problem = f"your AWS credentials cannot be used: {str(error).strip().rstrip('.')}. {fix}"
-            raise StoreError(problem, lasting=True) from error
+            raise StoreError(problem, permanent=True) from error
 
     def with_environment(self) -> dict[str, str]:
         """The profile's settings as variables, under those of this process."""

@@ -34,7 +34,7 @@ class TaskEntry:
 
 
 @dataclass(frozen=True)
-class Hold:
+class LaunchGate:
     """Held tasks are waiting to be launched."""
 
     together: bool = True
@@ -90,7 +90,7 @@ class Ledger:
     free_restarts: int = 0
     restarts_in_a_row: int = 0
     history: tuple[Restart, ...] = ()
-    hold: Hold | None = Hold()
+    hold: LaunchGate | None = LaunchGate()
     incident: Incident | None = None
     started_at: float | None = None
     launched_at: float | None = None
@@ -120,7 +120,7 @@ class Ledger:
             tasks=lambda tasks: {name: from_plain(TaskEntry, entry) for name, entry in tasks.items()},
             history=each(Restart.from_plain),
             times=lambda times: from_plain(Times, times),
-            hold=lambda hold: from_plain(Hold, hold),
+            hold=lambda hold: from_plain(LaunchGate, hold),
             incident=lambda incident: from_plain(Incident, incident, failures=failures),
             verdict=lambda verdict: from_plain(Verdict, verdict, cause=Failure.from_plain, follow_ons=failures),
         )

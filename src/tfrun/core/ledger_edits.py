@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tfrun.core.job import JobSpec
-from tfrun.core.ledger import Hold, Ledger, TaskEntry
+from tfrun.core.ledger import LaunchGate, Ledger, TaskEntry
 
 
 def begun(job: JobSpec, now: float, earlier: Ledger | None = None) -> Ledger:
     """The ledger of a start, or of a resumption: every task runs again, and the restarts so far stay spent."""
-    ledger = replace(Ledger.new(job, now), hold=Hold(together=job.policy.barrier))
+    ledger = replace(Ledger.new(job, now), hold=LaunchGate(together=job.policy.barrier))
     if earlier is None:
         return ledger
     return replace(
@@ -35,5 +35,5 @@ def resized(job: JobSpec, ledger: Ledger) -> Ledger:
         tasks=tasks,
         sequence=ledger.sequence + 1,
         incident=replace(ledger.incident, failures=failures) if ledger.incident and failures else None,
-        hold=ledger.hold or (Hold(together=False) if has_grown else None),
+        hold=ledger.hold or (LaunchGate(together=False) if has_grown else None),
     )

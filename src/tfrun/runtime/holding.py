@@ -32,10 +32,10 @@ class Access(TypedDict):
     """What the document of a job on held pods or containers says of them."""
 
     id: str
-    # Those of the hold's own connections, which outlast any one job's.
+    # Credentials for the hold's own connections, which outlive any one job.
     secret: str
     certificate: str | None
-    # Of some of its machines as the job took them, if the supervisor must call those.
+    # IPs of held pods, which a new supervisor connects to so that they learn its address. Empty on YARN.
     ips: list[str]
 
 

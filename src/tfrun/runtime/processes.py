@@ -28,13 +28,12 @@ class Process(NamedTuple):
     started: str = ""
 
 
-# Like the adoption of orphans, these hold for the whole process: the sessions of fork servers, and the waiter under
-# which this agent's own task runs in one of them.
+# Process-wide state for `descendants`: fork servers' sessions to leave out, and the waiter whose children to include.
 _excluded_sessions: set[int] = set()
 _waiters: set[int] = set()
 
 
-def keep_apart(session: int) -> None:
+def exclude_session(session: int) -> None:
     """Leave a session out of the descendants. It may hold the tasks of other agents."""
     _excluded_sessions.add(session)
 
@@ -70,7 +69,7 @@ def descendants(group: int | None = None) -> list[Process]:
     return found
 
 
-def shared_out_memory_bytes(processes: list[Process]) -> int:
+def proportional_memory_bytes(processes: list[Process]) -> int:
     """Memory in use, with pages that forked processes share counted once. Slower than their plain sum."""
     total = 0
     for process in processes:

@@ -19,7 +19,7 @@ from tfrun.runtime.processes import Process
 SUFFIX = ".pids"
 _FORMAT = 1
 _SPARED = "spared"
-# The id of a group whose leader has died cannot have gone to another group so soon.
+# For this long after a record was last written, a dead leader's group id is assumed not to have been reused.
 _FRESH_S = 60.0
 _RECHECK_S = 0.005
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.unit.cli.command import left_behind, tfrun
 from tfrun.backends.slurm import wording
-from tfrun.backends.slurm.commands import SlurmJob
+from tfrun.backends.slurm.commands import SqueueJob
 from tfrun.backends.slurm.host import nodes
 from tfrun.config.plan import read_options
 from tfrun.core.errors import BadInput
@@ -95,6 +95,8 @@ def test_slurms_notations():
 
 
 def test_an_unknown_reason_is_still_shown():
-    known, unknown = (wording.waiting(SlurmJob("7", "PENDING", "N/A", "", each, "/")) for each in ("Priority", "Novel"))
+    known, unknown = (
+        wording.waiting(SqueueJob("7", "PENDING", "N/A", "", each, "/")) for each in ("Priority", "Novel")
+    )
     assert known == "Slurm job 7 is queued: other jobs are ahead of it (Priority); no start is estimated yet"
     assert "queued: (Novel);" in unknown

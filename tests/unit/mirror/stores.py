@@ -92,12 +92,12 @@ def contents(root):
     return {name: folder.read(name) for name in folder.list()}
 
 
-def failing(*names, lasting=False):
+def failing(*names, permanent=False):
     """A hook that fails for names that end so, or else for all."""
 
     def hook(name):
         if name.endswith(names or ""):
-            raise StoreError(f"no room for {name}", lasting)
+            raise StoreError(f"no room for {name}", permanent)
 
     return hook
 

@@ -37,7 +37,7 @@ def test_a_replaced_agent_stores_removes_and_rescues_nothing(old):
     for action in (lambda: old.push(running=False), lambda: old.mirror.rescue(WatchedStore("other"))):
         with pytest.raises(Replaced, match=r"chief now runs in new \(attempt 2\), so old may no longer") as raised:
             action()
-        assert raised.value.lasting
+        assert raised.value.permanent
     assert old.store.writes() == []
     assert new.store.files() == new.files()
 

@@ -288,7 +288,7 @@ def test_a_link_moves_only_once_its_target_is_stored(task):
 
 @pytest.mark.parametrize("running", [True, False])
 def test_files_that_can_never_be_stored_keep_no_other_from_it(task, running):
-    task.store.before_put = failing(".bad", lasting=True)
+    task.store.before_put = failing(".bad", permanent=True)
     for step in (1, 2, 3):
         save(task, step)
         task.write("notes", str(step))
@@ -296,7 +296,7 @@ def test_files_that_can_never_be_stored_keep_no_other_from_it(task, running):
             task.write(f"{number}.bad", "x")
         with pytest.raises(StoreError, match=r"\d\.bad and \d more could not be stored: no room") as raised:
             task.push(running)
-        assert raised.value.lasting
+        assert raised.value.permanent
 
     assert task.store.files() == {name: data for name, data in task.files().items() if not name.endswith(".bad")}
 
@@ -309,7 +309,7 @@ def test_a_store_that_is_down_is_not_asked_for_every_file(task):
         task.push(running=False)
 
     assert len(task.store.writes()) < 10
-    assert not raised.value.lasting
+    assert not raised.value.permanent
 
 
 def test_a_put_whose_answer_was_lost_leaves_no_orphan(task):

@@ -18,11 +18,11 @@ def test_askings_during_a_rest_are_served_once_after_it():
             pass
         loop.stop()
 
-    paced = Throttled(loop, work, rest=25)
-    paced.now_if_rested()
+    paced = Throttled(loop, work, delay_factor=25)
+    paced.run_or_schedule()
     assert len(began) == 1
     for _ in range(100):
-        paced.now_if_rested()
+        paced.run_or_schedule()
         paced.soon()
     loop.run()
 
@@ -32,9 +32,9 @@ def test_askings_during_a_rest_are_served_once_after_it():
 
 def test_short_work_never_waits():
     done = []
-    paced = Throttled(Loop(), lambda: done.append(1), rest=1e9)
+    paced = Throttled(Loop(), lambda: done.append(1), delay_factor=1e9)
     for _ in range(3):
-        paced.now_if_rested()
+        paced.run_or_schedule()
     assert len(done) == 3
 
 

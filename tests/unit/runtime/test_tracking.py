@@ -10,7 +10,7 @@ import pytest
 
 from tests.conformance.jobs import DEADLINE_S, wait_until
 from tfrun.runtime import processes, tracking
-from tfrun.runtime.agent.memory_watch import Usage, oom_counters
+from tfrun.runtime.agent.memory_watch import MemoryWatch, oom_counters
 
 
 @pytest.fixture
@@ -121,7 +121,7 @@ def test_collecting_orphans_leaves_the_status_of_a_subprocess_call():
 @pytest.mark.parametrize("is_the_victim", [False, True])
 def test_a_memory_kill_is_the_tasks_only_if_the_task_died_of_it(start, is_the_victim):
     task, kills = start(preexec_fn=joining(0)), [7]
-    usage = Usage(task.pid, lambda: kills[0])
+    usage = MemoryWatch(task.pid, lambda: kills[0])
     usage.sample_oom_kills()
     kills[0] += 1
     if is_the_victim:

@@ -61,7 +61,7 @@ def test_variables_say_where_a_bucket_is(url, env, expected):
 def test_a_bad_setting_is_named(url, env, words):
     with pytest.raises(StoreError, match=words) as raised:
         S3Store(url, env)
-    assert raised.value.lasting
+    assert raised.value.permanent
 
 
 @pytest.mark.parametrize(
@@ -141,5 +141,5 @@ def test_a_certificate_is_checked_against_the_named_authority(env):
         for refused in (store(), store("other.test", AWS_CA_BUNDLE="ca.pem"), store(AWS_CA_BUNDLE="none.pem")):
             with pytest.raises(StoreError, match="AWS_CA_BUNDLE") as raised:
                 refused.list()
-            assert raised.value.lasting
+            assert raised.value.permanent
     assert len(service.seen) == 2

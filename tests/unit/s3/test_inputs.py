@@ -34,7 +34,7 @@ def broken_off(service, copy, monkeypatch):
     service.objects, service.rule = {f"set/{name}": Stored(content) for name, content in files.items()}, fails_midway
     with pytest.raises(StoreError) as raised:
         copy()
-    assert not raised.value.lasting and sorted(os.listdir("data")) == ["a", "b"]
+    assert not raised.value.permanent and sorted(os.listdir("data")) == ["a", "b"]
     service.rule, service.seen = None, []
     return files
 
@@ -86,4 +86,4 @@ def test_an_input_that_cannot_be_copied_ends_the_start(service, copy, url, keys,
     service.objects = {key: Stored(b"x") for key in keys}
     with pytest.raises(StoreError, match=words) as raised:
         copy(url)
-    assert raised.value.lasting and not os.path.exists("outside")
+    assert raised.value.permanent and not os.path.exists("outside")

@@ -82,7 +82,7 @@ def test_old_keys_serve_while_renewal_fails_until_they_expire(service, issuer, r
     clock.now += 101
     with pytest.raises(StoreError, match="503") as raised:
         store.list()
-    assert not raised.value.lasting
+    assert not raised.value.permanent
     issuer.rule = issue
     assert store.list() == {}
 
@@ -98,7 +98,7 @@ def test_a_role_that_is_refused_or_has_no_token_says_what_to_check(service, issu
     for words in (r"Not authorized.*service account", "TOKEN_FILE: token cannot be read"):
         with pytest.raises(StoreError, match=words) as raised:
             S3Store("s3://bucket", role_env).list()
-        assert raised.value.lasting and "first" not in str(raised.value)
+        assert raised.value.permanent and "first" not in str(raised.value)
         Path("token").unlink(missing_ok=True)
     assert not service.seen
 

@@ -21,7 +21,7 @@ def test_a_fault_that_passes_is_tried_again(service, store, reply):
 
 
 @pytest.mark.parametrize(
-    ("reply", "words", "lasting"),
+    ("reply", "words", "permanent"),
     [
         (error(404, "NoSuchBucket"), "s3://bucket/job/model: S3 answered 404 NoSuchBucket (words). Create the", True),
         (error(403, "SignatureDoesNotMatch"), "Check AWS_SECRET_ACCESS_KEY", True),
@@ -33,13 +33,13 @@ def test_a_fault_that_passes_is_tried_again(service, store, reply):
         (LOST, "cannot reach http://127.0.0.1", False),
     ],
 )
-def test_an_error_names_the_fix_and_whether_it_lasts(service, store, reply, words, lasting):
+def test_an_error_names_the_fix_and_whether_it_lasts(service, store, reply, words, permanent):
     service.rule = reply
     with pytest.raises(StoreError) as raised:
         store.read("model")
 
-    assert words in str(raised.value) and raised.value.lasting == lasting
-    assert len([each for each in service.seen if each.key]) == (1 if lasting else client.TRIES)
+    assert words in str(raised.value) and raised.value.permanent == permanent
+    assert len([each for each in service.seen if each.key]) == (1 if permanent else client.TRIES)
 
 
 @pytest.mark.parametrize("page", [b"<html><body>Log in</body></html>", b"{}", b""])
@@ -96,7 +96,7 @@ def test_a_download_never_mixes_two_versions(service, store, then):
     with pytest.raises(Conflict, match="while it was being read") as raised:
         store.get("model", into := io.BytesIO())
 
-    assert into.getvalue() == b"old" and not raised.value.lasting
+    assert into.getvalue() == b"old" and not raised.value.permanent
 
 
 def test_a_server_that_ignores_ranges_still_gives_the_rest(service, store):
@@ -112,7 +112,7 @@ def test_a_download_that_stalls_is_the_stores_error_and_worth_another_try(servic
     with pytest.raises(StoreError, match=r"broke off|cannot reach") as raised:
         store.read("model")
 
-    assert not raised.value.lasting
+    assert not raised.value.permanent
 
 
 def test_a_full_disk_is_not_taken_for_a_fault_of_the_store(service, store):

@@ -107,7 +107,7 @@ def test_an_upload_that_fails_after_its_200_is_aborted_and_keeps_its_own_error(s
     with pytest.raises(StoreError, match="InternalError") as raised:
         store.write("model", b"weights")
 
-    assert not raised.value.lasting and service.seen[-1].method == "DELETE"
+    assert not raised.value.permanent and service.seen[-1].method == "DELETE"
 
 
 def test_uploads_that_break_off_leave_no_parts_and_do_not_block_later_ones(service, store, small_parts):

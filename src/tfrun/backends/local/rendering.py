@@ -22,7 +22,7 @@ from tfrun.core.cluster import TENSORBOARD
 from tfrun.core.errors import BadInput
 from tfrun.core.job import COMMAND, MODULE, SCRIPT, JobSpec, Program, RoleSpec
 from tfrun.payload.hook._tfrun_hook import preamble
-from tfrun.runtime.agent.fork_server import own_variables
+from tfrun.runtime.agent.fork_server import per_task_variables
 from tfrun.runtime.agent.launch import EXPANDED, assignment_of, command_line
 from tfrun.runtime.agent.ports import LOOPBACK
 from tfrun.runtime.agent.site import CUT_OFF_S
@@ -86,7 +86,7 @@ def imports_framework(plan: Plan, program: Program) -> bool:
         return False
     words = ["-m", program.target] if program.kind == MODULE else [program.target]
     with suppress(preamble.MustStartCold):
-        return bool(preamble.recipe_of(words, plan.cwd, plan.framework.modules, own_variables(plan.framework)))
+        return bool(preamble.recipe_of(words, plan.cwd, plan.framework.modules, per_task_variables(plan.framework)))
     return False
 
 

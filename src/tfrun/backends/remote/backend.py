@@ -132,7 +132,7 @@ class RemoteBackend(Backend):
             on_each(discard, self.links)
 
     def submit(self, request: Request, tell: Tell) -> None:
-        """The record is filled under another name. Renaming it claims the job's own."""
+        """Write the job's record in a draft folder, rename it to claim the job's name, and launch the job."""
         from tfrun.backends import submitting
         from tfrun.backends.remote.drafting import start_script
 

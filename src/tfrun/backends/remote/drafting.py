@@ -48,8 +48,8 @@ class Draft:
     warnings: list[str]
     # For the case that the tasks turn out not to share a folder.
     unshared_warnings: list[str]
-    # The backend's own.
-    more: Any = field(default=None)
+    # Passed between a backend's own steps: the time limit in seconds on Slurm, the Python choices and target on SSH.
+    backend_data: Any = field(default=None)
 
     def preview(self, plan: Plan) -> dict[str, Any]:
         project = self.project

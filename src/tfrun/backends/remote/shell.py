@@ -48,7 +48,7 @@ class Session:
 
     def __init__(self, host: str, setup: str, sources: bytes) -> None:
         self.host = host
-        # Out of the terminal's reach, so that Ctrl-C spares it. If a login needs an answer, it is tried again within.
+        # First in its own session, where Ctrl-C cannot kill ssh. If that fails, retry on the terminal for a password.
         problem = self._connect(setup, may_ask=False)
         if problem and self._process.returncode == _SSH_FAILED and "timed out" not in problem:
             with _TERMINAL:

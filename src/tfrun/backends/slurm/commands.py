@@ -27,10 +27,10 @@ _ENDED = (
 )
 _QUEUED = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "SUSPENDED")
 # For each link: the user's jobs, and when they were listed.
-_listings: dict[Link, tuple[float, list[SlurmJob]]] = {}
+_listings: dict[Link, tuple[float, list[SqueueJob]]] = {}
 
 
-class SlurmJob(NamedTuple):
+class SqueueJob(NamedTuple):
     id: str
     state: str
     # Seconds since the epoch, if Slurm knows. A waiting job's start is its estimate.
@@ -77,12 +77,12 @@ def last_line(text: str) -> str:
     return re.sub(r"^(\w+: )?(error: |fatal: )?", "", text.strip().rpartition("\n")[2])
 
 
-def jobs_in(link: Link, *folders: str, fresh_s: float = 0.0) -> list[SlurmJob]:
+def jobs_in(link: Link, *folders: str, fresh_s: float = 0.0) -> list[SqueueJob]:
     """The Slurm jobs of a run, oldest first. They are known by their folder, so no id need be kept in step."""
     listed_at, jobs = _listings.get(link, (0.0, []))
     if time.monotonic() - listed_at >= fresh_s or not any(job.folder in folders and not job.has_ended for job in jobs):
         rows = ask(link, "squeue", "--me", "-aht", "all", "-S", "i", "-o", "%i|%T|%S|%e|%r|%Z").splitlines()
-        jobs = [SlurmJob(*row.split("|", 5)) for row in rows if row.count("|") >= 5]
+        jobs = [SqueueJob(*row.split("|", 5)) for row in rows if row.count("|") >= 5]
         _listings[link] = time.monotonic(), jobs
     return [job for job in jobs if job.folder in folders]
 

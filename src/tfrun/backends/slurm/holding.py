@@ -17,7 +17,10 @@ _HANDOVER_S = 3.0
 
 
 def take(link: Link, hold_dir: str, run_dir: str, holder_script: str, sbatch: Callable[[str], None]) -> bool:
-    """Return False if it is taken or ending. `sbatch` submits the batch script in a folder. Raises StoreError."""
+    """Run the job in the held allocation, submitting one if there is none. Return False if that is busy or ending.
+
+    `sbatch` submits the batch script in a folder. Raises StoreError.
+    """
     hold, run_id = link.store(hold_dir), run_dir.rpartition("/")[2].encode()
     link.store(run_dir).write(VARIABLES_FILE, commands.ask(link, "env", "-0").encode())
     for _ in Backoff(0.02, 0.5, growth=2, timeout_s=_HANDOVER_S):

@@ -66,15 +66,15 @@ class SlurmJob(RemoteJob):
     def reach_advice(self) -> str:
         return f"`tfrun status {self.name}` tells if it is queued. If it runs, a firewall may close its node's ports."
 
-    def _slurm_jobs(self, fresh_s: float = 0.0) -> list[commands.SlurmJob]:
-        """Its own, and that of a hold while it has that."""
+    def _slurm_jobs(self, fresh_s: float = 0.0) -> list[commands.SqueueJob]:
+        """Return this run's Slurm jobs, with the hold's while this run has taken the hold."""
         folders = [self.run_dir]
         if terms := self._read_or_empty(JOB_FILE).get("hold"):
             hold_dir = self.backend.hold_dir_on(self.link, terms["key"])
             folders += [hold_dir] * (self.link.call("tail", f"{hold_dir}/{TAKEN_FILE}") == self.run_id)
         return commands.jobs_in(self.link, *folders, fresh_s=fresh_s)
 
-    def _queued(self, last: JobStatus, job: commands.SlurmJob) -> JobStatus:
+    def _queued(self, last: JobStatus, job: commands.SqueueJob) -> JobStatus:
         words = wording.waiting(job)
         tasks = tuple(replace(task, state=PENDING) for task in last.tasks)
         cause = Failure(None, UNSCHEDULABLE, words, time.time(), last.restarts + 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 
-from tfrun.backends.slurm.commands import SlurmJob, last_line
+from tfrun.backends.slurm.commands import SqueueJob, last_line
 from tfrun.config.plan import Plan
 from tfrun.core.errors import BackendError, BadInput, TfrunError
 from tfrun.core.units import format_duration
@@ -55,7 +55,7 @@ def refusal(plan: Plan, said: str) -> TfrunError:
     return BadInput(f"{flag}Slurm refused the job: {words}. --dry-run prints its batch script.")
 
 
-def waiting(job: SlurmJob) -> str:
+def waiting(job: SqueueJob) -> str:
     if job.state == "SUSPENDED":
         return f"Slurm job {job.id} is suspended for another"
     words = next((f"{words} " for pattern, words in _REASONS if re.match(pattern, job.reason)), "")

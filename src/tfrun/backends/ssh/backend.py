@@ -56,7 +56,7 @@ class SshBackend(RemoteBackend):
         with _needing_extra():
             described = {role: choice.describe(target) for role, choice in choices.items()}
         draft = drafting.draft(plan, self.hosts, SSH)
-        draft.more = choices, target
+        draft.backend_data = choices, target
         preview = {"hosts": self.hosts, "setup": self.setup or None, "environments": described, **draft.preview(plan)}
         where, shape = f"on {name_some(self.hosts)}", describe_tasks(plan.spec)
         return Request(plan, where, shape, preview, draft, draft.warnings, packed=draft.project.packed)
@@ -64,7 +64,7 @@ class SshBackend(RemoteBackend):
     def stage(self, request: Request, tell: Tell) -> None:
         """Every refusal comes before the first upload."""
         plan, draft = request.plan, request.details
-        choices, target = draft.more
+        choices, target = draft.backend_data
         terms = draft.job["hold"]
         facts = self.describe(any(role.gpus != 0 for role in plan.spec.roles), terms["key"] if terms else "")
         self._addresses = self.addresses(facts, plan.options.interface)

@@ -12,8 +12,8 @@ from tfrun.core.ledger import (
     HELD,
     LAUNCHED,
     RESTART_LIMIT,
-    Hold,
     Incident,
+    LaunchGate,
     Ledger,
     Restart,
     Verdict,
@@ -137,7 +137,7 @@ def _restart(look: Look, ledger: Ledger, incident: Incident, counted: bool) -> L
         free_restarts=ledger.free_restarts + int(not counted),
         restarts_in_a_row=in_a_row,
         history=(*ledger.history, restart)[-_RESTARTS_REMEMBERED:],
-        hold=Hold(together, look.now + delay_s, _grace_after(policy, incident)),
+        hold=LaunchGate(together, look.now + delay_s, _grace_after(policy, incident)),
         incident=None,
     )
 
@@ -160,7 +160,7 @@ def address_changed(look: Look, ledger: Ledger) -> bool:
     )
 
 
-def widen_restart(look: Look, ledger: Ledger, hold: Hold) -> Ledger:
+def widen_restart(look: Look, ledger: Ledger, hold: LaunchGate) -> Ledger:
     members = members_of(look.policy, ledger)
     # Two tasks may restart alone at once, and one of them may already be running the newest attempt.
     taken = any(ledger.tasks[task].attempt == ledger.attempt and ledger.tasks[task].phase != HELD for task in members)

@@ -275,7 +275,7 @@ class Agent:
         self._failed_saves = self._failed_saves + 1 if error else 0
         if error is None:
             self._unsaved = ""
-        elif self._site.saves and self._welcomed and (self._failed_saves > 1 or _is_lasting(error)):
+        elif self._site.saves and self._welcomed and (self._failed_saves > 1 or _is_permanent(error)):
             self._unsaved = str(error)
 
     def _saved(self, error: Exception | None) -> None:
@@ -287,7 +287,7 @@ class Agent:
         self._note_save(error)
         if error is None:
             self._save_tries_left = 0
-        elif self._save_tries_left > 1 and not _is_lasting(error):
+        elif self._save_tries_left > 1 and not _is_permanent(error):
             self._save_tries_left -= 1
             self._pause(2.0 ** (_SAVE_TRIES - self._save_tries_left - 1))
         else:
@@ -346,13 +346,13 @@ class Agent:
         steps, attempt = self._process.steps, self._process.facts["attempt"]
         if self._welcomed and steps.last:
             points = steps.take() or [steps.last] * again
-            # Another task's are needed only if the first reports none, and a large job has many.
+            # Other tasks send only their latest point: the supervisor prefers the first task's curves.
             points = points if self._assignment["is_first"] else points[-1:]
             self._uplink.send({"type": "steps", "attempt": attempt, "points": points, "stalled_s": steps.stalled_s})
 
     def _manage_fork_server(self, used_bytes: int) -> None:
         self._fork_policy.make_room(used_bytes, self._assignment["memory_bytes"])
-        if self._fork_policy.take_if_due():
+        if self._fork_policy.start_is_due():
             command = self._command(self._process.facts["attempt"])
             self._loop.in_thread(partial(self._fork_policy.get_ready, self._assignment, *command), lambda error: None)
 
@@ -385,6 +385,6 @@ class Agent:
             self._uplink.send({"type": "goodbye"})
 
 
-def _is_lasting(error: Exception) -> bool:
-    """Whether retrying cannot help. Reads `StoreError.lasting` by name, to keep that import out of local agents."""
-    return bool(getattr(error, "lasting", False))
+def _is_permanent(error: Exception) -> bool:
+    """Whether retrying cannot help. Reads `StoreError.permanent` by name, to keep that import out of local agents."""
+    return bool(getattr(error, "permanent", False))

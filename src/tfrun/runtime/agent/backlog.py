@@ -26,6 +26,6 @@ class Backlog:
                 self._chars -= len(self._batches.popleft()["text"]) + BATCH_OVERHEAD_CHARS
 
     def send_again(self) -> None:
-        """Readers drop what they have seen, by its numbers."""
+        """Resend every kept batch. Readers drop duplicates by line number."""
         for batch in self._batches:
             self._send(batch)

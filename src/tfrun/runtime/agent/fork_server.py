@@ -33,8 +33,8 @@ _PROBE_TIMEOUT_S = 30.0
 _FORK_TIMEOUT_S = 5.0
 
 
-def own_variables(framework: Framework) -> tuple[str, ...]:
-    """What differs between the tasks and attempts that one server forks. It refuses if an import reads one."""
+def per_task_variables(framework: Framework) -> tuple[str, ...]:
+    """Return the variables that differ between forks. The fork server refuses to start if an import reads one."""
     return (*framework.variable_names, "TFRUN_TASK", "TFRUN_ATTEMPT", "no_proxy", "no_grpc_proxy")
 
 
@@ -67,18 +67,18 @@ class ForkServer:
     ) -> None:
         """Blocks for as long as the import takes. Raises OSError if the fork server refuses."""
         self._assignment, self._framework = assignment, FRAMEWORKS[assignment["framework"]]
-        self._own_names = [*own_variables(self._framework), "TFRUN_REPORT"]
+        self._own_names = [*per_task_variables(self._framework), "TFRUN_REPORT"]
         if hold:
             self._own_names = sorted({*self._own_names, *holding.per_job_variables(list(env))})
         self._hold, self._folder = hold, hold.folder if hold else os.path.dirname(report_path)
         self._program, self._shared = program_of(argv) or [], self._without_own(env)
-        # One from an earlier job exits as it is called, if what it imported has changed since.
+        # A server left by an earlier job exits on connection if its imports have changed, so retry once.
         for may_be_stale in (True, False) if hold else (False,):
             self._socket, is_new = socket.socket(socket.AF_UNIX), True
             try:
                 is_new = self._connect(argv, env, report_path)
                 self._socket.settimeout(_IMPORT_TIMEOUT_S)
-                processes.keep_apart(_read_numbers(self._socket)[0])
+                processes.exclude_session(_read_numbers(self._socket)[0])
                 return
             except OSError:
                 self.close()
@@ -183,7 +183,7 @@ class ForkServer:
                 pass_fds=[listener],
                 start_new_session=True,
             ).pid
-            processes.keep_apart(pid)
+            processes.exclude_session(pid)
             tracking.record_shared(os.path.dirname(env["TFRUN_REPORT"]), pid, outlives_job=bool(self._hold))
         finally:
             os.close(read_fd)

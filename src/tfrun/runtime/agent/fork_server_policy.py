@@ -13,8 +13,8 @@ from tfrun.runtime.net.messages import Assignment
 if TYPE_CHECKING:
     from tfrun.runtime.agent.fork_server import ForkServer
 
-# A second import would compete with the task's own start, and a short job is spared it.
-_QUIET_START_S = 10.0
+# Wait before starting a fork server: its import would slow the task's own, and a short job never needs it.
+_START_DELAY_S = 10.0
 
 
 class ForkServerPolicy:
@@ -34,9 +34,10 @@ class ForkServerPolicy:
     def note_import(self) -> None:
         """A cold attempt is importing the framework."""
         if self.server is None:
-            self._imports_framework, self._due_at = True, time.monotonic() + _QUIET_START_S
+            self._imports_framework, self._due_at = True, time.monotonic() + _START_DELAY_S
 
-    def take_if_due(self) -> bool:
+    def start_is_due(self) -> bool:
+        """Return True, once, when it is time to start a fork server in the background."""
         is_due = self.is_wanted and self._due_at is not None and time.monotonic() >= self._due_at
         if is_due:
             self._due_at = None

@@ -23,9 +23,9 @@ _DYING_S = 30.0
 class Holder:
     """Its process must have no other thread."""
 
-    def __init__(self, work_dir: str, task: str, lasting: Collection[str]) -> None:
-        """`lasting` are the names in the work folder that stay from one job to the next."""
-        self._work_dir, self._task, self._lasting = os.path.abspath(work_dir), task, {HELD_DIR, *lasting}
+    def __init__(self, work_dir: str, task: str, kept_names: Collection[str]) -> None:
+        """`kept_names` are the names in the work folder that stay from one job to the next."""
+        self._work_dir, self._task, self._kept_names = os.path.abspath(work_dir), task, {HELD_DIR, *kept_names}
         self.folder = os.path.join(self._work_dir, HELD_DIR)
         self._agent = 0
         os.makedirs(self.folder, 0o700, exist_ok=True)
@@ -45,7 +45,7 @@ class Holder:
             for number in _PASSED_ON:
                 signal.signal(number, signal.SIG_DFL)
             site = make_site()
-            # The fork server finds out, and is worth its start even for one attempt.
+            # Always try a fork server: it checks the script's imports itself, and later jobs reuse it.
             site.hold, site.imports_framework = hold, True
             agent = Agent(site)
             code = agent.run()
@@ -63,7 +63,7 @@ class Holder:
     def clear(self) -> None:
         """Leave nothing of the last job but what its agent has put in the hold."""
         tracking.kill_recorded(self._work_dir, self._task, _DYING_S)
-        for name in set(os.listdir(self._work_dir)) - self._lasting:
+        for name in set(os.listdir(self._work_dir)) - self._kept_names:
             with suppress(OSError):
                 files.remove_tree(os.path.join(self._work_dir, name))
 

@@ -60,7 +60,10 @@ class Journal:
 
 
 def _was_for_memory(entry: dict[str, Any]) -> bool:
-    """One large allocation reaches the limit between two readings, and little else kills a whole container in place."""
+    """Guess whether the container was OOM-killed: it was near its limit, or died with no reboot and no clean exit.
+
+    The second test needs a limit and `memory.oom.group`. It catches one large allocation between two readings.
+    """
     kills_all = _text(f"{_CGROUP}/memory.oom.group") == "1" and memory_limit_bytes() is not None
     was_killed = not entry.get("closed") and entry.get("boot") == _text(_BOOT_ID)
     return bool(entry["near_limit"] or (kills_all and was_killed))

@@ -19,7 +19,7 @@ class KeptFolder:
         self._path, self._place, self._index_path, self._spared = path, place, f"{place}.json", spared
 
     def take(self, identity: str, unwanted: Container[str] = ()) -> set[str] | None:
-        """Bring it back with only the files that are as `record` saw them, and return the names of those missing.
+        """Move the folder from the hold to `path`, delete changed and unwanted files, and return the names to restore.
 
         Return None, and leave nothing at `path`, if none with this identity is kept.
         """
@@ -34,11 +34,11 @@ class KeptFolder:
             files.remove_tree(path)
         return None
 
-    def record(self, identity: str, earlier: Container[str] = ()) -> None:
-        """Note the files as they are now. Those of the last record that are in `earlier` stay in it, as missing."""
+    def record(self, identity: str, keep_as_missing: Container[str] = ()) -> None:
+        """Write the index of file stamps. Old entries in `keep_as_missing` stay listed, so `take` can report them."""
         stamps: Mapping[str, str] = {}
         with suppress(FileNotFoundError), open(self._index_path) as file:
-            stamps = {name: "" for name in json.load(file)["stamps"] if name in earlier}
+            stamps = {name: "" for name in json.load(file)["stamps"] if name in keep_as_missing}
         stamps = {**stamps, **self._scan(self._path, "", lambda name, stamp: True)}
         with files.replacing(self._index_path) as index:
             index.write(json.dumps({"identity": identity, "stamps": stamps}).encode())

@@ -28,8 +28,9 @@ REFERENCE = re.compile(r"\$\$|\$\(([A-Za-z_][\w.-]*)\)")
 # Not after `$`: in `sh -c`, that is one of the shell's own variables.
 _FOLDER = re.compile(r"(?<!\$)\{(output_dir|input_dir)\}")
 
-# 3,000 take a third of a supervisor's core. An agent that skipped more would soon count as silent.
-_HEARTBEATS_A_SECOND, _SPARSEST_HEARTBEATS = 3000, 3
+# 3,000 heartbeats a second cost the supervisor a third of a core, so larger jobs send only every second or third.
+# Any fewer would come near the 5 s after which an agent counts as silent.
+_HEARTBEATS_A_SECOND, _MAX_HEARTBEAT_EVERY = 3000, 3
 
 
 def expand(text: str, values: Mapping[str, str]) -> str:
@@ -59,7 +60,7 @@ def assignment_of(job: JobSpec, task: str) -> Assignment:
         "idle_limit_s": None,
         "roles_differ": any(other.env != role.env for other in job.roles),
         "is_first": task == next(iter(job.tasks)),
-        "heartbeat_every": min(1 + len(job.tasks) // _HEARTBEATS_A_SECOND, _SPARSEST_HEARTBEATS),
+        "heartbeat_every": min(1 + len(job.tasks) // _HEARTBEATS_A_SECOND, _MAX_HEARTBEAT_EVERY),
     }
 
 
@@ -74,7 +75,7 @@ def ranks_to_start(assignment: Assignment) -> int:
 
 
 def with_ranks(argv: list[str], env: Mapping[str, str], count: int) -> list[str]:
-    """Raises OSError if there is no such program."""
+    """Wrap `argv` in payload/ranks.py to start `count` ranks. Raises OSError if the program is not found."""
     if not count:
         return argv
     # Isolated, so that the hook is left for the ranks.
@@ -125,7 +126,7 @@ def environment(
     cache_dir: str = "",
     seed: str = "",
 ) -> dict[str, str]:
-    """Strings' hashes follow from `seed`, or else from the job's name."""
+    """Build the task's environment variables. PYTHONHASHSEED is derived from `seed`, or else the job's name."""
     framework = FRAMEWORKS[assignment["framework"]]
     env = framework.defaults(member_of(assignment, cluster, attempt), cache_dir)
     # A caller that is itself a task would otherwise pass its own on.

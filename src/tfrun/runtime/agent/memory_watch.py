@@ -12,7 +12,7 @@ _WRAPPER_EXIT_S = 10.0
 _CGROUPS = "/sys/fs/cgroup"
 
 
-class Usage:
+class MemoryWatch:
     def __init__(self, group: int, count_kills: Callable[[], int] | None = None) -> None:
         self._group, self._count_kills = group, count_kills or oom_kills
         # The kills so far that were not of this task.
@@ -24,10 +24,10 @@ class Usage:
         running = processes.descendants(self._group)
         if sum(process.memory_bytes for process in running) <= limit_bytes:
             return False
-        return processes.shared_out_memory_bytes(running) > limit_bytes
+        return processes.proportional_memory_bytes(running) > limit_bytes
 
     def sample_oom_kills(self) -> None:
-        """Put new kills down to other processes, unless one of this task's has just died. Call it at each heartbeat.
+        """Attribute new OOM kills to other processes, unless one of this task's just died. Call it at each heartbeat.
 
         The kernel counts kills for a whole cgroup, and names their victims only to root.
         """

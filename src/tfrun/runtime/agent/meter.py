@@ -21,7 +21,7 @@ from tfrun.runtime.net.loop import Loop
 from tfrun.runtime.net.messages import Assignment
 
 if TYPE_CHECKING:
-    from tfrun.runtime.agent.stack_reader import Seen, StackReader
+    from tfrun.runtime.agent.stack_reader import StackReader, StacksOrProblem
 
 # A task that waits in a collective still uses about a hundredth of a core, for heartbeats.
 _BUSY_CORES = 0.05
@@ -56,38 +56,39 @@ class Meter:
         self._interval_s = min((self._idle_limit_s or 3600) / 4, _LONGEST_INTERVAL_S)
         self._outputs, self._visible_gpus = env.get("TFRUN_OUTPUT_DIR"), env.get("CUDA_VISIBLE_DEVICES")
         self._gpu_query = gpus.query_command(env, assignment["gpus"])
-        self._started_at = self._printed_at = self._active_at = self._looked_at = self._known_until = time.monotonic()
+        # `_checked_until` is the time up to which every sign of progress has been checked.
+        self._started_at = self._printed_at = self._active_at = self._looked_at = self._checked_until = time.monotonic()
         self._cpu_s, self._moved_bytes = 0.0, 0
         self._runnable_s: dict[str, float] = {}
         self._peaks: dict[int, int] = {}
         self._files = hash(frozenset())
-        self._places: object = None
+        self._last_stack_positions: object = None
         self._carried_bytes: dict[int, int] | None = None
         self._is_checking = False
 
     @property
     def idle_s(self) -> float:
         """Time since the last look does not count, as the task may have worked in it."""
-        return max(self._known_until - self._active_at, 0.0)
+        return max(self._checked_until - self._active_at, 0.0)
 
     def note_activity(self) -> None:
-        self._active_at, self._places = time.monotonic(), None
+        self._active_at, self._last_stack_positions = time.monotonic(), None
 
     def note_output(self) -> None:
         self.note_activity()
         self._printed_at, self._is_spinning = self._active_at, False
 
-    def read_stacks(self, done: Callable[[dict[int | None, Seen]], None], insist: bool = True) -> None:
-        """Those of each rank, or else of the task's one process under the key None."""
+    def read_stacks(self, done: Callable[[dict[int | None, StacksOrProblem]], None], insist: bool = True) -> None:
+        """Call `done` with each rank's stacks, or the one process's under None. `insist` allows the SIGURG fallback."""
         from tfrun.runtime.agent.stack_reader import StackReader
 
-        def note(rank: int | None, found: Seen) -> None:
+        def note(rank: int | None, found: StacksOrProblem) -> None:
             seen[rank] = found
             if len(seen) == len(pids):
                 done({rank: seen[rank] for rank in pids})
 
         pids = self._pids()
-        seen: dict[int | None, Seen] = {}
+        seen: dict[int | None, StacksOrProblem] = {}
         for rank, pid in pids.items():
             if pid not in self._readers:
                 self._readers[pid] = StackReader(self._loop, self._stacks_dir, self._group, pid)
@@ -102,17 +103,17 @@ class Meter:
         self.breakpoint = _breakpoint_in(self._stacks_dir)
         if self.breakpoint:
             self._active_at = now
-        # More often than the rest, or a loop whose period is near the interval would be found at one line each time.
+        # Stacks are read at every heartbeat. At the measuring interval, a loop of that period would look stuck.
         may_spin = self._busy_wait and self._idle_limit_s and now - self._printed_at >= self._idle_limit_s / 4
         if self._may_be_hung(now) or may_spin:
-            self.read_stacks(self._check_moved, insist=False)
+            self.read_stacks(self._check_stacks, insist=False)
         elapsed_s = now - self._looked_at
         if elapsed_s < max(min(self._interval_s, self._looked_at - self._started_at), 1.0) - _EARLY_S:
             return
-        self._known_until, self._looked_at = self._looked_at, now
+        self._checked_until, self._looked_at = self._looked_at, now
         running = processes.descendants(self._group)
         if self._measure(running, elapsed_s):
-            self._active_at, self._places, self._carried_bytes = now, None, None
+            self._active_at, self._last_stack_positions, self._carried_bytes = now, None, None
         elif self._idle_limit_s is not None:
             self._check_connections(running, elapsed_s)
         is_doubtful = self._may_be_hung(now)
@@ -121,7 +122,7 @@ class Meter:
         else:
             self._runnable_s = {}
         if not (is_doubtful or self._gpu_query):
-            self._known_until = now
+            self._checked_until = now
         elif not self._is_checking:
             self._check_gpus_and_files(is_doubtful, now)
 
@@ -136,7 +137,7 @@ class Meter:
         all_moved -= sum(reader.answered_bytes for reader in self._readers.values())
         cpu_s, moved = max(all_cpu_s - self._cpu_s, 0), all_moved - self._moved_bytes
         self._cpu_s, self._moved_bytes = all_cpu_s, all_moved
-        memory = processes.shared_out_memory_bytes(running) if len(running) > 1 else 0
+        memory = processes.proportional_memory_bytes(running) if len(running) > 1 else 0
         self.use.update(
             cpu_cores=round(cpu_s / elapsed_s, 2), memory_bytes=memory or sum(each.memory_bytes for each in running)
         )
@@ -164,7 +165,8 @@ class Meter:
         ):
             self.note_activity()
 
-    def _check_moved(self, seen: dict[int | None, Seen]) -> None:
+    def _check_stacks(self, seen: dict[int | None, StacksOrProblem]) -> None:
+        """Count a change in the main threads' stacks as progress, and detect a busy wait."""
         mains = [threads[0] for threads in seen.values() if not isinstance(threads, str)]
         readers = [self._readers[pid] for pid in self._pids().values() if pid in self._readers]
         innermost = [f"{main.frames[-1].file} {main.frames[-1].code}" for main in mains if main.frames]
@@ -177,8 +179,8 @@ class Meter:
             and all(reader.is_in_same_call for reader in readers)
         )
         if mains:
-            before, self._places = self._places, [main.own_places for main in mains]
-            if before not in (None, self._places):
+            before, self._last_stack_positions = self._last_stack_positions, [main.own_places for main in mains]
+            if before not in (None, self._last_stack_positions):
                 self._active_at = time.monotonic()
 
     def _check_gpus_and_files(self, at_files: bool, now: float) -> None:
@@ -199,7 +201,7 @@ class Meter:
                     self.note_activity()
 
         def done(_: Exception | None) -> None:
-            self._is_checking, self._known_until = False, max(self._known_until, now)
+            self._is_checking, self._checked_until = False, max(self._checked_until, now)
 
         self._is_checking = True
         self._loop.in_thread(work, done)

@@ -7,7 +7,7 @@ from typing import Callable
 from tfrun.core.serialization import to_plain
 from tfrun.core.stacks import NOT_RUNNING
 from tfrun.runtime.agent import tensorboard_proxy
-from tfrun.runtime.agent.stack_reader import Seen
+from tfrun.runtime.agent.stack_reader import StacksOrProblem
 from tfrun.runtime.agent.task_process import TaskProcess
 from tfrun.runtime.net.loop import Loop
 from tfrun.runtime.net.messages import Answer, Question
@@ -23,10 +23,10 @@ def answer(
     def reply(body: Message) -> None:
         send({"type": "answer", "number": question["number"], "body": body})
 
-    def show(seen: Seen) -> None:
+    def show(seen: StacksOrProblem) -> None:
         reply(_plain(seen))
 
-    def show_each(seen: dict[int | None, Seen]) -> None:
+    def show_each(seen: dict[int | None, StacksOrProblem]) -> None:
         ranks = [{"rank": rank, **_plain(own)} for rank, own in seen.items()]
         reply(_plain(seen[None]) if None in seen else {"ranks": ranks})
 
@@ -41,5 +41,5 @@ def answer(
         )
 
 
-def _plain(seen: Seen) -> Message:
+def _plain(seen: StacksOrProblem) -> Message:
     return {"problem": seen} if isinstance(seen, str) else {"threads": to_plain(seen)}

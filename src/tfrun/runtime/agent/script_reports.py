@@ -32,7 +32,7 @@ def lines_of_rank(text: str, rank: int) -> str:
 
 
 class _RankExit(NamedTuple):
-    """That of a rank which failed."""
+    """The exit status of a failed rank."""
 
     code: int
     signalled: bool
@@ -40,7 +40,7 @@ class _RankExit(NamedTuple):
 
 
 class _Script:
-    """No dataclass, since importing that module would slow every agent's start."""
+    """What one hooked Python has reported. Not a dataclass: that import would slow every agent's start."""
 
     def __init__(self, in_background: bool) -> None:
         self.in_background = in_background
@@ -49,7 +49,7 @@ class _Script:
         self.raised: dict[str, Any] | None = None
         self.exit: dict[str, Any] | None = None
         self.ended_at: float | None = None
-        # Another script has ended since this one began, so a shell may now end this one as a mere helper.
+        # Whether another script ended while this one ran. A SIGTERM is then a shell's cleanup, not a preemption.
         self.outlived_another = False
 
     @property
@@ -117,7 +117,7 @@ class ScriptReports:
         return exit and exit.signalled and exit.code != _TERMINATED and self._script_of(rank).ended_at is None
 
     def raised_now(self, pid: int) -> Facts:
-        """What to tell at once of an exception. A shell or a torchrun above its process may yet carry on."""
+        """Return the facts to report before exit for an exception in `pid`. Empty if a wrapper may survive it."""
         rank = next((rank for rank, own in self.ranks.items() if own == pid), None)
         if rank is not None and self._is_python and self._failed_ranks() == {rank} and self._started_ranks:
             return {"raised": self._scripts[pid].raised, "rank": rank}
@@ -172,7 +172,7 @@ class ScriptReports:
         return facts
 
     def _ending_of_ranks(self) -> Facts:
-        """Those of the rank that failed first. One that was killed may be noticed only after its peers have raised."""
+        """Return the exit facts of the first rank to fail. A killed rank goes first, as it may be noticed late."""
         killed = [rank for rank, exit in self._rank_exits.items() if exit.signalled and exit.code != _ABORTED]
         first = min(killed or self._failed_ranks(), key=self._failed_at)
         script = self._script_of(first)

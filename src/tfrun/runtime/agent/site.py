@@ -82,7 +82,7 @@ class Site:
         return False
 
     def starting(self, env: dict[str, str]) -> None:
-        """A last chance to change the variables of an attempt. It is also called once after the first `prepare`."""
+        """Adjust the task's environment in place. Called whenever its command is built, so it must be idempotent."""
 
     def launching(self, argv: list[str]) -> list[str]:
         """Called once an attempt, just before its process starts. Return the command to start."""

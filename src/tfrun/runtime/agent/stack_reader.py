@@ -23,7 +23,7 @@ from tfrun.runtime.debug import suppress
 from tfrun.runtime.net.loop import Loop
 
 # A task's threads, the main one first, or why there are none to show.
-Seen = Union[Tuple[Thread, ...], str]
+StacksOrProblem = Union[Tuple[Thread, ...], str]
 
 _THREAD_TIMEOUT_S = 2.0
 TIMEOUT_S = 5.0
@@ -48,10 +48,10 @@ class StackReader:
         # Whether the main thread was still in the native call in which the last reading found it.
         self.is_in_same_call = False
         self._loop, self._folder, self._group, self._pid = loop, folder, group, pid
-        self._waiting: list[Callable[[Seen], None]] = []
+        self._waiting: list[Callable[[StacksOrProblem], None]] = []
         self._insists = False
 
-    def read(self, done: Callable[[Seen], None], insist: bool = True) -> None:
+    def read(self, done: Callable[[StacksOrProblem], None], insist: bool = True) -> None:
         """Call `done` within TIMEOUT_S. With `insist`, a task whose thread does not answer is sent SIGURG."""
         self._waiting.append(done)
         self._insists |= insist
@@ -96,7 +96,7 @@ class StackReader:
         except OSError:
             return ""
 
-    def _finish(self, seen: Seen) -> None:
+    def _finish(self, seen: StacksOrProblem) -> None:
         waiting, self._waiting, self._insists = self._waiting, [], False
         for done in waiting:
             done(seen)
@@ -155,7 +155,7 @@ def _folder_of(pid: int) -> str:
 
 
 def _has_open(pid: int, path: str) -> bool:
-    """A process that has closed the file, or become another program, would write the stacks elsewhere or nowhere."""
+    """Whether the process still has the stacks file open, and so can answer. True if /proc cannot tell."""
     try:
         numbers = os.listdir(f"/proc/{pid}/fd")
     except OSError:

@@ -41,7 +41,7 @@ class Steps:
         return waited_s if waited_s > _GAPS * self._longest_gap_s else 0.0
 
     def add(self, report: Mapping[str, Any]) -> None:
-        """Of several processes, the first that is heard speaks for the task, until its rank 0 is."""
+        """Record a progress report. Only one rank's are used: the first to report, until rank 0 does."""
         if self._rank not in (None, report["rank"]) and report["rank"] != "0":
             return
         self._rank, now = report["rank"], time.monotonic()

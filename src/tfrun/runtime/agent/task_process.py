@@ -13,7 +13,7 @@ from tfrun.frameworks import FRAMEWORKS
 from tfrun.runtime import processes, tracking
 from tfrun.runtime.agent import launch
 from tfrun.runtime.agent.fork_server_policy import ForkServerPolicy
-from tfrun.runtime.agent.memory_watch import Usage
+from tfrun.runtime.agent.memory_watch import MemoryWatch
 from tfrun.runtime.agent.meter import Meter
 from tfrun.runtime.agent.output import Echo, Outbox, Stream
 from tfrun.runtime.agent.script_reports import NATIVE_SIGTERM_LINE, TERMINATED, ScriptReports, lines_of_rank
@@ -45,7 +45,7 @@ class TaskProcess:
 
     def __init__(self, loop: Loop, attempt: int, on_change: Callable[[], None]) -> None:
         self.facts: Facts = {"attempt": attempt, "running": False}
-        self.usage: Usage | None = None
+        self.usage: MemoryWatch | None = None
         self.meter: Meter | None = None
         self.steps = Steps(loop)
         self._loop, self._on_change = loop, on_change
@@ -115,7 +115,7 @@ class TaskProcess:
         self._record = tracking.Record(report_path)
         self._record.write([self._pid])
         self._loop.later(_TRACK_INTERVAL_S, self._track)
-        self.usage = Usage(self._pid)
+        self.usage = MemoryWatch(self._pid)
         self.meter = Meter(self._loop, self._pid, stacks_dir, env, assignment, lambda: self._scripts.ranks)
         self._update({"running": True, "pid": self._pid})
 

@@ -38,7 +38,7 @@ class Uplink:
             self._connection.send(message)
 
     def drop_if_quiet_for(self, seconds: float) -> None:
-        """A supervisor whose machine has gone never closes the connection, and its replacement is elsewhere."""
+        """Close the connection after `seconds` with no message, to reconnect. A dead machine never closes it."""
         if self._connection and self._loop.monotonic() - self._heard_at > seconds:
             self._connection.close()
 

@@ -15,7 +15,7 @@ _ANSWER = re.compile(r"^tfrun-build (\w+)=(\S{0,80})$", re.MULTILINE)
 
 
 def describe(assignment: Assignment, argv: list[str], env: Mapping[str, str], python: str) -> dict[str, str]:
-    """Blocks. What cannot be found out is left out, since the start itself will tell of a Python that is broken."""
+    """Return the task's Python, framework and script versions, or {} if the probe fails. Blocks."""
     import subprocess
 
     program, framework = assignment["program"], FRAMEWORKS[assignment["framework"]]

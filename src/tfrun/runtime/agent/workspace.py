@@ -115,7 +115,7 @@ class WorkspaceSite(Site):
                 self.python = self._path(f"{PACKAGES_DIR}/bin/python")
             self.prepare_outputs(attempt)
         except StoreError as error:
-            if error.lasting:
+            if error.permanent:
                 raise StartError(str(error)) from error
             raise
         except (PermissionError, ValueError) as error:
@@ -167,7 +167,7 @@ class WorkspaceSite(Site):
                 file.seek(0)
                 files.unpack(file, self._code_dir, missing.__contains__ if missing else bool)
             if kept:
-                kept.record(sha256, earlier=outdated)
+                kept.record(sha256, keep_as_missing=outdated)
         apply_changes(self._workspace, self._code_dir)
 
     def _bring_inputs(self, tell: Tell) -> None:

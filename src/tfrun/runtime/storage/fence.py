@@ -15,8 +15,8 @@ _TRIES = 8
 class Replaced(StoreError):
     """Another writer has taken over the task, so this one must store nothing more."""
 
-    def __init__(self, message: str, lasting: bool = True) -> None:
-        super().__init__(message, lasting)
+    def __init__(self, message: str, permanent: bool = True) -> None:
+        super().__init__(message, permanent)
 
 
 class _Holder(NamedTuple):
@@ -66,7 +66,7 @@ class Fence:
             record = json.loads(self._store.read(self._name) or b"")
             if record["format"] > FORMAT:
                 raise StoreError(
-                    f"{self._store.url}/{self._name} was written by a newer tfrun. Upgrade tfrun.", lasting=True
+                    f"{self._store.url}/{self._name} was written by a newer tfrun. Upgrade tfrun.", permanent=True
                 )
             return _Holder(int(record["attempt"]), record["writer"])
         except (ValueError, KeyError, TypeError):

@@ -30,7 +30,7 @@ from tfrun.runtime.storage.store import (
     check_name,
 )
 
-_LASTING = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)
+_PERMANENT = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)
 _LONGEST_LINK_BYTES = 4096
 
 
@@ -221,6 +221,6 @@ class FolderStore(Store):
         except FileNotFoundError:
             raise
         except OSError as error:
-            raise StoreError(f"{error.filename or self.root}: {error.strerror}", error.errno in _LASTING) from error
+            raise StoreError(f"{error.filename or self.root}: {error.strerror}", error.errno in _PERMANENT) from error
         except ValueError as error:
-            raise StoreError(str(error), lasting=True) from error
+            raise StoreError(str(error), permanent=True) from error

@@ -9,7 +9,7 @@ from tfrun.runtime.files import stamp
 from tfrun.runtime.storage import tensor_bundle
 from tfrun.runtime.storage.checkpoints import is_pointer
 from tfrun.runtime.storage.file_groups import INDEX, Group, index_of, is_data, series_of
-from tfrun.runtime.storage.known_store import ANOTHERS, INCOMPLETE_SUFFIX, STORE_ONLY, UNSENT, KnownStore
+from tfrun.runtime.storage.known_store import INCOMPLETE_SUFFIX, OTHER_TASKS_VERSION, STORE_ONLY, UNSENT, KnownStore
 from tfrun.runtime.storage.snapshots import Content, Snapshot
 from tfrun.runtime.storage.store import for_each
 
@@ -24,9 +24,9 @@ def store_snapshot(known: KnownStore, snapshot: Snapshot) -> bool:
     group, contents, index = snapshot.group, snapshot.contents, snapshot.group.index
     due = due_in(known, snapshot)
     if all(known.entry(name).is_lost and known.entry(name).stamp == stamp(contents[name].found) for name in due):
-        _refill(known, snapshot, due)
+        _restore_lost_copies(known, snapshot, due)
         return True
-    count = _count_in_use(known, snapshot, due)
+    count = _conflicting_shard_count(known, snapshot, due)
 
     def put(name: str) -> None:
         if count and is_data(name):
@@ -42,7 +42,7 @@ def store_snapshot(known: KnownStore, snapshot: Snapshot) -> bool:
     for name in due:
         if name in (index, group.key):
             put(name)
-    if index and index in due and not count and known.entry(index).version != ANOTHERS:
+    if index and index in due and not count and known.entry(index).version != OTHER_TASKS_VERSION:
         known.remove(spare_data(known, {index}))
     return not count
 
@@ -90,8 +90,8 @@ def leftovers(known: KnownStore, stored: list[Group]) -> list[str]:
     return found
 
 
-def _count_in_use(known: KnownStore, snapshot: Snapshot, due: list[str]) -> int | None:
-    """The checkpoint's number of data files, if the stored index reads the very names that are about to be written."""
+def _conflicting_shard_count(known: KnownStore, snapshot: Snapshot, due: list[str]) -> int | None:
+    """Return the shard count if this upload would overwrite data files that the stored index reads, else None."""
     index = snapshot.group.index
     if index is None or index not in snapshot.contents or not known.holds(index) or not any(map(is_data, due)):
         return None
@@ -100,9 +100,11 @@ def _count_in_use(known: KnownStore, snapshot: Snapshot, due: list[str]) -> int 
     return count if is_own and count == tensor_bundle.shard_count(known.store.read(index) or b"") else None
 
 
-def _refill(known: KnownStore, snapshot: Snapshot, due: list[str]) -> None:
-    """Copies of another task's files may be stale, so they give way to whatever that task has sent again."""
+def _restore_lost_copies(known: KnownStore, snapshot: Snapshot, due: list[str]) -> None:
+    """Upload pulled copies of another task's files to an emptied store. Stop at the first that is already there."""
     for position, name in enumerate(due):
         if not known.put_if_absent(name, snapshot.contents[name]):
-            known.entries.update({rest: known.entry(rest)._replace(version=ANOTHERS) for rest in due[position:]})
+            known.entries.update(
+                {rest: known.entry(rest)._replace(version=OTHER_TASKS_VERSION) for rest in due[position:]}
+            )
             return

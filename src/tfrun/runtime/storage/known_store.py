@@ -21,7 +21,7 @@ UNSENT = "unsent"
 # In place of a stamp: what the folder holds under this name is left from a pull that has not finished.
 DOWNLOADING = "downloading"
 # In place of a version: the store has the file, from another task.
-ANOTHERS = "?"
+OTHER_TASKS_VERSION = "?"
 # What a killed task left half written is kept under this suffix, if the store has no whole copy.
 INCOMPLETE_SUFFIX = ".tfrun-incomplete"
 
@@ -95,9 +95,9 @@ class KnownStore:
         """Store a file, also over another task's. Its entry gets the stamp `stamped`, or else the file's own."""
         began, before = time.monotonic(), self.entry(name)
         self._check_fence_if_due()
-        # A put whose answer is lost may have been made, and then the file must be removed when its time comes.
+        # Recorded first: a put can succeed with its reply lost, and a later delete must still reach that file.
         self.entries[name] = before._replace(stamp=UNSENT if stamped is None else stamped, pulled=False)
-        entry = Entry(stamp(content.found) if stamped is None else stamped, ANOTHERS)
+        entry = Entry(stamp(content.found) if stamped is None else stamped, OTHER_TASKS_VERSION)
         version, is_current = before.version, False
         while True:
             reader = content.reader(self._check_fence_if_due)
@@ -130,7 +130,10 @@ class KnownStore:
                 self.entries.pop(name, None)
 
     def audit(self) -> None:
-        """Make due again what this task stored and the store lacks. A store cannot refuse a removal that comes late."""
+        """Mark for upload the files that this task stored and the store now lacks.
+
+        Removals are not conditional, so a replaced writer's late one can delete a newer file.
+        """
         entries = {name: self.entry(name) for name in self.sent.copy()}
         for name in set(entries).difference(self.store.list() if entries else ()):
             if self.entries.get(name) is entries[name] and entries[name].stamp != STORE_ONLY:

@@ -15,7 +15,7 @@ from tfrun.runtime.storage.file_groups import Group
 from tfrun.runtime.storage.folder import FolderStore
 from tfrun.runtime.storage.known_store import KnownStore
 from tfrun.runtime.storage.pulling import Pull
-from tfrun.runtime.storage.pushing import Pass, Traffic
+from tfrun.runtime.storage.pushing import Pass, PushState
 from tfrun.runtime.storage.snapshots import Changing, Snapshots
 from tfrun.runtime.storage.store import Store, StoreError, for_each
 
@@ -37,7 +37,7 @@ class Mirror:
         self._folder = FolderStore(folder)
         self._known = KnownStore(store, os.path.abspath(state_path), fence)
         self._snapshots = Snapshots(self._folder, os.path.dirname(os.path.abspath(state_path)))
-        self._traffic = Traffic(self._known, self._snapshots)
+        self._push_state = PushState(self._known, self._snapshots)
         self._passes: list[threading.Thread] = []
         self._audited_at = time.monotonic()
         # An audit lists the store, to find what has changed there behind this task's back. One is due at its end.
@@ -51,7 +51,7 @@ class Mirror:
         if store_id != self._known.store_id:
             self._finish_passes()
             self._known.start_over(store_id, leads)
-            self._traffic = Traffic(self._known, self._snapshots)
+            self._push_state = PushState(self._known, self._snapshots)
 
     def pull(self) -> None:
         """Make the folder hold what the store does, but keep whole files that have yet to be stored.
@@ -86,7 +86,7 @@ class Mirror:
         else:
             self._push_all()
         is_idle = self._wait(0)
-        self._report(self._traffic.take_errors())
+        self._report(self._push_state.take_errors())
         return is_idle
 
     def rescue(self, other: Store) -> list[str]:
@@ -122,20 +122,20 @@ class Mirror:
 
     def _push_all(self) -> None:
         """Start passes until one that ran alone has left no work. They overlap, so a slow file holds up no other."""
-        self._traffic.take_errors()  # What failed in the background is tried again.
+        self._push_state.take_errors()  # What failed in the background is tried again.
         for _ in range(_TRIES):
             is_alone, first = self._wait(0), self._start_pass(running=False)
             while not self._wait(PASS_TIMEOUT_S):
                 is_alone = False
                 self._start_pass(running=False)
-            if self._traffic.is_down or (is_alone and first and not first.left_work):
+            if self._push_state.is_down or (is_alone and first and not first.left_work):
                 return
         raise StoreError(f"a process keeps changing files in {self._folder.root} after the task has stopped")
 
     def _start_pass(self, running: bool) -> Pass | None:
-        if self._traffic.is_down or len(self._passes) >= _MOST_PASSES:
+        if self._push_state.is_down or len(self._passes) >= _MOST_PASSES:
             return None
-        work = Pass(self._traffic, running)
+        work = Pass(self._push_state, running)
         self._passes.append(threading.Thread(target=work.run, daemon=True))
         self._passes[-1].start()
         return work
@@ -157,9 +157,9 @@ class Mirror:
         if "" in errors:
             raise errors[""]
         if errors:
-            name, error = min(errors.items(), key=lambda item: (item[1].lasting, item[0]))
+            name, error = min(errors.items(), key=lambda item: (item[1].permanent, item[0]))
             others = f" and {len(errors) - 1} more" if len(errors) > 1 else ""
-            raise StoreError(f"{name}{others} could not be stored: {error}", error.lasting) from error
+            raise StoreError(f"{name}{others} could not be stored: {error}", error.permanent) from error
 
     @contextlib.contextmanager
     def _as_store_errors(self) -> Iterator[None]:

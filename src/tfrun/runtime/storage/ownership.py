@@ -27,7 +27,7 @@ class Owner(enum.Enum):
 
 class Taken(StoreError):
     def __init__(self, folder: Store) -> None:
-        super().__init__(f"{folder.url} already holds files. Choose another --name, or move them away.", lasting=True)
+        super().__init__(f"{folder.url} already holds files. Choose another --name, or move them away.", permanent=True)
 
 
 def claim(folder: Store, run_id: str) -> None:

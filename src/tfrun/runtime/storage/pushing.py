@@ -22,11 +22,11 @@ from tfrun.runtime.storage.known_store import DOWNLOADING, NO_ENTRY, STORE_ONLY,
 from tfrun.runtime.storage.snapshots import Changing, Snapshot, Snapshots
 from tfrun.runtime.storage.store import LINK_SUFFIX, StoreError, for_each
 
-# How long a log must be quiet before it is sent, and a file gone before it is removed with nothing in its place.
+# How long a log must be unchanged before upload, and a deleted file stay deleted before the store's copy goes.
 SETTLED_S = 2.0
-# A log that is never quiet is sent this often, and a second less often for each MiB.
+# A log that keeps changing is uploaded at this interval, plus one second for each MiB of its size.
 LOG_INTERVAL_S = 10.0
-# After this long, a file that is open but unchanged counts as finished, and a log that was begun anew as wanted.
+# After this long, an open but unchanged file counts as finished, and a rewritten log replaces its stored copy.
 IDLE_S = 60.0
 # How long a pass waits for the task to finish a save.
 SAVE_TIMEOUT_S = 1.0
@@ -35,7 +35,7 @@ _LARGE_BYTES = 2**23
 _FAILURES_IN_A_ROW = 3
 
 
-class Traffic:
+class PushState:
     """What the passes of one mirror share."""
 
     def __init__(self, known: KnownStore, snapshots: Snapshots) -> None:
@@ -70,8 +70,8 @@ class Traffic:
 
 
 class Pass:
-    def __init__(self, traffic: Traffic, running: bool) -> None:
-        self._traffic, self._known, self._running = traffic, traffic.known, running
+    def __init__(self, state: PushState, running: bool) -> None:
+        self._state, self._known, self._running = state, state.known, running
         # Whether another pass would find more to store.
         self.left_work = False
         self._here: dict[str, os.stat_result] = {}
@@ -83,19 +83,19 @@ class Pass:
         self._listed_at = 0.0
         self._failures_in_a_row = 0
         self._timeout_s = SAVE_TIMEOUT_S
-        traffic.current = self
+        state.current = self
 
     def run(self) -> None:
-        """Blocks. Errors go to `traffic.errors`."""
+        """Blocks. Errors go to `state.errors`."""
         with self._noting_errors(""):
             # Before the listing, so that what another pass stores meanwhile is not taken for gone.
             self._entries = self._known.entries.copy()
-            here = self._here = self._traffic.snapshots.listing()
+            here = self._here = self._state.snapshots.listing()
             changed = {name for name in here if self._known.is_due(self._entries.get(name, NO_ENTRY), here[name])}
             absent = self._entries.keys() - here.keys()
             gone = {name for name in absent if self._entries[name].stamp not in (STORE_ONLY, DOWNLOADING)}
-            self._traffic.due_since = _first_seen(changed, self._traffic.due_since)
-            self._traffic.gone_since = _first_seen(gone, self._traffic.gone_since)
+            self._state.due_since = _first_seen(changed, self._state.due_since)
+            self._state.gone_since = _first_seen(gone, self._state.gone_since)
             self._listed_at = time.monotonic()
             if changed or gone:
                 self._known.expire_fence_check()
@@ -106,7 +106,7 @@ class Pass:
                         self._known.save()
 
     def _update(self, changed: set[str], gone: set[str]) -> None:
-        groups = self._in_order(self._traffic.snapshots.groups(changed, self._here))
+        groups = self._in_order(self._state.snapshots.groups(changed, self._here))
         self._waiting = {group.key: group for group in groups}
         self._written = integrity.open_for_writing() if self._running and changed else set()
         self._remove(_in_the_way(gone, changed))
@@ -114,7 +114,7 @@ class Pass:
         for_each(files, self._try, min(len(files), self._known.store.parallel))
         links = [group for group in groups if group.key.endswith(LINK_SUFFIX) and not self._leads_to_waiting(group.key)]
         for_each(links, self._try, min(len(links), self._known.store.parallel))
-        if "" not in self._traffic.errors:
+        if "" not in self._state.errors:
             self._remove([*self._removable(gone), *group_upload.leftovers(self._known, self._stored)])
 
     def _in_order(self, groups: list[Group]) -> list[Group]:
@@ -131,23 +131,26 @@ class Pass:
         return sorted(groups, key=lambda group: (*self._rank(group), age(group)))
 
     def _rank(self, group: Group) -> tuple[bool, float, bool]:
-        return group.key not in self._newest, self._traffic.failed_at.get(group.key, 0.0), self._is_large(group)
+        return group.key not in self._newest, self._state.failed_at.get(group.key, 0.0), self._is_large(group)
 
     def _is_large(self, group: Group) -> bool:
         return sum(self._here[name].st_size for name in group.names if name in self._here) > _LARGE_BYTES
 
     def _try(self, group: Group) -> None:
-        traffic = self._traffic
-        if traffic.current is not self or traffic.is_down or group.key in traffic.errors:
+        state = self._state
+        if state.current is not self or state.is_down or group.key in state.errors:
             return
         with self._noting_errors(group.key), contextlib.ExitStack() as held:
-            if traffic.claim(group.names, held) and self._claim_lane(group, held):
+            if state.claim(group.names, held) and self._claim_upload_slot(group, held):
                 self._store(group, held)
             else:
                 self.left_work = True
 
-    def _claim_lane(self, group: Group, held: contextlib.ExitStack) -> bool:
-        """Uploads share the network, so few large ones run at once. A lane's name is one that no file can have."""
+    def _claim_upload_slot(self, group: Group, held: contextlib.ExitStack) -> bool:
+        """Take an upload slot, or return False if none is free. Only large files and newest checkpoints need one.
+
+        Slots are claimed like files, under names that begin with "/", which no file's name does.
+        """
         if group.key in self._newest:
             lanes = [f"/newest/{group.key if is_pointer(group.key) else group.series}"]
         elif not self._is_large(group):
@@ -156,7 +159,7 @@ class Pass:
             lanes = [f"/older/{group.series}"]
         else:
             lanes = [f"/large/{number}" for number in range(self._known.store.parallel)]
-        return any(self._traffic.claim([lane], held) for lane in lanes)
+        return any(self._state.claim([lane], held) for lane in lanes)
 
     def _store(self, group: Group, held: contextlib.ExitStack) -> None:
         snapshot = self._snapshot(group, held)
@@ -164,26 +167,26 @@ class Pass:
             self.left_work = True
             if self._running and is_log(group.key):
                 self._store_log(group.key)
-        elif not self._traffic.claim(set(snapshot.group.names) - set(group.names), held):
+        elif not self._state.claim(set(snapshot.group.names) - set(group.names), held):
             self.left_work = True
         elif snapshot.is_torn or self._lacks_index(snapshot):
             stamps = [stamp(content.found) for content in snapshot.contents.values()]
-            if not self._running and self._traffic.torn.get(group.key) != stamps:
+            if not self._running and self._state.torn.get(group.key) != stamps:
                 group_upload.store_incomplete(self._known, snapshot)
-                self._traffic.torn[group.key] = stamps
+                self._state.torn[group.key] = stamps
         else:
             try:
                 # Not `|=`, which would undo what another thread sets during the upload.
                 if not group_upload.store_snapshot(self._known, snapshot):
                     self.left_work = True
             except Changing:
-                self._traffic.rewritten.update(snapshot.group.names)
+                self._state.rewritten.update(snapshot.group.names)
                 self.left_work = True
                 return
             self._stored.append(snapshot.group)
             del self._waiting[group.key]
-            self._traffic.due_since.pop(group.key, None)
-            self._traffic.failed_at.pop(group.key, None)
+            self._state.due_since.pop(group.key, None)
+            self._state.failed_at.pop(group.key, None)
             self._failures_in_a_row = 0
 
     def _snapshot(self, group: Group, held: contextlib.ExitStack) -> Snapshot | None:
@@ -191,34 +194,34 @@ class Pass:
         is_newest = group.key in self._newest
         is_awaited = is_newest or (self._known.holds(group.key) and not is_log(group.key))
         deadline = time.monotonic() + (SAVE_TIMEOUT_S if is_newest else self._timeout_s if is_awaited else 0)
-        is_written = self._was_written
+        is_written = self._was_open_for_writing
         while True:
             is_last_try = time.monotonic() >= deadline
             with suppress(Changing), contextlib.ExitStack() as taken:
-                snapshot = taken.enter_context(self._traffic.snapshots.take(group, is_written, self._needs_copy))
+                snapshot = taken.enter_context(self._state.snapshots.take(group, is_written, self._needs_copy))
                 if is_last_try or not self._is_mid_save(snapshot):
                     held.push(taken.pop_all())
                     return snapshot
-            if is_last_try or not os.path.lexists(self._traffic.snapshots.path(group.names[-1])):
+            if is_last_try or not os.path.lexists(self._state.snapshots.path(group.names[-1])):
                 return None
             self._timeout_s -= _POLL_S
             time.sleep(_POLL_S)
-            is_written = self._is_written
+            is_written = self._is_open_for_writing
 
-    def _was_written(self, name: str, found: os.stat_result) -> bool:
-        """One look at /proc serves every file that has not changed since the listing."""
+    def _was_open_for_writing(self, name: str, found: os.stat_result) -> bool:
+        """Whether the file is open for writing. Reuses the pass's scan of /proc if the file has not changed since."""
         if name in self._here and stamp(self._here[name]) == stamp(found):
             return (found.st_dev, found.st_ino) in self._written and _age_s(found) < IDLE_S
-        return self._is_written(name, found)
+        return self._is_open_for_writing(name, found)
 
-    def _is_written(self, name: str, found: os.stat_result) -> bool:
+    def _is_open_for_writing(self, name: str, found: os.stat_result) -> bool:
         is_recent = self._running and _age_s(found) < IDLE_S
         return is_recent and (found.st_dev, found.st_ino) in integrity.open_for_writing()
 
     def _needs_copy(self, name: str) -> bool:
-        """TensorFlow never writes a data file in place, and a file that is new is most likely written only once."""
+        """Whether to upload from a private copy, because the running task may rewrite the file in place."""
         is_rewritten = not is_data(name) and (self._known.holds(name) or Group(name, (name,)).is_checkpoint)
-        return self._running and (is_rewritten or name in self._traffic.rewritten)
+        return self._running and (is_rewritten or name in self._state.rewritten)
 
     def _is_mid_save(self, snapshot: Snapshot) -> bool:
         if not self._running or all(_age_s(content.found) > SETTLED_S for content in snapshot.contents.values()):
@@ -242,17 +245,17 @@ class Pass:
     def _store_log(self, name: str) -> None:
         """Send what a log that is still open holds so far, if that only adds to the stored copy."""
         found, entry = self._here[name], self._known.entry(name)
-        waited_s = time.monotonic() - self._traffic.due_since.get(name, time.monotonic())
+        waited_s = time.monotonic() - self._state.due_since.get(name, time.monotonic())
         if _age_s(found) < SETTLED_S and waited_s < LOG_INTERVAL_S + found.st_size / 2**20:
             return
-        with suppress(Changing), self._traffic.snapshots.take_so_far(name) as content:
+        with suppress(Changing), self._state.snapshots.take_so_far(name) as content:
             if not self._known.holds(name) or waited_s >= IDLE_S or content.starts_with(entry.size, entry.crc):
                 self._known.put(name, content)
-                self._traffic.due_since.pop(name, None)
+                self._state.due_since.pop(name, None)
                 del self._waiting[name]
 
     def _leads_to_waiting(self, link: str) -> bool:
-        target = self._traffic.snapshots.target(link)
+        target = self._state.snapshots.target(link)
         return any(
             name == target or name.startswith(f"{target}/")
             for group in self._waiting.values()
@@ -261,23 +264,23 @@ class Pass:
         )
 
     def _removable(self, gone: set[str]) -> list[str]:
-        """The files that are gone, and that nothing which has yet to be stored may be meant to replace."""
-        traffic, now = self._traffic, self._listed_at
+        """Return the deleted files that are safe to remove from the store: no pending upload may be replacing them."""
+        state, now = self._state, self._listed_at
         replaced = {group.series for group in self._stored}
         awaited = {group.series for group in self._waiting.values()}
         # A file that appeared as another went may be that one under a new name.
         new = (key for key in self._waiting if not self._known.holds(key) and not is_log(key))
-        first_new = min((traffic.due_since.get(key, now) for key in new), default=float("inf"))
+        first_new = min((state.due_since.get(key, now) for key in new), default=float("inf"))
         groups = []
         for group in groups_of(gone, self._here).values():
-            settled_at = max(traffic.gone_since.get(name, now) for name in group.names) + SETTLED_S
+            settled_at = max(state.gone_since.get(name, now) for name in group.names) + SETTLED_S
             is_unreplaced = group.series in awaited or first_new <= settled_at or (self._running and now < settled_at)
-            is_back = any(os.path.isfile(traffic.snapshots.path(name)) for name in group.names)
+            is_back = any(os.path.isfile(state.snapshots.path(name)) for name in group.names)
             if not is_back and group.key not in self._waiting and (group.series in replaced or not is_unreplaced):
                 groups.append(group)
         # The stored pointer may name any checkpoint below it, until it has itself been replaced or removed.
         leaving = {group.key for group in groups}
-        stale = {*self._waiting, *traffic.claims.copy(), *(gone - leaving)}
+        stale = {*self._waiting, *state.claims.copy(), *(gone - leaving)}
         folders = tuple(name[: -len(posixpath.basename(name))] for name in stale if is_pointer(name))
         kept = {group.key for group in groups if group.key.endswith(INDEX) and group.key.startswith(folders)}
         return [name for group in groups if group.key not in kept for name in group.names]
@@ -288,7 +291,7 @@ class Pass:
             free = {
                 name
                 for name in names
-                if self._traffic.claim([name], held) and self._known.entries.get(name, 0) is self._entries.get(name)
+                if self._state.claim([name], held) and self._known.entries.get(name, 0) is self._entries.get(name)
             }
             keys = free & set(groups_of(free, self._here))
             pointers = set(filter(is_pointer, keys))
@@ -301,7 +304,7 @@ class Pass:
         try:
             yield
         except Replaced as error:
-            self._traffic.errors[""], self._traffic.is_down = error, True
+            self._state.errors[""], self._state.is_down = error, True
         except StoreError as error:
             self._note(key, error)
         except OSError as error:
@@ -313,12 +316,15 @@ class Pass:
             self._note(key, StoreError(f"{type(error).__name__}: {error}"))
 
     def _note(self, key: str, error: StoreError) -> None:
-        """When file after file fails, the pass ends. Refusals never keep a checkpoint or the final push waiting."""
-        self._traffic.errors.setdefault(key, error)
-        self._traffic.failed_at[key] = time.monotonic()
-        self._failures_in_a_row += not error.lasting or (self._running and key not in self._newest)
+        """Record a group's error, and mark the store as down after several failures in a row.
+
+        A permanent error counts only while the task runs, and never for a newest checkpoint.
+        """
+        self._state.errors.setdefault(key, error)
+        self._state.failed_at[key] = time.monotonic()
+        self._failures_in_a_row += not error.permanent or (self._running and key not in self._newest)
         if not key or self._failures_in_a_row >= _FAILURES_IN_A_ROW + self._known.store.parallel:
-            self._traffic.is_down = True
+            self._state.is_down = True
 
 
 def _in_the_way(gone: set[str], changed: set[str]) -> set[str]:

@@ -43,7 +43,7 @@ class QuotaFolder(FolderStore):
                 raise StoreError(
                     f"with {name} the outputs pass the {format_bytes(self._limit_bytes)} that the supervisor holds. "
                     "Use --store, or raise --max-output-size",
-                    lasting=True,
+                    permanent=True,
                 )
             self._used_bytes += count
 

@@ -234,7 +234,7 @@ def _outcome(action: Callable[..., object], *arguments: object) -> Message:
     except FileNotFoundError as error:
         return {"error": str(error), "missing": True}
     except StoreError as error:
-        return {"error": str(error), "lasting": error.lasting, "conflict": isinstance(error, Conflict)}
+        return {"error": str(error), "lasting": error.permanent, "conflict": isinstance(error, Conflict)}
     except OSError as error:
         return {"error": str(error)}
 

@@ -16,11 +16,11 @@ T = TypeVar("T")
 
 
 class StoreError(Exception):
-    """`lasting` means that trying again will not help."""
+    """A store operation failed. `permanent` means that a retry will not help."""
 
-    def __init__(self, message: str, lasting: bool = False) -> None:
+    def __init__(self, message: str, permanent: bool = False) -> None:
         super().__init__(message)
-        self.lasting = lasting
+        self.permanent = permanent
 
 
 class Conflict(StoreError):
@@ -184,5 +184,5 @@ def for_each(items: Iterable[T], action: Callable[[T], object], threads: int) ->
 
 def check_name(name: str) -> str:
     if {"", ".", ".."} & set(name.split("/")):
-        raise StoreError(f"{name!r} is not a path inside the store", lasting=True)
+        raise StoreError(f"{name!r} is not a path inside the store", permanent=True)
     return name

@@ -53,7 +53,7 @@ def download(store: Store, offsets: Mapping[str, int], folder: FolderStore, adva
         for name, content in links.items():
             folder.link(name, content)
     except ValueError as error:
-        raise StoreError(f"{store.url} holds a name that cannot be copied: {error}", lasting=True) from error
+        raise StoreError(f"{store.url} holds a name that cannot be copied: {error}", permanent=True) from error
     return missing
 
 

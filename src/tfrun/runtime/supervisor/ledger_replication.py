@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Collection, Iterable
 
-from tfrun.core.ledger import Hold, Ledger, TaskEntry
+from tfrun.core.ledger import LaunchGate, Ledger, TaskEntry
 from tfrun.core.serialization import to_plain
 from tfrun.core.world import PRESENT
 from tfrun.runtime.net.loop import Loop
@@ -56,7 +56,9 @@ class LedgerReplication:
             # No up-to-date copy survived. Restart every task, at an attempt higher than any that has run.
             attempt = self._highest_attempt + 1
             held = dict.fromkeys(best.tasks, TaskEntry(attempt))
-            return replace(best, attempt=attempt, tasks=held, hold=Hold(), incident=None, started_at=self._clock.time())
+            return replace(
+                best, attempt=attempt, tasks=held, hold=LaunchGate(), incident=None, started_at=self._clock.time()
+            )
         return best
 
     def share(self, ledger: Ledger, slots: Collection[TaskSlot]) -> bool:

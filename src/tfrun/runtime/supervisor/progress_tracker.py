@@ -112,7 +112,7 @@ class ProgressTracker:
     def _keep(self, names: frozenset[str], at: float, task: str, point: Progress) -> None:
         entry = {"type": METRICS, "time": at, "task": task, "attempt": self._attempt, "text": json.dumps(vars(point))}
         least_s = (at - self._supervisor.ledger.created_at) * _SHARE_OF_AGE
-        # Scripts that make names up as they go share one turn.
+        # Past _MOST_METRICS sets of names, new sets share one rate limit, so that `_recorded_at` stays bounded.
         names = names if names in self._recorded_at or len(self._recorded_at) < _MOST_METRICS else frozenset()
         if self._count >= _FREE_POINTS and at - self._recorded_at.get(names, 0) < least_s:
             self._held_back[names] = entry

@@ -83,8 +83,8 @@ class Supervisor:
         self._observed = Observed()
         # Orders are urgent. The status is only read by people.
         self._step_throttle, self._status_throttle = (
-            Throttled(loop, self._step, rest=1),
-            Throttled(loop, self._save_status, rest=10),
+            Throttled(loop, self._step, delay_factor=1),
+            Throttled(loop, self._save_status, delay_factor=10),
         )
         self._wake: Timer | None = None
         self._heartbeats = HeartbeatMonitor(loop, self.slots, platform, self._lost_after_s, self.agent_gone)
@@ -236,8 +236,8 @@ class Supervisor:
         self.loop.in_thread(partial(serve_stream, store, connection.detach()), lambda error: None)
 
     def _hello(self, connection: Connection, hello: Hello) -> None:
-        # An earlier supervisor that could not save its ledger left a copy with this agent. It is compared
-        # with the last one loaded or shared, since this supervisor's own sequence has gone on from an outdated ledger.
+        # Adopt a newer ledger that an earlier supervisor could not save and left with this agent. Compare it with
+        # `_copied_sequence`, because our own sequence may have advanced from a stale ledger.
         if self._replication is None and hello["ledger"] and hello["ledger"]["sequence"] > self._copied_sequence:
             self._adopt(Ledger.from_plain(hello["ledger"]))
         slot = self.slots[hello["task"]]
@@ -342,7 +342,7 @@ class Supervisor:
             self._wake = self.loop.later(desired.wake_at - self.loop.time(), self._changed)
         if self.ledger.ended_at is None:
             self._observed = observed
-            self._status_throttle.now_if_rested()
+            self._status_throttle.run_or_schedule()
         elif self._concluded:
             return
         elif all(slot.presence != PRESENT for slot in self.slots.values()):

@@ -11,19 +11,20 @@ _LONG_S = 0.005
 
 
 class Throttled:
-    def __init__(self, loop: Loop, work: Callback, rest: float) -> None:
-        """After a slow run of `work`, the next is delayed by `rest` times the CPU time that it took."""
-        self._loop, self._work, self._rest = loop, work, rest
+    def __init__(self, loop: Loop, work: Callback, delay_factor: float) -> None:
+        """After a slow run of `work`, the next is delayed by `delay_factor` times the CPU time that it took."""
+        self._loop, self._work, self._delay_factor = loop, work, delay_factor
         self._is_due = False
-        self._rested_at = 0.0
+        self._next_run_at = 0.0
 
     def soon(self) -> None:
         if not self._is_due:
             self._is_due = True
-            self._loop.later(max(self._rested_at - self._loop.monotonic(), 0), self._run)
+            self._loop.later(max(self._next_run_at - self._loop.monotonic(), 0), self._run)
 
-    def now_if_rested(self) -> None:
-        if self._is_due or self._loop.monotonic() < self._rested_at:
+    def run_or_schedule(self) -> None:
+        """Run the work now, or schedule it if a run is pending or the last one's delay has not passed."""
+        if self._is_due or self._loop.monotonic() < self._next_run_at:
             self.soon()
         else:
             self._run()
@@ -32,4 +33,4 @@ class Throttled:
         self._is_due, before_s = False, time.thread_time()
         self._work()
         cost_s = time.thread_time() - before_s
-        self._rested_at = self._loop.monotonic() + self._rest * cost_s if cost_s > _LONG_S else 0.0
+        self._next_run_at = self._loop.monotonic() + self._delay_factor * cost_s if cost_s > _LONG_S else 0.0

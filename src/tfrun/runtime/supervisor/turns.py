@@ -11,7 +11,7 @@ _TURN = "turn"
 
 
 class Queue:
-    """Each job locks a file named by its age for as long as its supervisor lives, and the oldest goes first."""
+    """A queue of jobs, by file locks. Each locks a file named for its creation time, and the oldest runs first."""
 
     def __init__(self, folder: str, created_at: float) -> None:
         self._folder, self._own = folder, f"{created_at:020.6f}"

@@ -21,6 +21,7 @@ class VersionCheck:
     def check(self) -> None:
         """Compare the tasks' versions. Call it before each decision, since the last report also lets the job start."""
         supervisor, ledger = self._supervisor, self._supervisor.ledger
+        # `ledger.hold` is set while tasks wait to be launched. It has nothing to do with --hold.
         if ledger.hold is None or ledger.verdict:
             return
         slots = [slot for slot in supervisor.slots.values() if slot.role.name != TENSORBOARD]

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from tfrun.core import causes
 from tfrun.core.causes import Failure
 from tfrun.core.job import JobSpec
-from tfrun.core.ledger import Hold, Ledger, TaskEntry
+from tfrun.core.ledger import LaunchGate, Ledger, TaskEntry
 from tfrun.core.lifecycle import decide
 from tfrun.core.policy import Policy
 from tfrun.core.world import ABSENT, PRESENT, Observed, TaskReport
@@ -70,7 +70,7 @@ def replay(
     without_timeouts = replace(job, policy=replace(job.policy, start_timeout_s=None, evaluator_timeout_s=math.inf))
     entries = {task: TaskEntry(address=stories[task].report.address) for task in job.tasks}
     # Pods have no start barrier: each task is launched when its own container is.
-    ledger = Ledger(created_at, entries, hold=Hold(together=False))
+    ledger = Ledger(created_at, entries, hold=LaunchGate(together=False))
     for at, next_at in zip(moments, [*moments[1:], now], strict=False):
         # A task that starts and ends within one second must be seen running first.
         for with_ends in (False, True) if at in ends else (True,):

@@ -126,7 +126,7 @@ class PodSupervisor:
                 ownership.claim(store, self._job["run_id"])
                 stored = {name: _readable(store, name) for name in (documents.LEDGER_FILE, documents.STATUS_FILE)}
             except (StoreError, OSError) as error:
-                if is_last or getattr(error, "lasting", False):
+                if is_last or getattr(error, "permanent", False):
                     self._refusal = self._explained(error)
                     break
             else:

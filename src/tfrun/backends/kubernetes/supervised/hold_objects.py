@@ -61,8 +61,8 @@ def render(job: Templates, key: str, runtime: bytes, first_wait_s: float) -> Hol
 
 def _own_temporary_dirs(pod: Object) -> list[str]:
     """Those that are cleared between jobs. A volume that outlives the pod is the user's, and is left alone."""
-    lasting = {volume["name"] for volume in pod["spec"]["volumes"] if "emptyDir" not in volume}
-    mounts = [each["mountPath"] for each in pod["spec"]["containers"][0]["volumeMounts"] if each["name"] in lasting]
+    persistent = {volume["name"] for volume in pod["spec"]["volumes"] if "emptyDir" not in volume}
+    mounts = [each["mountPath"] for each in pod["spec"]["containers"][0]["volumeMounts"] if each["name"] in persistent]
     return [
         folder
         for folder in _TEMPORARY_DIRS

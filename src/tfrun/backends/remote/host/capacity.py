@@ -9,11 +9,11 @@ from typing import Dict, TypedDict
 
 from tfrun.runtime.debug import suppress
 
-# A display takes less. Processes in other containers are not listed, and show only by this.
+# A GPU with this much memory in use is busy. A display uses less, and other containers' processes are not listed.
 _IN_USE_MIB = 1024
 _TIMEOUT_S = 30.0
 
-# By an id that no other GPU has, what CUDA_VISIBLE_DEVICES calls each.
+# Maps a GPU's unique id to its name in CUDA_VISIBLE_DEVICES.
 Gpus = Dict[str, str]
 
 

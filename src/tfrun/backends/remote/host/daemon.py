@@ -175,7 +175,7 @@ class _Daemon:
             for gpu in order["gpus"]:
                 claims.enter_context(capacity.claim(gpu))
             host.reserve(list(order["gpus"]))
-            held_folder = self._make(work_dir, task)
+            held_folder = self._make_work_dir(work_dir, task)
             arguments = [
                 task,
                 order["token"],
@@ -194,8 +194,8 @@ class _Daemon:
             tracking.record_agent(work_dir, task, process.pid)
             return _Agent(order, work_dir, process, claims.pop_all())
 
-    def _make(self, work_dir: str, task: str) -> str:
-        """Make a work folder, in the hold's unless another job is using that. Return the hold's, if so."""
+    def _make_work_dir(self, work_dir: str, task: str) -> str:
+        """Create the work folder, inside the hold's folder if that is free. Return the latter if it was used."""
         if held := self._host.held_folder:
             with suppress(OSError):
                 os.makedirs(held, 0o700, exist_ok=True)

@@ -117,7 +117,8 @@ class Hosts(Platform):
         elif self.supervisor.slots[task].reason != reason:
             self.supervisor.agent_gone(task, reason)
 
-    def is_stopping(self, host: Host) -> None:
+    def on_host_stopping(self, host: Host) -> None:
+        """Called once when a host's daemon reports a SIGTERM."""
         """Its daemon has had a SIGTERM."""
 
     def is_lost(self, host: Host) -> bool:
@@ -148,7 +149,7 @@ class Hosts(Platform):
                 self.supervisor.loop.stop()
             return
         if report["stopping"] and not (last and last["stopping"]):
-            self.is_stopping(host)
+            self.on_host_stopping(host)
         for task, order in report["running"].items():
             if task not in self._placed and order["token"] not in self._given_up:
                 self._placed[task], self.last_host[task] = _Placed(number, order), number

@@ -10,8 +10,8 @@ from pathlib import Path
 from tfrun.backends.remote.host import layout, placement
 from tfrun.backends.remote.host.hosts import Host, Hosts
 from tfrun.backends.slurm.host import nodes
+from tfrun.backends.slurm.host.allocation_history import FAILURES_TO_EXCLUDE, AllocationHistory, current, has_saved
 from tfrun.backends.slurm.host.layout import HEARTBEAT_FILE
-from tfrun.backends.slurm.host.succession import FAILURES_TO_EXCLUDE, Succession, current, has_saved
 from tfrun.core import causes
 from tfrun.core.units import format_duration, name_some
 from tfrun.runtime import processes
@@ -32,26 +32,26 @@ _NODES_FAULTS = (causes.CRASH, causes.LOST, causes.HANG)
 class Allocation(Hosts):
     def __init__(self, job: layout.RemoteDocument, hosts: list[Host], step_pid: int) -> None:
         super().__init__(job, hosts)
-        self._step_pid, self._succession = step_pid, Succession.read()
+        self._step_pid, self._history = step_pid, AllocationHistory.read()
         self._save_s = 0.0
         self._is_at_limit = self._is_requeued = self._has_left = False
 
     def attach(self, supervisor: Supervisor) -> None:
         super().attach(supervisor)
-        succession = self._succession
-        if succession.allocation != current():
-            if succession.allocation:
+        history = self._history
+        if history.allocation != current():
+            if history.allocation:
                 names = name_some([host.name for host in self.hosts])
                 supervisor.say(f"Going on as Slurm job {os.environ['SLURM_JOB_ID']}, on {names}.")
             for task in supervisor.slots:
                 supervisor.agent_gone(task, "its allocation ended")
-            succession.allocation, succession.began_at = current(), time.time()
-            succession.save()
-        elif succession.successor:
+            history.allocation, history.began_at = current(), time.time()
+            history.save()
+        elif history.successor:
             self._leave("its allocation is ending")
         self._beat()
         supervisor.loop.every(_HEARTBEAT_S, self._beat)
-        self._look_at_clock()
+        self._watch_time_limit()
 
     def variables(self, task: str, room: placement.Room) -> dict[str, str]:
         """As if `srun` had started each process, and each task were a node. Scripts read their rank from these."""
@@ -83,21 +83,21 @@ class Allocation(Hosts):
 
     def has_no_room(self, task: str, reason: str) -> None:
         if lost := [host.name for host in self.hosts if self.is_lost(host)]:
-            self._succession.failures.update(dict.fromkeys(lost, FAILURES_TO_EXCLUDE))
+            self._history.failures.update(dict.fromkeys(lost, FAILURES_TO_EXCLUDE))
             self._leave(f"{name_some(lost)} was lost, and the other nodes have no room for its tasks")
         else:
             super().has_no_room(task, reason)
 
-    def is_stopping(self, host: Host) -> None:
+    def on_host_stopping(self, host: Host) -> None:
         # A preemption with a grace time signals only the step.
         with suppress(OSError):
-            if not self.notice and nodes.standing().is_preempted:
+            if not self.notice and nodes.job_state().is_preempted:
                 self._leave("Slurm preempted it")
 
     def told_to_stop(self) -> None:
-        """Slurm's SIGTERM does not say why. This blocks, so that the tasks' ends are judged only once that is known."""
+        """Handle SIGTERM: ask Slurm why, then resubmit or cancel. Blocks, so that no task's exit is judged first."""
         try:
-            found = nodes.standing()
+            found = nodes.job_state()
         except OSError:
             self._leave("Slurm ended its allocation")
             return
@@ -111,22 +111,22 @@ class Allocation(Hosts):
     def close(self) -> None:
         self._has_left = True
         super().close()
-        if self.supervisor.ledger.verdict and self._succession.successor:
+        if self.supervisor.ledger.verdict and self._history.successor:
             with suppress(OSError):
-                nodes.slurm("scancel", self._succession.successor)
+                nodes.slurm("scancel", self._history.successor)
 
     def _beat(self) -> None:
         with suppress(OSError):
             Path(HEARTBEAT_FILE).touch()
 
-    def _look_at_clock(self) -> None:
-        """Asked again when the time seems up, since an admin may have added some."""
-        found: list[nodes.Standing] = []
+    def _watch_time_limit(self) -> None:
+        """Leave the allocation shortly before its time limit. Slurm is asked again then, in case it was extended."""
+        found: list[nodes.JobState] = []
 
         def decide(error: Exception | None) -> None:
             wait_s = _RETRY_S
             if not error:
-                whole_s = found[0].left_s + time.time() - self._succession.began_at
+                whole_s = found[0].left_s + time.time() - self._history.began_at
                 save_s = max(min(whole_s / 4, _LONGEST_SAVE_S), self.supervisor.job.policy.grace_s)
                 self._save_s = min(save_s, whole_s / 2)
                 wait_s = found[0].left_s - self._save_s - _WIND_UP_S
@@ -134,47 +134,47 @@ class Allocation(Hosts):
                 self._is_at_limit = True
                 self._leave("its allocation's --time is nearly up")
             elif 1 < wait_s < math.inf:
-                self.supervisor.loop.later(wait_s, self._look_at_clock)
+                self.supervisor.loop.later(wait_s, self._watch_time_limit)
 
-        self.supervisor.loop.in_thread(lambda: found.append(nodes.standing()), decide)
+        self.supervisor.loop.in_thread(lambda: found.append(nodes.job_state()), decide)
 
     def _count_failures(self) -> None:
-        succession = self._succession
+        history = self._history
         for restart in self.supervisor.ledger.history:
             cause = restart.cause
-            if restart.attempt > succession.counted_attempt:
-                succession.counted_attempt = restart.attempt
+            if restart.attempt > history.counted_attempt:
+                history.counted_attempt = restart.attempt
                 if cause.kind in _NODES_FAULTS and not cause.peer_lost and cause.task in self.last_host:
                     node = self.hosts[self.last_host[cause.task or ""]].name
-                    succession.failures[node] = succession.failures.get(node, 0) + 1
-                succession.save()
+                    history.failures[node] = history.failures.get(node, 0) + 1
+                history.save()
 
     def _leave(self, reason: str) -> None:
         """Stop the tasks, and go on in another allocation. That is asked for first, since SIGKILL may come soon."""
         if self.notice or self.supervisor.ledger.verdict:
             return
         self._count_failures()
-        succession, grace_s = self._succession, self._save_s or self.supervisor.job.policy.grace_s
+        history, grace_s = self._history, self._save_s or self.supervisor.job.policy.grace_s
         self.give_notice({"reason": reason, "grace_s": grace_s})
-        if not (self._is_requeued or succession.successor):
-            succession.submit_next(self.job["excluded"], takes_turns=bool(self.supervisor.job.trial))
-        without = f", without {name_some(succession.excluded)}" if succession.successor and succession.excluded else ""
+        if not (self._is_requeued or history.successor):
+            history.submit_next(self.job["excluded"], takes_turns=bool(self.supervisor.job.trial))
+        without = f", without {name_some(history.excluded)}" if history.successor and history.excluded else ""
         self.supervisor.say(
             f"The job goes back to the queue{without}, because {reason}. Tasks have {format_duration(grace_s)} to save."
         )
         self._await_tasks()
 
     def _await_tasks(self) -> None:
-        supervisor, succession = self.supervisor, self._succession
+        supervisor, history = self.supervisor, self._history
         if supervisor.ledger.verdict or self._has_left:
             return
         if supervisor.ledger.incident or any(slot.taken for slot in supervisor.slots.values()):
             supervisor.loop.later(_LOOK_S, self._await_tasks)
             return
         if self._is_at_limit:
-            succession.fruitless = 0 if self._has_saved() else succession.fruitless + 1
-            succession.save()
-        if succession.fruitless >= _MOST_FRUITLESS:
+            history.fruitless = 0 if self._has_saved() else history.fruitless + 1
+            history.save()
+        if history.fruitless >= _MOST_FRUITLESS:
             supervisor.give_up(
                 causes.TIMEOUT,
                 f"it saved nothing in {_MOST_FRUITLESS} allocations in a row, so each would begin as the last did. "
@@ -182,7 +182,7 @@ class Allocation(Hosts):
             )
             return
         try:
-            if not (self._is_requeued or succession.successor):
+            if not (self._is_requeued or history.successor):
                 # Some sites take no submission from a compute node.
                 nodes.slurm("scontrol", "requeue", os.environ["SLURM_JOB_ID"])
             supervisor.loop.later(_LOOK_S, self._stop_unless_decided)
@@ -199,4 +199,4 @@ class Allocation(Hosts):
             return True  # They are in S3, whose listing has no times.
         words = [word for role in self.supervisor.job.roles for word in (*role.program.args, *role.env.values())]
         paths = filter(os.path.isabs, (os.path.expanduser(word.rpartition("=")[2]) for word in words))
-        return has_saved([self.job["shared_outputs"], *paths], self._succession.began_at)
+        return has_saved([self.job["shared_outputs"], *paths], self._history.began_at)

@@ -36,7 +36,7 @@ def main(supervisor_host: str, supervisor_port: str) -> int:
     hold_file = os.path.join(layout.hold_dir(job["hold"]["key"]), holding.HOLD_FILE) if job["hold"] else ""
     code = daemon.serve(job, daemon.Host(number, address, "", supervisor, folder, False, held, _allocated))
     shutil.rmtree(folder, ignore_errors=True)
-    # Slurm kills what a step has started as it ends, and that includes the fork servers.
+    # Slurm kills a step's fork servers when it ends. So the first step, or one that started any, waits for the hold.
     if held and (not before or _sockets(held) - before):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):

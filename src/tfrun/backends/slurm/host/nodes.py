@@ -16,7 +16,7 @@ from tfrun.runtime.retry import Backoff
 _TIMEOUT_S = 20.0
 
 
-class Standing(NamedTuple):
+class JobState(NamedTuple):
     state: str
     # It grows as soon as Slurm has decided to requeue the job.
     restarts: int
@@ -37,16 +37,18 @@ def slurm(*argv: str, env: dict[str, str] | None = None) -> str:
     return done.stdout
 
 
-def patiently(*argv: str) -> str:
-    """A busy controller drops requests."""
+def slurm_with_retries(*argv: str) -> str:
+    """Run a Slurm command, with up to 6 tries: a busy controller drops requests. Blocks, and raises OSError."""
     return Backoff(2, 30, growth=2, tries=6).retry(lambda: slurm(*argv), OSError)
 
 
 def addresses() -> dict[str, str]:
     """Each node's name and address, in Slurm's order."""
     nodes = os.environ["SLURM_JOB_NODELIST"]
-    known = dict(line.split() for line in patiently("sinfo", "-ahN", "-n", nodes, "-o", "%N %o").splitlines())
-    names = patiently("scontrol", "show", "hostnames", nodes).split() if re.search(r"[\[,]", nodes) else [nodes]
+    known = dict(line.split() for line in slurm_with_retries("sinfo", "-ahN", "-n", nodes, "-o", "%N %o").splitlines())
+    names = (
+        slurm_with_retries("scontrol", "show", "hostnames", nodes).split() if re.search(r"[\[,]", nodes) else [nodes]
+    )
     return {name: known.get(name, name) for name in names}
 
 
@@ -56,13 +58,13 @@ def tasks_a_node(written: str) -> list[int]:
     return [int(count) for count, times in groups for _ in range(int(times or 1))]
 
 
-def standing() -> Standing:
+def job_state() -> JobState:
     """Raises OSError."""
     fields = "State:40,RestartCnt:20,PreemptTime:40,TimeLeft:40"
     words = slurm("squeue", "-h", "-t", "all", "-j", os.environ["SLURM_JOB_ID"], "-O", fields).split()
     if len(words) < 4:
         raise OSError("squeue does not list this job")
-    return Standing(words[0], int(words[1]), words[2] not in ("N/A", "None"), seconds(words[-1]))
+    return JobState(words[0], int(words[1]), words[2] not in ("N/A", "None"), seconds(words[-1]))
 
 
 def seconds(written: str) -> float:

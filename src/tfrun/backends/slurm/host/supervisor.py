@@ -13,8 +13,8 @@ from tfrun.backends.remote.host.hosts import Host
 from tfrun.backends.remote.host.supervising import supervise
 from tfrun.backends.slurm.host import nodes
 from tfrun.backends.slurm.host.allocation import Allocation
+from tfrun.backends.slurm.host.allocation_history import AllocationHistory
 from tfrun.backends.slurm.host.layout import CONTAINER_FILE, HEARTBEAT_FILE, HOLDER_VARIABLE
-from tfrun.backends.slurm.host.succession import Succession
 from tfrun.runtime.agent.ports import LOOPBACK
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.keeper import keep
@@ -30,7 +30,7 @@ def main() -> int:
     job: layout.RemoteDocument = read_job(JOB_FILE)
     last = read_document(os.path.join(job["record_dir"], STATUS_FILE))
     # Slurm may requeue an allocation that has already been followed by another.
-    if last is None or last["ended_at"] is not None or Succession.read().is_superseded:
+    if last is None or last["ended_at"] is not None or AllocationHistory.read().is_superseded:
         return 0
     addresses = nodes.addresses()
     own = os.environ["SLURMD_NODENAME"]

@@ -94,8 +94,8 @@ def _set_variables(job: layout.YarnDocument) -> None:
 
 def _hold(job: layout.YarnDocument, task: str, host: str, port: str) -> NoReturn:
     """Run the task of one job after another, until YARN ends the container."""
-    lasting = (layout.SUPERVISOR_FILE, layout.TOKENS_FILE, layout.ARCHIVES_DIR, sidecar.RECORD_FILE)
-    holder, brought = Holder(layout.WORK_DIR, task, list(map(os.path.basename, lasting))), job["workspace"]
+    kept_names = (layout.SUPERVISOR_FILE, layout.TOKENS_FILE, layout.ARCHIVES_DIR, sidecar.RECORD_FILE)
+    holder, brought = Holder(layout.WORK_DIR, task, list(map(os.path.basename, kept_names))), job["workspace"]
     while True:
         assert job["hold"] and job["workspace"] and brought
         code = job["workspace"]["code_sha256"]

@@ -24,7 +24,7 @@ from tfrun.runtime.storage.store import (
     check_name,
 )
 
-_LASTING = {
+_PERMANENT = {
     *("AccessControlException", "InvalidPathException", "IllegalArgumentException"),
     *("DSQuotaExceededException", "NSQuotaExceededException", "ParentNotDirectoryException"),
 }
@@ -135,4 +135,4 @@ def _as_store_errors() -> Iterator[None]:
     try:
         yield
     except HadoopError as error:
-        raise StoreError(str(error), lasting=bool(error.kinds & _LASTING)) from error
+        raise StoreError(str(error), permanent=bool(error.kinds & _PERMANENT)) from error

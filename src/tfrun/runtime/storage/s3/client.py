@@ -89,7 +89,7 @@ class Client:
             try:
                 keys = credentials.keys()
             except StoreError as error:
-                if error.lasting or attempt == TRIES - 1:
+                if error.permanent or attempt == TRIES - 1:
                     raise _CredentialsFailed(error) from error
                 back_off(attempt)
                 continue
@@ -108,7 +108,7 @@ class Client:
                     raise
             except NETWORK_ERRORS as error:
                 failure = self._unreachable(request, error)
-                if failure.lasting:
+                if failure.permanent:
                     raise failure from error
                 if isinstance(error, StaleConnection):
                     may_be_repeat = True
@@ -184,7 +184,7 @@ class Client:
         problem = f"{self._subject(request)}: cannot reach {self._where()}"
         if isinstance(error, ssl.SSLCertVerificationError):
             fix = "Name its certificate authority's file in AWS_CA_BUNDLE."
-            return StoreError(f"{problem} ({error.verify_message}). {fix}", lasting=True)
+            return StoreError(f"{problem} ({error.verify_message}). {fix}", permanent=True)
         variable = "GS_ENDPOINT" if self._scheme == "gs" else "AWS_ENDPOINT_URL (or S3_ENDPOINT)"
         return StoreError(f"{problem} ({error}). Check {variable}, and any proxy.")
 

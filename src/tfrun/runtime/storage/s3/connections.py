@@ -77,7 +77,7 @@ class Connections:
             context = ssl.create_default_context(cafile=self._ca_file or None)
         except OSError as error:
             problem = f"AWS_CA_BUNDLE: {self._ca_file} cannot be read ({error.strerror}). Name a PEM file."
-            raise StoreError(problem, lasting=True) from error
+            raise StoreError(problem, permanent=True) from error
         if not self._verify_tls:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         return context

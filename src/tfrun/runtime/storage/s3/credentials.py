@@ -71,10 +71,10 @@ def static_keys(url: str, env: Mapping[str, str]) -> Keys | None:
     if not keys.access_key:
         return None
     if not keys.secret_key:
-        raise StoreError(f"{access[0]} is set, but {secret[0]} is not. Give both.", lasting=True)
+        raise StoreError(f"{access[0]} is set, but {secret[0]} is not. Give both.", permanent=True)
     for name, value in ((access[0], keys.access_key), ("AWS_SESSION_TOKEN", keys.token)):
         if not (value.isascii() and value.isprintable()):
-            raise StoreError(f"{name} has a line break or another stray character. Copy it again.", lasting=True)
+            raise StoreError(f"{name} has a line break or another stray character. Copy it again.", permanent=True)
     return keys
 
 
@@ -127,7 +127,7 @@ class WebIdentity(_Temporary):
         self._env = env
         self._role = first(env, "AWS_ROLE_ARN")
         if not self._role:
-            raise StoreError("AWS_WEB_IDENTITY_TOKEN_FILE is set, but AWS_ROLE_ARN is not. Give both.", lasting=True)
+            raise StoreError("AWS_WEB_IDENTITY_TOKEN_FILE is set, but AWS_ROLE_ARN is not. Give both.", permanent=True)
         self.url = read_url(env, "AWS_ENDPOINT_URL_STS", "AWS_ENDPOINT_URL") or aws_endpoint("sts", read_region(env))
 
     def _fetch(self) -> tuple[Keys, float]:
@@ -146,7 +146,7 @@ class WebIdentity(_Temporary):
                 f"the role {self._role} cannot be assumed: {error.answer}. "
                 "Check that its trust policy names the pod's service account.",
                 # STS says InvalidIdentityToken also when it could not fetch the cluster's signing keys.
-                error.lasting and error.code != "InvalidIdentityToken",
+                error.permanent and error.code != "InvalidIdentityToken",
             )
         try:
             fields = {item.tag.rpartition("}")[2]: item.text or "" for item in parse(body).iter()}
@@ -166,7 +166,9 @@ class Container(_Temporary):
         if first(self._env, "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"):
             token = _read_token(self._env, "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE")
         if not (token.isascii() and token.isprintable()):
-            raise StoreError("the container's authorization token has a line break or a stray character.", lasting=True)
+            raise StoreError(
+                "the container's authorization token has a line break or a stray character.", permanent=True
+            )
         status, body = self._ask(self._url, {"authorization": token} if token else {})
         try:
             fields = json.loads(body)
@@ -177,7 +179,7 @@ class Container(_Temporary):
             raise StoreError(
                 f"the container's credentials endpoint answered {status}{said} with no credentials. "
                 "Check the role that is associated with the pod's service account.",
-                lasting=status in (400, 401, 403, 404),
+                permanent=status in (400, 401, 403, 404),
             ) from None
 
 
@@ -193,7 +195,7 @@ def container_url(env: Mapping[str, str]) -> str:
         if parts.scheme == "http" and (host in _CONTAINER_HOSTS or ipaddress.ip_address(host).is_loopback):
             return url
     problem = "AWS_CONTAINER_CREDENTIALS_FULL_URI must be https://, or an address of this machine, ECS or EKS."
-    raise StoreError(problem, lasting=True)
+    raise StoreError(problem, permanent=True)
 
 
 def _read_token(env: Mapping[str, str], variable: str) -> str:
@@ -204,4 +206,4 @@ def _read_token(env: Mapping[str, str], variable: str) -> str:
             return file.read().strip()
     except OSError as error:
         problem = f"{variable}: {path} cannot be read ({error.strerror}). Check the pod's service account."
-        raise StoreError(problem, lasting=True) from error
+        raise StoreError(problem, permanent=True) from error

@@ -47,7 +47,7 @@ def copy_input(url: str, env: Mapping[str, str], target: str, scratch: str) -> N
             for_each(wanted, copy, store.parallel)
     except (FileExistsError, IsADirectoryError, NotADirectoryError, ValueError) as error:
         problem = f"--input: {url} holds a name that no file can have, or a file and a folder of one name ({error})."
-        raise StoreError(f"{problem} Rename it.", lasting=True) from error
+        raise StoreError(f"{problem} Rename it.", permanent=True) from error
     if links and transfer.download(store, links, FolderStore(target)):
         raise StoreError(f"{url} changed while it was being copied")
 

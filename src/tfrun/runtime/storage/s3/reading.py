@@ -38,7 +38,7 @@ def list_objects(client: Client, prefix: str, page_size: int = 1000) -> Iterator
         token = page.findtext("{*}NextContinuationToken")
         if not token or token == query.get("continuation-token"):
             problem = f"{client.url(prefix)} can be listed only in part. The service must support ListObjectsV2."
-            raise StoreError(problem, lasting=True)
+            raise StoreError(problem, permanent=True)
         query["continuation-token"] = token
 
 
@@ -48,7 +48,7 @@ def head(client: Client, key: str) -> Head | None:
     except ServiceError as error:
         if error.status == 404:
             return None
-        if not error.lasting:
+        if not error.permanent:
             raise
         # The reply to a HEAD has no body to say what is wrong. A listing's has, and the client adapts to it.
         if not _is_listed(client, key):
@@ -133,7 +133,7 @@ def _is_known_absent(client: Client, key: str) -> bool:
     try:
         return not _is_listed(client, key)
     except StoreError as error:
-        if not error.lasting:
+        if not error.permanent:
             raise
         return False
 

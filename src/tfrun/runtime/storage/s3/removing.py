@@ -43,7 +43,7 @@ def _delete_batch(client: Client, keys: list[str]) -> list[str]:
     try:
         result = client.send(Request("POST", "", {"delete": ""}, headers, body, "DeleteResult")).xml
     except ServiceError as error:
-        if not error.lasting:
+        if not error.permanent:
             raise
         return keys
     failed = {error.findtext("{*}Key", "") for error in result.iterfind("{*}Error")}

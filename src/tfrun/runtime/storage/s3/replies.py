@@ -74,8 +74,8 @@ class ServiceError(StoreError):
         self.answer = " ".join(filter(None, [str(status), self.code, detail and f"({detail})"]))
         self.is_transient = self.code in _TRANSIENT or status in (200, 408, 429) or 500 <= status != 501
         # After these the same request would fail again, but the whole operation can succeed if it is begun anew.
-        lasting = not (self.is_transient or status == 412 or self.code == "NoSuchUpload")
-        super().__init__(f"{where} answered {self.answer}. {fix}".strip(), lasting)
+        permanent = not (self.is_transient or status == 412 or self.code == "NoSuchUpload")
+        super().__init__(f"{where} answered {self.answer}. {fix}".strip(), permanent)
 
 
 def parse(body: bytes) -> ElementTree.Element:

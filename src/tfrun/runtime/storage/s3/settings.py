@@ -36,13 +36,13 @@ class Settings:
         """Raises StoreError for a value that cannot be right."""
         bucket = url.partition("://")[2].partition("/")[0]
         if not url.startswith(SCHEMES) or not re.fullmatch(r"[A-Za-z0-9][\w.:-]*", bucket, re.ASCII):
-            raise StoreError(f"{url} names no bucket. Write s3://BUCKET/path or gs://BUCKET/path.", lasting=True)
+            raise StoreError(f"{url} names no bucket. Write s3://BUCKET/path or gs://BUCKET/path.", permanent=True)
         is_gs = url.startswith("gs://")
         endpoint = (read_url(env, "GS_ENDPOINT") or _GOOGLE) if is_gs else read_url(env, *ENDPOINT_VARIABLES)
         is_google = is_gs or endpoint == _GOOGLE
         style = first(env, STYLE_VARIABLE).lower() or "auto"
         if style not in ("auto", "virtual", "path"):
-            raise StoreError(f"{STYLE_VARIABLE} is {style!r}. Write virtual, path or auto.", lasting=True)
+            raise StoreError(f"{STYLE_VARIABLE} is {style!r}. Write virtual, path or auto.", permanent=True)
         # AWS's certificate does not cover a bucket with a dot in its name.
         suits_aws_host = not endpoint and re.fullmatch(r"[a-z0-9-]+", bucket) is not None
         return cls(
@@ -78,7 +78,7 @@ def is_region(text: str) -> bool:
 def read_region(env: Mapping[str, str]) -> str:
     region = first(env, *REGION_VARIABLES) or "us-east-1"
     if not is_region(region):
-        raise StoreError(f"{region!r} is not a region. Set AWS_REGION to one such as eu-west-1.", lasting=True)
+        raise StoreError(f"{region!r} is not a region. Set AWS_REGION to one such as eu-west-1.", permanent=True)
     return region
 
 
@@ -92,7 +92,7 @@ def read_url(env: Mapping[str, str], *names: str) -> str:
         url = f"{'http' if first(env, 'S3_USE_HTTPS') == '0' else 'https'}://{url}"
     match = re.fullmatch(rf"(?i)(https?)(://{_HOST}(?::(\d{{1,5}}))?(?:/[\w./~%-]*)?)", url, re.ASCII)
     if not match or int(match.group(3) or 0) > 65535:
-        raise StoreError(f"{name} is not an endpoint. Write https://HOST or http://HOST:PORT.", lasting=True)
+        raise StoreError(f"{name} is not an endpoint. Write https://HOST or http://HOST:PORT.", permanent=True)
     return match.group(1).lower() + match.group(2)
 
 
@@ -100,6 +100,6 @@ def _read_encryption(env: Mapping[str, str]) -> dict[str, str]:
     key = first(env, "S3_SSE_KMS_KEY_ID")
     kind = first(env, "S3_SSE") or ("aws:kms" if key else "")
     if kind not in ("", "AES256", "aws:kms", "aws:kms:dsse"):
-        raise StoreError(f"S3_SSE is {kind!r}. Write AES256, aws:kms or aws:kms:dsse.", lasting=True)
+        raise StoreError(f"S3_SSE is {kind!r}. Write AES256, aws:kms or aws:kms:dsse.", permanent=True)
     headers = {"x-amz-server-side-encryption": kind, "x-amz-server-side-encryption-aws-kms-key-id": key}
     return {name: value for name, value in headers.items() if value}

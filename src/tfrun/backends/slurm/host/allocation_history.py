@@ -20,8 +20,8 @@ _MOST_FILES_LOOKED_AT = 20_000
 
 
 @dataclass
-class Succession:
-    """It is kept in the run's folder. Allocations are named as by `current`."""
+class AllocationHistory:
+    """What one allocation passes to the next, in allocations.json. Allocation ids are JOB_ID.RESTART_COUNT."""
 
     # The last allocation that began, and when.
     allocation: str = ""
@@ -35,7 +35,7 @@ class Succession:
     fruitless: int = 0
 
     @classmethod
-    def read(cls) -> Succession:
+    def read(cls) -> AllocationHistory:
         with suppress(DamagedRecord):
             return from_plain(cls, read_document(ALLOCATIONS_FILE) or {})
         return cls()
