@@ -131,3 +131,7 @@ def attempts_run(job: Handle) -> dict[str, list[int]]:
 def describe(job: Handle) -> str:
     lines = [f"[{line.task} attempt {line.attempt}] {line.text}" for line in job.logs()]
     return "\n".join([repr(job.status()), *lines[-60:]])
+
+
+def notices(job):
+    return "\n".join(entry.text for entry in job.open().entries(follow=False) if entry.type == "notice")

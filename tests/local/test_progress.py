@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import tfrun
-from tests.conformance.jobs import EXAMPLES, ends, write_script
+from tests.conformance.jobs import EXAMPLES, ends, notices, write_script
 from tests.local.commands import Terminal, cli, cli_json
 
 SPINS = """
@@ -98,13 +98,14 @@ def test_a_failure_is_posted_with_its_cause_as_text_and_the_url_is_never_shown(b
 
 
 @pytest.mark.parametrize("listens", [False, True], ids=["refuses", "never answers"])
-def test_a_dead_receiver_changes_nothing(jobs, listens):
+def test_a_dead_receiver_is_only_a_warning(jobs, listens):
     with socket.socket() as dead:
         dead.bind(("127.0.0.1", 0))
         if listens:
             dead.listen()
         job = jobs.start("pass", workers=1, notify=f"http://127.0.0.1:{dead.getsockname()[1]}/x")
         assert ends(job, "Succeeded").cause is None
+    assert "--notify was not taken" in notices(job)
 
 
 def test_in_a_notebook_a_handle_is_a_table_and_a_traceback_has_the_cells_source(backend, monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.clusters.hosts_cluster import lifecycle
 from tests.clusters.hosts_harness import shell
-from tests.conformance.jobs import ends, texts, wait_for_line, wait_until
+from tests.conformance.jobs import ends, notices, texts, wait_for_line, wait_until
 
 WORKERS = ("worker-0", "worker-1")
 KERAS = """
@@ -41,10 +41,6 @@ SAVES_AND_GOES_ON = """
     save_on_sigterm(1)
     ATTEMPT == 1 and hold()
 """
-
-
-def notices(job):
-    return "\n".join(entry.text for entry in job.open().entries(follow=False) if entry.type == "notice")
 
 
 def nodes_of(job, attempt):

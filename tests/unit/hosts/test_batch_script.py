@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 
 from tests.unit.cli.command import left_behind, tfrun
+from tfrun.backends.remote.host import service
 from tfrun.backends.slurm import wording
 from tfrun.backends.slurm.commands import SqueueJob
 from tfrun.backends.slurm.host import nodes
+from tfrun.backends.slurm.host.allocation_history import AllocationHistory
 from tfrun.config.plan import read_options
 from tfrun.core.errors import BadInput
 
@@ -82,6 +84,33 @@ def test_options_that_tfrun_needs_for_itself_are_refused():
     Path("train.py").write_text("")
     done = tfrun("-b", "slurm", "--dry-run", "--sbatch=-o out.txt", "train.py")
     assert (done.returncode, "tfrun keeps the logs" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("option", ["--dependency=afterok:7", "-d afterok:7", "--job-name=mine", "-Jmine"])
+def test_options_that_would_lift_a_sweeps_limit_are_refused_only_there(option):
+    assert option in directives(f"--sbatch={option}")
+    done = tfrun("sweep", "-b", "slurm", "--dry-run", "--grid", "lr=1,2", f"--sbatch={option}", "train.py", "{lr}")
+    assert (done.returncode, "to keep to --parallel" in done.stderr) == (2, True), done.stderr
+
+
+def test_only_the_variables_that_are_named_are_kept_from_sbatch(monkeypatch):
+    for name in ("SBATCH_WAIT", "SBATCH_WAIT_ALL_NODES", "SBATCH_MEM_PER_CPU"):
+        monkeypatch.setenv(name, "1")
+    _, printed, _ = service.run(["env"], "/", False, dict.fromkeys(["SBATCH_WAIT", "SBATCH_MEM_PER_"]))
+    assert [line for line in printed.splitlines() if line.startswith("SBATCH_")] == ["SBATCH_WAIT_ALL_NODES=1"]
+
+
+@pytest.mark.parametrize(("can_do_without", "left_out"), [(True, ["n2"]), (False, [])])
+def test_a_bad_node_is_left_out_only_if_slurm_agrees(monkeypatch, can_do_without, left_out):
+    def sbatch(*argv, env):
+        if "--exclude=n2" in argv and not can_do_without:
+            raise OSError("Requested node configuration is not available")
+        return "8"
+
+    monkeypatch.setattr(nodes, "slurm", sbatch)
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    history = AllocationHistory(failures={"n1": 1, "n2": 2})
+    assert (history.submit_next("", takes_turns=False), history.successor) == (left_out, "8")
 
 
 def test_slurms_notations():

@@ -15,7 +15,7 @@ from tfrun.core.job import RoleSpec
 DEFAULT_TIME_S = 4 * 3600.0
 _SHORT = {"-N": "--nodes", "-n": "--ntasks", "-c": "--cpus-per-task", "-t": "--time", "-x": "--exclude", "-G": "--gpus"}
 _SHORT |= {"-p": "--partition", "-A": "--account", "-o": "--output", "-e": "--error", "-D": "--chdir", "-a": "--array"}
-_SHORT |= {"-M": "--clusters", "-W": "--wait"}
+_SHORT |= {"-M": "--clusters", "-W": "--wait", "-d": "--dependency", "-J": "--job-name"}
 _LOGS = "tfrun keeps the logs. Read them with `tfrun logs`."
 _REFUSED = {
     "--output": _LOGS,
@@ -28,6 +28,9 @@ _REFUSED = {
     "--ntasks": "it follows from --workers.",
     "--gpus-per-task": "NCCL cannot work with it. Use --gpus, which asks by node and shares them out.",
 }
+_REFUSED_IN_A_SWEEP = dict.fromkeys(
+    ("--dependency", "--job-name"), "a sweep sets it, to keep to --parallel. Leave it out."
+)
 # The variables that would win over a line of the script.
 _VARIABLES = {"--partition": "PARTITION", "--account": "ACCOUNT", "--time": "TIMELIMIT", "--gres": "GRES"}
 _VARIABLES |= {"--mem": "MEM_PER_", "--mem-per-cpu": "MEM_PER_", "--output": "OUTPUT", "--job-name": "JOB_NAME"}
@@ -40,7 +43,8 @@ def users_options(plan: Plan) -> dict[str, str]:
     for words in plan.options.sbatch or ():
         name, _, value = words[0].partition("=") if words[0].startswith("--") else (words[0][:2], "", words[0][2:])
         found[_SHORT.get(name, name)] = value or "".join(words[1:])
-    if refused := [f"--sbatch={name}: {_REFUSED[name]}" for name in found if name in _REFUSED]:
+    reasons = _REFUSED | (_REFUSED_IN_A_SWEEP if plan.spec.trial else {})
+    if refused := [f"--sbatch={name}: {reasons[name]}" for name in found if name in reasons]:
         raise BadInput(*refused)
     return found
 

@@ -6,7 +6,7 @@ import base64
 import signal
 import subprocess
 import threading
-from typing import IO
+from typing import IO, Callable
 
 from tfrun.runtime import processes
 from tfrun.runtime.agent.workspace import task_environment
@@ -14,26 +14,31 @@ from tfrun.runtime.debug import suppress
 from tfrun.runtime.net.wire import Call, WireError
 
 _NOT_FOUND = 127
-# A command's stdout and stderr are relayed by two threads.
-_SENDING = threading.Lock()
 
 
 def run_beside_task(caller: Call, command: list[str], work_dir: str) -> None:
     """Block until the command has ended, or the caller has gone."""
     folder, env = task_environment(work_dir)
+    # Two threads send: one for stdout, and one for stderr.
+    sending = threading.Lock()
+
+    def send(stream: str, data: bytes) -> None:
+        with sending:
+            caller.send({"type": stream, "data": base64.b64encode(data).decode()})
+
     pipe = subprocess.PIPE
     try:
         process = subprocess.Popen(
             command, 0, cwd=folder, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
         )
     except (OSError, ValueError) as error:
-        _send(caller, "stderr", f"{command[0]}: {getattr(error, 'strerror', None) or error}\n".encode())
+        send("stderr", f"{command[0]}: {getattr(error, 'strerror', None) or error}\n".encode())
         caller.send({"type": "exit", "code": _NOT_FOUND})
         return
     threading.Thread(target=_feed, args=[caller, process], daemon=True).start()
-    errors = threading.Thread(target=_relay, args=[caller, "stderr", process.stderr], daemon=True)
+    errors = threading.Thread(target=_relay, args=[send, "stderr", process.stderr], daemon=True)
     errors.start()
-    _relay(caller, "stdout", process.stdout)
+    _relay(send, "stdout", process.stdout)
     errors.join()
     code = process.wait()
     caller.send({"type": "exit", "code": code if code >= 0 else 128 - code})
@@ -54,13 +59,8 @@ def _feed(caller: Call, process: subprocess.Popen[bytes]) -> None:
         processes.send_signal(-process.pid, signal.SIGKILL)
 
 
-def _relay(caller: Call, stream: str, pipe: IO[bytes] | None) -> None:
+def _relay(send: Callable[[str, bytes], None], stream: str, pipe: IO[bytes] | None) -> None:
     assert pipe is not None, "it was given a pipe"
     with pipe, suppress(OSError):
         while data := pipe.read(2**16):
-            _send(caller, stream, data)
-
-
-def _send(caller: Call, stream: str, data: bytes) -> None:
-    with _SENDING:
-        caller.send({"type": stream, "data": base64.b64encode(data).decode()})
+            send(stream, data)

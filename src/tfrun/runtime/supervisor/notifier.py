@@ -17,7 +17,7 @@ _TIMEOUT_S = 4.0
 
 class Notifier:
     def __init__(self, url: str | None, complain: Callable[[str], None]) -> None:
-        """`complain` is called in another thread."""
+        """`complain` may be called in another thread."""
         self._url, self._complain = url, complain
         self._posts: list[threading.Thread] = []
 
@@ -34,6 +34,8 @@ class Notifier:
         deadline = time.monotonic() + _TIMEOUT_S
         for post in self._posts:
             post.join(max(deadline - time.monotonic(), 0))
+            if post.is_alive():
+                self._not_taken(f"no answer in {format_duration(_TIMEOUT_S)}")
 
     def _post(self, text: str, status: JobStatus) -> None:
         if self._url:
@@ -57,5 +59,8 @@ class Notifier:
                 is_refusal = isinstance(error, urllib.error.HTTPError) and error.code < 500
                 if is_last or is_refusal:
                     said = getattr(error, "code", None) or getattr(reason, "strerror", None) or type(reason).__name__
-                    self._complain(f"warning: the message for --notify was not taken ({said}).")
+                    self._not_taken(str(said))
                     return
+
+    def _not_taken(self, reason: str) -> None:
+        self._complain(f"warning: the message for --notify was not taken ({reason}).")

@@ -228,12 +228,15 @@ def copy(source: str, target: str) -> None:
 
 @_call
 def run(argv: list[str], cwd: str, log_in: bool, variables: Mapping[str, str | None]) -> tuple[int, str, str]:
-    """Run a program, with the variables of a login shell if asked. In `variables`, None unsets all with that prefix."""
-    unset = tuple(name for name, value in variables.items() if value is None)
+    """Run a program, with the variables of a login shell if asked.
+
+    In `variables`, None unsets one. A name that ends in an underscore stands for all that begin with it.
+    """
+    prefixes = tuple(name for name in variables if name.endswith("_"))
     env = {
         name: value
         for name, value in (_login_variables() if log_in else os.environ).items()
-        if not name.startswith(unset) or name.startswith("SLURM_CONF")
+        if not (name in variables or name.startswith(prefixes)) or name.startswith("SLURM_CONF")
     }
     env.update({name: value for name, value in variables.items() if value is not None})
     try:

@@ -156,9 +156,10 @@ class Allocation(Hosts):
         self._count_failures()
         history, grace_s = self._history, self._save_s or self.supervisor.job.policy.grace_s
         self.give_notice({"reason": reason, "grace_s": grace_s})
+        left_out = []
         if not (self._is_requeued or history.successor):
-            history.submit_next(self.job["excluded"], takes_turns=bool(self.supervisor.job.trial))
-        without = f", without {name_some(history.excluded)}" if history.successor and history.excluded else ""
+            left_out = history.submit_next(self.job["excluded"], takes_turns=bool(self.supervisor.job.trial))
+        without = f", without {name_some(left_out)}" if left_out else ""
         self.supervisor.say(
             f"The job goes back to the queue{without}, because {reason}. Tasks have {format_duration(grace_s)} to save."
         )

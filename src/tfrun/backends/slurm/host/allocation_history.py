@@ -56,8 +56,8 @@ class AllocationHistory:
     def excluded(self) -> list[str]:
         return [node for node, count in self.failures.items() if count >= FAILURES_TO_EXCLUDE]
 
-    def submit_next(self, users_excluded: str, takes_turns: bool) -> bool:
-        """Blocks, and returns whether Slurm took it.
+    def submit_next(self, users_excluded: str, takes_turns: bool) -> list[str]:
+        """Blocks, and returns the bad nodes that it leaves out. If Slurm refuses it, there is no `successor`.
 
         It is a new Slurm job: a requeued one waits two minutes, and cannot be given other nodes to leave out.
         """
@@ -79,8 +79,8 @@ class AllocationHistory:
             else:
                 self.successors[own] = said.split()[-1].partition(";")[0]
                 self.save()
-                return True
-        return False
+                return self.excluded if options else []
+        return []
 
 
 def current() -> str:
