@@ -1,12 +1,14 @@
 """A job that waits says why, in the cluster's words and then in ours."""
 
+import json
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from tests.clusters.k8s_cluster import NO_PYTHON_IMAGE, PYTHON_IMAGE
 from tests.conformance.jobs import ends, wait_until, write_script
-from tests.local.commands import cli
+from tests.local.commands import cli, cli_json
 from tfrun.backends.kubernetes.supervised.objects import end_of
 
 
@@ -54,6 +56,19 @@ def test_a_quota_is_named_and_a_waiting_job_can_be_cancelled(k8s, jobs):
     # It is stopped, or else each pod that left made room for the next, which was released in turn.
     wait_until(lambda: end_of(k8s.objects("jobs", "tfrun/part=tasks")[0]))
     assert list(job.logs()) == []
+
+
+def test_a_job_whose_supervisor_is_not_up_is_still_of_its_sweep_and_has_its_labels(k8s, jobs):
+    settings = jobs.options(script=write_script("hold()"), args=["{k}"], workers=1, label="team=a")
+    Path("sweep.json").write_text(json.dumps(settings))
+    name = cli("sweep", "-d", "-f", "sweep.json", "--grid", "k=1,2").stdout.strip()
+    k8s.kubectl("create", "quota", "none", "--hard=pods=0")
+    k8s.kubectl("delete", "pods", "-l", "tfrun/part=supervisor", "--grace-period=1")
+
+    assert sorted(trial["params"]["k"] for trial in cli_json("status", name)["trials"]) == ["1", "2"]
+    assert len(cli_json("status", "--label", "team=a")) == 2
+    cli("delete", name)
+    assert k8s.objects("jobs") == []
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,8 @@ def test_in_a_notebook_a_handle_is_a_table_and_a_traceback_has_the_cells_source(
 def test_event_files_give_progress(jobs):
     source = """
         import tensorflow as tf
-        for folder, scale in (("train", 1), ("validation", 2)):
+        # The last is where PyTorch's add_scalars("loss", {"held_out": ...}) writes.
+        for folder, scale in (("train", 1), ("validation", 2), ("loss_held_out", 3)):
             with tf.summary.create_file_writer(str(OUTPUTS / folder)).as_default():
                 for step in range(1, 5):
                     tf.summary.scalar("loss", scale / step, step)
@@ -139,7 +140,7 @@ def test_event_files_give_progress(jobs):
     job = jobs.start(source, workers=1)
 
     progress = ends(job, "Succeeded").progress
-    assert (progress.step, progress.metrics) == (4, {"loss": 0.25, "validation/loss": 0.5})
+    assert (progress.step, progress.metrics) == (4, {"loss": 0.25, "validation/loss": 0.5, "loss/held_out": 0.75})
     assert [(row["step"], row["loss"]) for row in job.metrics()] == [(n, pytest.approx(1 / n)) for n in range(1, 5)]
 
 
@@ -157,16 +158,16 @@ def test_a_metric_that_a_keras_script_reports_itself_joins_those_of_fit(jobs):
     assert (progress.step, progress.total_steps, progress.metrics["loss"]) == (12, 12, progress.metrics["last"])
 
 
-def test_another_grid_is_another_sweep_and_one_whose_trials_all_fail_exits_1(backend):
-    script = write_script("sys.exit(int(sys.argv[1]))")
-
-    good = cli_json("sweep", "--grid", "code=0", "-w", "1", script, "{code}")
-    bad = cli_json("sweep", "--grid", "code=3,4", "-w", "1", script, "{code}", code=1)
-
-    assert (good["state"], good["best"], bad["state"], len(bad["trials"])) == ("Succeeded", None, "Failed", 2)
-    assert "has no best trial" in cli("fetch", bad["name"], code=2).stderr
-    assert "nothing takes the values of lr" in cli("sweep", "--grid", "lr=1", script, "{rate}", code=2).stderr
-    assert len(tfrun.jobs()) == 3
+@pytest.mark.tensorflow
+def test_what_fit_held_back_does_not_overwrite_what_the_script_reports_after_it(jobs):
+    source = """
+        import keras, numpy as np, tfrun
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        model.fit(np.ones((2, 1)), np.ones(2), epochs=300, verbose=0)
+        tfrun.report(loss=-1)
+    """
+    assert ends(jobs.start(source, workers=1), "Succeeded").progress.metrics["loss"] == -1
 
 
 def test_compare_shows_what_differs_and_masks_variables(backend):

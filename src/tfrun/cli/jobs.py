@@ -156,15 +156,16 @@ def fetch(job: str | None, directory: str | None, force: bool, as_json: bool) ->
     from tfrun.config.text_files import shown
 
     handle = found = find_job_or_sweep(job)
+    chosen_by = ""
     if not isinstance(handle, Handle):
         sweep = handle.status()
         if sweep.best is None:
             raise BadInput(
                 f"{found.name} has no best trial. `tfrun status {found.name}` lists them: fetch one by its name."
             )
-        handle = find_job(sweep.best.name)
+        handle, chosen_by = find_job(sweep.best.name), f", the best by {sweep.criterion},"
     folder = os.path.abspath(found.name if directory is None else directory)
-    text = f"Copied the outputs of {handle.name} to {shown(folder)}."
+    text = f"Copied the outputs of {handle.name}{chosen_by} to {shown(folder)}."
     if not fetching.fetch(handle.open(), folder, force):
         text = f"{handle.name} has no outputs. They are what its script writes in the folder $TFRUN_OUTPUT_DIR."
     print_result(as_json, {"name": handle.name, "directory": folder}, text)

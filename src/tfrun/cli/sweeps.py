@@ -48,6 +48,7 @@ def sweep(
       tfrun sweep --grid lr=0.1,0.01 --grid layers=2,4 train.py --lr {lr} --layers {layers}
       tfrun sweep --random lr=1e-4:1e-1:log --trials 20 --parallel 4 -b slurm train.py --lr {lr}
     """
+    from tfrun.cli.watching import interrupt_on_termination
     from tfrun.client import sweeping
     from tfrun.config.plan import kind_of, read_settings
     from tfrun.core.units import plural
@@ -66,17 +67,27 @@ def sweep(
         print_json({"name": name, "trials": listed})
         return 0
     if kept := len(draft.trials.handles) - len(missing):
-        console.say(f"{name} already has {plural(kept, 'trial')}. To run those again too, delete it or give a --name.")
+        console.say(
+            f"{name} already has {plural(kept, 'trial')}. "
+            f"To run those again too, give another --name, or first: tfrun delete {name} --outputs"
+        )
     owns_it = how["cancel_on_exit"] or kind_of(settings).is_local
     if missing:
         console.say(f"Starting {what}.")
+    if how["cancel_on_exit"]:
+        interrupt_on_termination()
+    is_submitted = False
     try:
         draft.start(console.say)
-    except KeyboardInterrupt:
-        console.say(f"Not all were submitted. Give the command again, or: tfrun cancel {name}")
+        is_submitted = True
+        if not how["detach"]:
+            return follow(draft.trials, as_json, owns_it=owns_it, started=True)
+    except BaseException as error:
+        if how["cancel_on_exit"]:
+            draft.trials.request_cancel()
+        elif isinstance(error, KeyboardInterrupt) and not is_submitted:
+            console.say(f"Not all were submitted. Give the command again, or: tfrun cancel {name}")
         raise
-    if not how["detach"]:
-        return follow(draft.trials, as_json, owns_it=owns_it, started=True)
     console.say(f"Follow it:  tfrun attach {name}\nStop it:    tfrun cancel {name}")
     print_result(as_json, draft.trials.status().to_dict(), "" if as_json else name)
     return 0

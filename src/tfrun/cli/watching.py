@@ -31,8 +31,7 @@ def launch(plan: Plan, detach: bool, dry_run: bool, cancel_on_exit: bool, as_jso
         print_result(as_json or not request.text, request.preview, "" if as_json else request.text.rstrip())
         return 0
     if cancel_on_exit:
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, signal.default_int_handler)
+        interrupt_on_termination()
     job, is_new = starting.start(backend, request, console.say)
     plan.restored_dir = None if is_new else plan.restored_dir
     opening = f"Starting {job.name} {request.summary}." if is_new else f"Attaching to {job.name}, which already exists."
@@ -51,6 +50,12 @@ def launch(plan: Plan, detach: bool, dry_run: bool, cancel_on_exit: bool, as_jso
         if cancel_on_exit:
             job.cancel(wait=False)
         raise
+
+
+def interrupt_on_termination() -> None:
+    """Have SIGTERM and a closed terminal do as Ctrl-C does."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
 
 
 def begin(plan: Plan, console: Console) -> tuple[Handle, str]:

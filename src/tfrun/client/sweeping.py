@@ -9,11 +9,12 @@ import copy
 import hashlib
 import json
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tfrun.backends import registry
+from tfrun.backends import home, registry
 from tfrun.backends.base import Backend, Request, Tell
 from tfrun.client import starting
 from tfrun.client.handle import Handle
@@ -21,7 +22,7 @@ from tfrun.config import gpus, search_space
 from tfrun.config.layers import Layer
 from tfrun.config.plan import Plan, kind_of, make_plan, name_stem
 from tfrun.config.search_space import Params
-from tfrun.core.errors import BadInput, NoSuchJob
+from tfrun.core.errors import BackendError, BadInput, NameInUse, NoSuchJob
 from tfrun.core.job import Trial
 from tfrun.core.ledger import SUCCEEDED
 from tfrun.core.status import JobStatus
@@ -30,8 +31,11 @@ from tfrun.runtime.debug import suppress
 
 # With a trial's suffix, and that of one that is set aside, this fits every backend.
 _LONGEST_NAME = 40
+_TRIAL_DIGITS = 6
 # These may change between two runs of one sweep.
 _NOT_ITS_IDENTITY = ("name", "if_exists", "notify", "label")
+# These say only where a setting was written, and how.
+_SOURCE_KEYS = ("place", "places", "count_place", "shown")
 
 
 class Space(NamedTuple):
@@ -60,11 +64,14 @@ class Trials:
             raise NoSuchJob(f"the sweep {self.name} has been deleted.")
         return Sweep(self.name, tuple(found), self.chosen)
 
-    def cancel(self, at_once: bool) -> Sweep:
+    def request_cancel(self, at_once: bool = False) -> None:
         # The last first, or each would get its turn.
         for handle in reversed(self.handles):
             with suppress(NoSuchJob):
                 handle.cancel(wait=False, at_once=at_once)
+
+    def cancel(self, at_once: bool) -> Sweep:
+        self.request_cancel(at_once)
         for handle in self.handles:
             with suppress(NoSuchJob):
                 handle.wait()
@@ -72,7 +79,13 @@ class Trials:
 
 
 def find(name: str, named: registry.Where) -> Trials | None:
-    trials = [job for job in reversed(registry.all_jobs(named, lambda warning: None)) if job.sweep == name]
+    """Raises BackendError if a cluster cannot be reached, and a trial that was started from here is not found."""
+    unreached: list[str] = []
+    jobs = registry.all_jobs(named, unreached.append)
+    unseen = set(home.job_names()) - {job.name for job in jobs}
+    if unreached and any(re.fullmatch(rf"{re.escape(name)}-[0-9a-f]{{{_TRIAL_DIGITS}}}", each) for each in unseen):
+        raise BackendError(f"the trials of {name} cannot all be listed, as {unreached[0]}")
+    trials = [job for job in reversed(jobs) if job.sweep == name]
     return Trials(name, [Handle(job.name, registry.backend_of(job.name, named)) for job in trials]) if trials else None
 
 
@@ -96,7 +109,7 @@ def draft(settings: Layer, space: Space, parallel: int, best: str, ask_backend: 
         if settings.get(option):
             raise BadInput(f"a sweep cannot take --{option.replace('_', '-')}: {reason}. Leave it out.")
     plan = make_plan(settings, os.getcwd())
-    identity = {key: value for key, value in settings.items() if key not in _NOT_ITS_IDENTITY}
+    identity = _without_sources({key: value for key, value in settings.items() if key not in _NOT_ITS_IDENTITY})
     suffix = _digest([identity, space.grids, space.ranges])[:4]
     name = settings.get("name") or f"{name_stem(plan.spec.roles[0].program)[:20]}-sweep-{suffix}"
     if len(name) > _LONGEST_NAME:
@@ -107,8 +120,11 @@ def draft(settings: Layer, space: Space, parallel: int, best: str, ask_backend: 
             raise BadInput(f"nothing takes the values of {key}. Put {{{key}}} in the script's arguments, or in an -e.")
     backend = registry.open_backend(plan.options.backend, settings)
     # A trial is named by all that makes it what it is, so a changed command never passes for one that has run.
-    names = [f"{name}-{_digest([sorted(params.items()), identity])[:6]}" for params in drawn]
-    existing = {job.name: job for job in backend.jobs() if job.sweep == name} if ask_backend else {}
+    names = [f"{name}-{_digest([sorted(params.items()), identity])[:_TRIAL_DIGITS]}" for params in drawn]
+    jobs = backend.jobs() if ask_backend else []
+    if name in {*home.job_names(), *(job.name for job in jobs)}:
+        raise NameInUse(f"a job is already named {name}, so a sweep cannot be. Choose another --name.")
+    existing = {job.name: job for job in jobs if job.sweep == name}
     waiting = [job.name for job in sorted(existing.values(), key=lambda job: job.created_at) if not job.ended]
     missing: list[Request] = []
     for trial_name, params in zip(names, drawn, strict=True):
@@ -149,6 +165,14 @@ def _with_values(settings: Layer, params: Params) -> Layer:
         for name, value in holder.get("env", {}).items():
             holder["env"][name] = search_space.filled(value, params)
     return settings
+
+
+def _without_sources(settings: Layer) -> Layer:
+    return {
+        key: _without_sources(value) if isinstance(value, dict) and key not in ("env", "input") else value
+        for key, value in settings.items()
+        if key not in _SOURCE_KEYS
+    }
 
 
 def _digest(value: object) -> str:

@@ -71,10 +71,12 @@ def _random(written: str, seed: str) -> str:
         raise BadInput(
             f"--random: {written!r} is not a range. Write it like lr=1e-4:1e-1:log or layers=2:6."
         ) from error
-    if not (0 if is_log else -math.inf) < low < high < math.inf:
+    if not (0 if is_log else -math.inf) < low < high or math.isinf(high - low):
         raise BadInput(f"--random: in {written!r}, LOW must be under HIGH, and over 0 with :log. Correct it.")
     value = math.exp(chance.uniform(math.log(low), math.log(high))) if is_log else chance.uniform(low, high)
-    # A range such as 0:1 is one of fractions.
-    if all(re.fullmatch(r"-?\d+", part) for part in parts[:2]) and high - low > 1:
+    # The range 0:1 is one of fractions.
+    if all(re.fullmatch(r"-?\d+", part) for part in parts[:2]) and (low, high) != (0, 1):
         return str(round(value) if is_log else chance.randint(int(low), int(high)))
-    return repr(min(max(float(f"{value:.4g}"), low), high))
+    # Four digits, and more where the range is narrow, as 0.999:0.9999 is.
+    scale = min(abs(value) or math.inf, high - low)
+    return repr(min(max(round(value, 3 - math.floor(math.log10(scale))), low), high))

@@ -14,7 +14,6 @@ _USUAL_METRICS = ("val_loss", "loss")
 @dataclass(frozen=True)
 class Sweep:
     name: str
-    # Oldest first.
     trials: tuple[JobStatus, ...]
     # It wins over the `--best` that the trials were submitted with.
     chosen: str = ""
@@ -35,7 +34,8 @@ class Sweep:
         """Such as min:loss."""
         known = {name for trial in self.trials if trial.progress for name in trial.progress.metrics}
         usual = next((name for name in _USUAL_METRICS if name in known), _USUAL_METRICS[-1])
-        return self.chosen or self.trials[-1].best or f"min:{usual}"
+        newest_first = sorted(self.trials, key=lambda trial: -trial.created_at)
+        return self.chosen or next((trial.best for trial in newest_first if trial.best), f"min:{usual}")
 
     @property
     def metric(self) -> str:

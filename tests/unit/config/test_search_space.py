@@ -20,6 +20,16 @@ def test_draws_are_in_range_and_more_trials_keep_the_earlier_ones():
     assert 70 < sum(float(each["lr"]) < 1e-3 for each in drawn) < 130
 
 
+def test_neighbouring_whole_bounds_give_whole_numbers():
+    assert {each["layers"] for each in draw([], ["layers=1:2"], 20, "seed")} == {"1", "2"}
+
+
+@pytest.mark.parametrize("written", ["decay=0.9999:0.99999", "decay=0.9999:0.99999:log"])
+def test_a_narrow_range_gives_as_many_trials_as_were_asked_for(written):
+    values = [float(each["decay"]) for each in draw([], [written], 20, "seed")]
+    assert len(values) == 20 and all(0.9999 < value < 0.99999 for value in values)
+
+
 def test_only_the_varied_names_are_filled_in_and_only_once():
     assert filled('{"lr": {lr}} ${lr} {output_dir} {b}', {"lr": "{b}", "b": "2"}) == '{"lr": {b}} ${lr} {output_dir} 2'
 

@@ -42,7 +42,7 @@ def note(
     if now >= _state["due_at"] or (may_burst and _state["burst"]):
         _state["burst"] -= now < _state["due_at"]
         _state["due_at"] = now + _INTERVAL_S
-        _send()
+        flush()
     elif _state["timer"] != os.getpid():
         _send_later()
 
@@ -53,17 +53,17 @@ def _send_later() -> None:
 
     def send() -> None:
         _state["timer"] = None
-        _send()
+        flush()
 
     _state["timer"] = os.getpid()
     if not _state["at_exit"]:
-        _state["at_exit"] = atexit.register(_send)
+        _state["at_exit"] = atexit.register(flush)
     timer = threading.Timer(2 * _INTERVAL_S, send)
     timer.daemon = True
     timer.start()
 
 
-def _send() -> None:
+def flush() -> None:
     import json
 
     if not _state.pop("has_news", False):

@@ -28,14 +28,12 @@ class EventFiles:
         """One for each step, in order. Blocks."""
         points: dict[int, Point] = {}
         for parent, _, names in itertools.islice(os.walk(self._folder), _MOST_FOLDERS):
-            # Keras writes the same names into train/ and validation/.
-            kind = os.path.basename(parent)
-            prefix = f"{kind}/" if parent != self._folder and re.match("val|eval|test", kind) else ""
+            folder = "" if parent == self._folder else os.path.basename(parent)
             for name in (name for name in names if "tfevents" in name):
                 with suppress(OSError):
                     for at, step, values in self._read(os.path.join(parent, name)):
                         point = points.setdefault(step, {"time": at, "step": step, "metrics": {}})
-                        point["metrics"].update({prefix + tag: value for tag, value in values.items()})
+                        point["metrics"].update({_metric_name(tag, folder): value for tag, value in values.items()})
         return sorted(points.values(), key=lambda point: point["time"])
 
     def _read(self, path: str) -> Iterator[tuple[float, int, dict[str, float]]]:
@@ -55,6 +53,14 @@ class EventFiles:
                     values = dict(_scalars(event.get(5, b"")))
                     if values and (at := struct.unpack("<d", event.get(1, b""))[0]) >= self._since:
                         yield at, event.get(2, 0), values
+
+
+def _metric_name(tag: str, folder: str) -> str:
+    """Keras writes one tag into train/ and validation/, and PyTorch's `add_scalars` into TAG_A/ and TAG_B/."""
+    stem = f"{tag.replace('/', '_')}_"
+    if folder.startswith(stem):
+        return f"{tag}/{folder[len(stem) :]}"
+    return f"{folder}/{tag}" if re.match("val|eval|test", folder) else tag
 
 
 def _scalars(summary: bytes) -> Iterator[tuple[str, float]]:

@@ -280,7 +280,7 @@ def _stored_status(job: JobObjects, pod_wait_s: float = pod_stores.START_S) -> J
 def blank_status(job: JobObjects, state: str) -> JobStatus:
     about = job.about
     status = JobStatus(job.name, KUBERNETES, state, outputs=about["outputs"], created_at=about["created_at"])
-    return _with_tasks(job, status)
+    return _with_tasks(job, replace(status, **about.get("listing", {})))
 
 
 def _with_tasks(job: JobObjects, status: JobStatus) -> JobStatus:

@@ -27,12 +27,23 @@ _USUAL_START_S = 3.0
 _REMOVAL_S = 60.0
 
 
-class _HeldAbout(TypedDict, total=False):
+class Listing(TypedDict, total=False):
+    """The fields of JobStatus by which jobs are chosen from a list. They are needed before a supervisor runs."""
+
+    project: str | None
+    labels: dict[str, str]
+    sweep: str
+    best: str
+    params: dict[str, str]
+
+
+class _OptionalAbout(TypedDict, total=False):
+    listing: Listing
     # The id of the hold whose pods run its tasks.
     hold: str
 
 
-class About(_HeldAbout):
+class About(_OptionalAbout):
     """What the verbs need without the Secret, which not everyone may read. See PodDocument for most keys."""
 
     run_id: str

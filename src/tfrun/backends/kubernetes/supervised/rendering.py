@@ -140,7 +140,10 @@ def payload_of(plan: Plan, project: PackedProject, run_id: str, warnings: Sequen
         "keep_s": options.keep,
         "python": options.python,
         "roles": plan.spec.counts,
+        "listing": {"project": spec.project, "labels": dict(spec.labels)},
     }
+    if trial := spec.trial:
+        about["listing"].update({"sweep": trial.sweep, "best": trial.best, "params": trial.params})
     runtime = runtime_zip(POD_MAIN, POD_SIDE)
     room = _MAX_SECRET_BYTES - len(runtime) - len(json.dumps(job)) - (_HOLD_ACCESS_BYTES if job["hold"] else 0)
     if room < 0:

@@ -54,7 +54,7 @@ def _watch(callbacks: "Any") -> None:
         setattr(callbacks, name, wrapped)
 
     callbacks._tfrun_fit = None
-    for name in ("on_epoch_begin", "on_train_batch_end", "on_test_begin", "on_epoch_end"):
+    for name in ("on_epoch_begin", "on_train_batch_end", "on_test_begin", "on_epoch_end", "on_train_end"):
         wrap(name, getattr(_Fit, name))
 
 
@@ -79,6 +79,10 @@ class _Fit:
         """The script's callbacks come next, and may take long."""
         self._steps = self._steps or self._step - self._first
         self._note(logs, is_stepping=False)
+
+    def on_train_end(self, logs: "Any" = None) -> None:
+        """Or values that were held back could overwrite what the script reports next."""
+        _reporter().flush()
 
     def _note(self, logs: "Any", is_stepping: bool) -> None:
         total = self._steps and self._epochs and self._steps * self._epochs

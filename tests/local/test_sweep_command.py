@@ -1,0 +1,80 @@
+"""What `sweep` and the verbs that take its name do, whatever the backend."""
+
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import tfrun
+from tests.conformance.jobs import wait_until, write_script
+from tests.local.commands import cli, cli_json
+from tfrun.backends import home
+
+pytestmark = pytest.mark.usefixtures("backend")
+
+REPORTS = "import tfrun; tfrun.report(loss=int(sys.argv[1])); (OUTPUTS / 'model').write_text(sys.argv[1])"
+
+
+def fetched_as_advised(*args):
+    name = cli("sweep", "--name", "s", "-w", "1", *args, write_script(REPORTS), "{k}").stdout.split()[-1]
+    cli("fetch", "--force", name, "got")
+    return Path("got/model").read_text()
+
+
+def test_the_fetch_that_a_table_advises_brings_its_best_and_the_last_best_given_stays():
+    assert fetched_as_advised("--grid", "k=1,2") == "1"
+    assert fetched_as_advised("--grid", "k=1,2", "--best", "max:loss") == "2"
+    assert fetched_as_advised("--grid", "k=3", "--best", "max:loss") == "3"
+    assert fetched_as_advised("--grid", "k=0") == "3"
+    assert "the best by max:loss" in cli("fetch", "s").stdout
+
+
+def test_a_comment_in_the_job_file_does_not_make_it_another_sweep():
+    settings = f"script: {write_script('pass')}\nargs: ['{{k}}']\nworkers: 1\n"
+    for text in (settings, f"# tuned on Monday\n{settings}"):
+        Path("tfrun.yaml").write_text(text)
+        cli("sweep", "--grid", "k=1")
+    assert len(tfrun.jobs()) == 1
+
+
+def test_a_sweep_cannot_take_the_name_of_a_job():
+    script = write_script("pass")
+    cli("--name", "exp", "-w", "1", script)
+    assert "a job is already named exp" in cli("sweep", "--name", "exp", "--grid", "k=1", script, "{k}", code=2).stderr
+    assert len(tfrun.jobs()) == 1
+
+
+def test_a_sweep_on_a_cluster_that_cannot_be_reached_does_not_pass_for_deleted(monkeypatch, tmp_path):
+    (tmp_path / "ssh").write_text("#!/bin/sh\necho 'ssh: connect to host lab: Network is unreachable' >&2\nexit 255")
+    (tmp_path / "ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    home.remember("s-0a1b2c", "slurm", {"login": "lab"}, str(tmp_path))
+    try:
+        assert "the trials of s cannot all be listed" in cli("delete", "s", code=3).stderr
+        assert "Nothing to delete" in cli("delete", "other").stdout
+    finally:
+        home.forget("s-0a1b2c", {"login": "lab"})
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_cancel_on_exit_cancels_every_trial(number):
+    command = ["tfrun", "sweep", "--cancel-on-exit", "--name", "s", "--grid", "k=1,2", "-w", "1"]
+    with subprocess.Popen([*command, write_script("hold()"), "{k}"]) as client:
+        wait_until(lambda: sorted(job.state for job in tfrun.jobs()), ["Pending", "Running"].__eq__)
+        client.send_signal(number)
+
+    assert client.returncode == 130
+    assert [trial["state"] for trial in cli_json("wait", "s", code=130)["trials"]] == ["Cancelled"] * 2
+
+
+def test_another_grid_is_another_sweep_and_one_whose_trials_all_fail_exits_1():
+    script = write_script("sys.exit(int(sys.argv[1]))")
+
+    good = cli_json("sweep", "--grid", "code=0", "-w", "1", script, "{code}")
+    bad = cli_json("sweep", "--grid", "code=3,4", "-w", "1", script, "{code}", code=1)
+
+    assert (good["state"], good["best"], bad["state"], len(bad["trials"])) == ("Succeeded", None, "Failed", 2)
+    assert "has no best trial" in cli("fetch", bad["name"], code=2).stderr
+    assert "nothing takes the values of lr" in cli("sweep", "--grid", "lr=1", script, "{rate}", code=2).stderr
+    assert len(tfrun.jobs()) == 3
