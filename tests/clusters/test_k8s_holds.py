@@ -58,3 +58,15 @@ def test_pods_that_never_got_a_node_go_with_their_cancelled_job(k8s, jobs):
     wait_until(job.status, lambda status: status.cause and status.cause.kind == "unschedulable")
     assert job.cancel().state == "Cancelled"
     assert k8s.everything("tfrun/hold") == [] and "HELD" not in cli("status").stdout
+
+
+def test_a_secret_that_has_changed_gets_new_pods(k8s, jobs):
+    def run():
+        job = jobs.start("print(os.environ['TOKEN'], os.uname().nodename)", workers=1, hold="2m", secret="keys")
+        ends(job, "Succeeded")
+        return texts(job)[0].split()
+
+    k8s.kubectl("create", "secret", "generic", "keys", "--from-literal=TOKEN=old")
+    assert run() == run()
+    k8s.kubectl("patch", "secret", "keys", "-p", '{"stringData": {"TOKEN": "new"}}')
+    assert run()[0] == "new"

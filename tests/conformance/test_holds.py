@@ -2,6 +2,8 @@
 
 import json
 import os
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -70,12 +72,20 @@ def test_an_edit_runs_on_the_held_import_with_nothing_of_the_last_job(project):
     Path("old.py").touch()
     importer, machine, _ = run(args=["a"])
     Path("shapes.py").write_text("SIDES = 44")
-    os.remove("old.py")
-    expected = {"sides": 44, "version": 1, "args": ["b", "c"], "files": ["shapes.py", "train.py"], "own": None}
+    expected = {
+        "sides": 44,
+        "version": 1,
+        "args": ["b", "c"],
+        "files": ["old.py", "shapes.py", "train.py"],
+        "own": None,
+    }
     assert run(args=["b", "c"]) == (importer, machine, expected)
     assert {name: code for name, code in project.last.open().code().items() if name != "train.py"} == {
-        "shapes.py": b"SIDES = 44"
+        "old.py": b"",
+        "shapes.py": b"SIDES = 44",
     }
+    os.remove("old.py")
+    assert run(args=["b", "c"]) == (importer, machine, {**expected, "files": ["shapes.py", "train.py"]})
 
     with_variable = run(env={"OWN": "set"})
     assert (with_variable[1], with_variable[2]["own"], run()[2]["own"]) == (machine, "set", None)
@@ -122,6 +132,32 @@ def test_a_hold_is_shown_and_ends_by_itself_by_release_or_by_another_shape(proje
     wait_until(lambda: cli_json("status"), lambda listed: not any("hold" in each for each in listed))
     for job in (earlier, project.last):
         jobs.assert_nothing_left(tfrun.get(job.name))
+
+
+@pytest.mark.thorough("kubernetes", "yarn")
+def test_a_warm_job_keeps_its_files_and_goes_on_when_its_hold_is_released(project):
+    importer = project.run()[0]
+    waits = "print('waits', flush=True)\nwhile not os.path.exists(os.environ['PYTHONPATH'] + '/go'): time.sleep(0.1)\n"
+    Path("train.py").write_text(f"import os, time, tensorflow\n{waits}{SCRIPT}")
+    job = project.submit()
+    wait_for_line(job, "waits", "worker-0")
+    cli("release")
+    # What clears a hold away looks once a second.
+    time.sleep(2.5)
+    (project.site / "go").touch()
+
+    ends(job, "Succeeded")
+    assert json.loads(texts(job)[-1])[0] == importer
+
+
+@pytest.mark.thorough("kubernetes", "yarn")
+def test_a_run_straight_after_a_release_and_two_at_once_all_succeed(project):
+    project.run()
+    cli("release")
+    with ThreadPoolExecutor() as pool:
+        both = list(pool.map(lambda _: project.submit(), range(2)))
+    for job in both:
+        ends(job, "Succeeded")
 
 
 @pytest.mark.thorough

@@ -74,7 +74,7 @@ def new_dir(parent: str) -> str:
 
 @contextlib.contextmanager
 def name_lock(name: str) -> Iterator[None]:
-    """Have the commands of this machine take turns at attaching to or replacing one job."""
+    """Have the commands of this machine take turns at attaching to or replacing one job, or at taking one hold."""
     with contextlib.ExitStack() as held:
         # A cluster's job can be submitted from a machine with nowhere to write.
         with suppress(OSError, TfrunError):

@@ -41,7 +41,7 @@ def run(context: click.Context, /, watch: bool, **how: Any) -> int:
 
     A switch that a file turns on is turned off by its --no- form, such as --no-chief.
     """
-    from tfrun.cli.watching import launch
+    from tfrun.cli.watching import interrupt_on_termination, launch
     from tfrun.config.plan import make_plan, read_settings
 
     if watch:
@@ -49,6 +49,8 @@ def run(context: click.Context, /, watch: bool, **how: Any) -> int:
 
         if how["detach"] or how["dry_run"]:
             raise BadInput("--watch stays with each job, so it cannot go with --detach or --dry-run. Use one of them.")
+        if how["cancel_on_exit"]:
+            interrupt_on_termination()
         return run_on_each_save(lambda: read_settings(context.meta["pairs"], as_flags=True), how["as_json"])
     plan = make_plan(read_settings(context.meta["pairs"], as_flags=True), os.getcwd())
     ours = {spelling for parameter in context.command.params for spelling in parameter.opts if spelling[0] == "-"}

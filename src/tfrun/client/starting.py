@@ -37,6 +37,8 @@ def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]
         # What can be checked is checked before the old job is stopped.
         source = _resume_source(plan, backend)
         if terms := holds.terms_of(plan):
+            # Two commands at once would both find the hold free.
+            cleanup.enter_context(home.name_lock(f"hold.{terms['key']}"))
             _release_other_shapes(plan, terms["key"], backend, tell)
         unless_started.callback(backend.unstage, request)
         backend.stage(request, tell)

@@ -21,7 +21,7 @@ from tfrun.config.sources import Names, names_in
 from tfrun.config.text_files import STDIN, shown
 from tfrun.config.values import URL, BadValue
 from tfrun.core.cluster import TENSORBOARD, WORKER
-from tfrun.core.errors import BadInput
+from tfrun.core.errors import BadInput, CannotHold
 from tfrun.core.framework import Framework
 from tfrun.core.job import COMMAND, MODULE, PAYLOAD, SCRIPT, JobSpec, Program, RoleSpec
 from tfrun.core.policy import default_policy
@@ -162,15 +162,14 @@ def make_plan(settings: Layer, cwd: str, pickled_function: bytes | None = None) 
     return plan_tfjob(settings, cwd, _plan_job)
 
 
-def obstacle_to_hold(settings: Layer) -> str | None:
+def _check_hold(settings: Layer) -> None:
     kind = kind_of(settings)
     if not kind.holds:
-        return f"{kind.title} cannot hold machines"
+        raise CannotHold(f"{kind.title} cannot hold machines")
     if settings.get("no_agent"):
-        return "with --no-agent nothing in a pod can take the next job"
+        raise CannotHold("with --no-agent nothing in a pod can take the next job")
     if "tfjob" in settings and kind.runs_images:
-        return "a TFJob's pods may write anywhere in their image, so a second job there would not be a fresh one"
-    return None
+        raise CannotHold("a TFJob's pods may write anywhere in their image, so a second job there would not be fresh")
 
 
 def _plan_job(settings: Layer, cwd: str, pickled_function: bytes | None = None) -> Plan:
@@ -181,8 +180,8 @@ def _plan_job(settings: Layer, cwd: str, pickled_function: bytes | None = None) 
         problems.append("nothing to run. Name a script, as in `tfrun train.py`, or set `script:` in the job file.")
     if settings.get("stock_ps") and PS not in counts:
         problems.append("--stock-ps: the job has no ps tasks. Add --ps 1.")
-    if settings.get("hold") and (obstacle := obstacle_to_hold(settings)):
-        problems.append(f"--hold: {obstacle}. Leave it out, or give --hold none.")
+    if settings.get("hold"):
+        _check_hold(settings)
     if settings.get("notify") and settings.get("no_agent"):
         problems.append("--notify: with --no-agent there is no supervisor to send it. Leave one of them out.")
     problems += _missing_files(settings, counts)

@@ -32,6 +32,13 @@ class NameInUse(BadInput):
     """Another job already has that name."""
 
 
+class CannotHold(BadInput):
+    """The job could run, but not with `--hold`."""
+
+    def __init__(self, obstacle: str, fix: str = "Leave it out") -> None:
+        super().__init__(f"--hold: {obstacle}. {fix}, or give --hold none.")
+
+
 class BackendError(TfrunError):
     """The backend could not be reached, or refused."""
 

@@ -57,11 +57,13 @@ def pack_changes(contents: Mapping[str, str | bytes], label: str, folder: str) -
 
 
 def _changes(contents: Mapping[str, str | bytes], stamps: dict[str, str], earlier: dict[str, str]) -> Changes | None:
-    """None if they are too many."""
+    """None if they are too many, or if a file has been removed or left out: the old archive would still carry it."""
+    if earlier.keys() - stamps.keys():
+        return None
     edited = {name: contents[name] for name, stamp in stamps.items() if not stamp or earlier.get(name) != stamp}
-    outdated = [name for name in earlier if name in edited or name not in stamps]
+    outdated = [name for name in earlier if name in edited]
     sizes = (os.path.getsize(source) if isinstance(source, str) else len(source) for source in edited.values())
-    if max(len(edited), len(outdated)) > _MOST_FILES or sum(sizes) > _MOST_BYTES:
+    if len(edited) > _MOST_FILES or sum(sizes) > _MOST_BYTES:
         return None
     packed = b"".join(pack(edited, "Packing the changes").chunks())
     if len(packed) > _MOST_PACKED_BYTES:

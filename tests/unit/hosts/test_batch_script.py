@@ -1,6 +1,7 @@
 """What a job asks of Slurm, and the flags of Slurm and SSH. None of this needs a cluster."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,9 @@ from tests.unit.cli.command import left_behind, tfrun
 from tfrun.backends.remote.host import service
 from tfrun.backends.slurm import wording
 from tfrun.backends.slurm.commands import SqueueJob
-from tfrun.backends.slurm.host import nodes
+from tfrun.backends.slurm.host import daemon, nodes, preparing
 from tfrun.backends.slurm.host.allocation_history import AllocationHistory
+from tfrun.backends.slurm.host.layout import HOLDER_VARIABLE
 from tfrun.config.plan import read_options
 from tfrun.core.errors import BadInput
 
@@ -129,3 +131,19 @@ def test_an_unknown_reason_is_still_shown():
     )
     assert known == "Slurm job 7 is queued: other jobs are ahead of it (Priority); no start is estimated yet"
     assert "queued: (Novel);" in unknown
+
+
+def test_an_image_file_that_was_built_anew_gets_another_folder_for_its_fork_servers(monkeypatch, tmp_path):
+    def held_folder(built_at):
+        os.utime(image, (built_at, built_at))
+        assert preparing.main() == 0
+        return daemon._held_folder()
+
+    image = tmp_path / "a.sif"
+    image.touch()
+    Path(preparing.ORDER_FILE).write_text(json.dumps({"image": str(image), "mounts": [], "gpus": False, "pip": []}))
+    monkeypatch.setattr(preparing.shutil, "which", str)
+    monkeypatch.setattr(daemon.tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv(HOLDER_VARIABLE, "hold-1")
+    monkeypatch.setenv("SLURM_NODEID", "0")
+    assert held_folder(1) == held_folder(1) != held_folder(2)

@@ -1,5 +1,7 @@
 """What `--hold` renders, and what it refuses."""
 
+import contextlib
+
 import pytest
 
 from tests.unit.cli.command import left_behind, tfrun
@@ -7,10 +9,11 @@ from tests.unit.config.plans import plan
 from tests.unit.files import write
 from tests.unit.kubernetes.test_rendering import rendered
 from tfrun.backends.kubernetes.supervised.rendering import render
+from tfrun.core.errors import CannotHold
 
 
-def held(**flags):
-    objects = render(plan(backend="k8s", script=write("train.py"), hold="5m", image="a", **flags)).details
+def held(image="a:1", **flags):
+    objects = render(plan(backend="k8s", script=write("train.py"), hold="5m", image=image, **flags)).details
     return objects.hold, objects.payload.job["run_id"]
 
 
@@ -46,6 +49,23 @@ def test_a_claim_in_place_of_tmp_is_never_cleared(volume, cleared):
     command = hold.objects[0]["spec"]["template"]["spec"]["containers"][0]["command"]
 
     assert command[command.index("worker=1") + 1 :] == cleared
+
+
+@pytest.mark.parametrize(
+    ("image", "policy", "is_refused"),
+    [
+        ("registry:5000/a", None, True),
+        ("a:latest", None, True),
+        ("a:1", "Always", True),
+        ("a:latest-gpu", None, False),
+        ("a:latest", "IfNotPresent", False),
+        (f"a@sha256:{'0' * 64}", "Always", False),
+    ],
+)
+def test_an_image_that_each_new_pod_would_pull_anew_is_not_held(image, policy, is_refused):
+    text = f"spec: {{containers: [{{name: tensorflow, imagePullPolicy: {policy}}}]}}"
+    with pytest.raises(CannotHold, match="pulled anew") if is_refused else contextlib.nullcontext():
+        assert held(image, **({"pod_file": write("pod.yaml", text)} if policy else {}))[0].objects
 
 
 def test_pods_without_agents_cannot_be_held():

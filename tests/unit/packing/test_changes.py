@@ -69,14 +69,19 @@ def test_only_edited_and_new_files_are_sent_and_removed_ones_go(run):
     write("lib/a.py", "lib/A.py")
     os.utime("lib/a.py", ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
     os.chmod("lib/b.py", 0o755)
-    files.remove_tree("gone")
-    write("gone", "a file where a folder was")
     write("new/d.py")
-    assert run() == ["gone", "lib/a.py", "lib/b.py", "new/d.py"]
+    assert run() == ["lib/a.py", "lib/b.py", "new/d.py"]
     files.remove_tree("new")
-    os.remove("gone")
     assert run() == ["lib/a.py", "lib/b.py"]
     assert run.inode == untouched
+
+
+def test_a_file_that_was_removed_is_not_sent_again(run):
+    run()
+    files.remove_tree("gone")
+    write("gone", "a file where a folder was")
+    assert run() is None
+    assert run() == []
 
 
 def test_what_the_last_task_did_to_its_code_is_undone(run):

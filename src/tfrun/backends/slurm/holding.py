@@ -25,7 +25,8 @@ def take(link: Link, hold_dir: str, run_dir: str, holder_script: str, sbatch: Ca
     link.store(run_dir).write(VARIABLES_FILE, commands.ask(link, "env", "-0").encode())
     for _ in Backoff(0.02, 0.5, growth=2, timeout_s=_HANDOVER_S):
         active = [job for job in commands.jobs_in(link, hold_dir) if not job.has_ended]
-        if not active:
+        # An allocation outlives its release, which removes the script, by a few seconds.
+        if not active or BATCH_SCRIPT not in (link.call("names", hold_dir) or ()):
             hold.write(TAKEN_FILE, run_id)
             hold.write(layout.START_SCRIPT, drafting.start_script().encode())
             hold.write(BATCH_SCRIPT, holder_script.encode())

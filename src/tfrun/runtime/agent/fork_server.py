@@ -54,6 +54,13 @@ def may_start_warm(assignment: Assignment, argv: list[str], env: Mapping[str, st
     return assignment["warm"] and is_possible and is_alike and has_room
 
 
+def _inherited_settings() -> list[object]:
+    """What `ulimit`, `umask`, `taskset`, `nice` and `newgrp` set. A fork has its server's, and not its agent's."""
+    with open("/proc/self/limits") as limits, open("/proc/self/status", errors="replace") as status:
+        lines = [line for line in status if line.startswith(("Umask:", "Gid:", "Groups:", "Cpus_allowed_list:"))]
+        return [limits.read(), lines, os.nice(0)]
+
+
 class ForkServer:
     """A fork server that is ready to fork. It exits when it has no agent, and no `hold` that lasts."""
 
@@ -121,7 +128,7 @@ class ForkServer:
         """Return whether it had to be started."""
         alike = [self._own_names, self._assignment["import_ahead"], launch.ranks_to_start(self._assignment)]
         identity = json.dumps(
-            [self._program, self._shared, os.getcwd(), launch.PAYLOAD_DIR, alike], sort_keys=True
+            [self._program, self._shared, os.getcwd(), launch.PAYLOAD_DIR, alike, _inherited_settings()], sort_keys=True
         ).encode()
         folder = os.open(self._folder, os.O_RDONLY)
         try:

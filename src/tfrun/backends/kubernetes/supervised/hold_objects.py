@@ -6,12 +6,14 @@ import base64
 import hashlib
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.supervised import parts, templates
 from tfrun.backends.kubernetes.supervised.templates import SUPERVISOR, TASKS, Templates
 from tfrun.backends.submitting import new_access
+from tfrun.core.errors import CannotHold
 from tfrun.kube.client import Object
 from tfrun.runtime.holding import HOLD_FILE, Access
 
@@ -22,6 +24,12 @@ TAKER_LABEL = "tfrun/takes-hold"
 SHAPE_ANNOTATION, SECONDS_ANNOTATION = "tfrun/shape", "tfrun/hold-seconds"
 # Where a task can write outside its work folder, in a pod that is not root.
 _TEMPORARY_DIRS = ("/tmp", "/var/tmp", "/dev/shm")
+_SOURCES = {
+    "secretRef": "secrets",
+    "secretKeyRef": "secrets",
+    "configMapRef": "configmaps",
+    "configMapKeyRef": "configmaps",
+}
 
 
 @dataclass
@@ -31,9 +39,25 @@ class HoldObjects:
     objects: list[Object]
     runtime: bytes
 
-    def shape(self, run_id: str) -> str:
-        """Equal for holds whose pods are equal. `run_id` is the job's that this was rendered for."""
-        text = json.dumps([each for each in self.objects if each["kind"] != "Secret"], sort_keys=True)
+    def variable_sources(self) -> list[tuple[str, str]]:
+        """The resource and name of each Secret and ConfigMap that gives variables, which a pod reads only once."""
+        specs = (each["spec"]["template"]["spec"] for each in self.objects if each["kind"] == "Job")
+        sources = [
+            source
+            for container in (container for spec in specs for container in spec["containers"])
+            for source in (
+                *container.get("envFrom", ()),
+                *(each.get("valueFrom", {}) for each in container.get("env", ())),
+            )
+        ]
+        return sorted({(_SOURCES[key], each[key]["name"]) for each in sources for key in each if key in _SOURCES})
+
+    def shape(self, run_id: str, versions: Sequence[str] = ()) -> str:
+        """Equal for holds whose pods are equal.
+
+        `run_id` is the job's that this was rendered for, and `versions` are those of the `variable_sources`.
+        """
+        text = json.dumps([*versions, *(each for each in self.objects if each["kind"] != "Secret")], sort_keys=True)
         unnamed = text.replace(self.access["id"], "").replace(run_id, "")
         return hashlib.sha256(unnamed.encode() + self.runtime).hexdigest()
 
@@ -42,6 +66,8 @@ def render(job: Templates, key: str, runtime: bytes, first_wait_s: float) -> Hol
     access = new_access(os.urandom(6).hex())
     hold = job.of_hold(access["id"])
     groups = parts.groups_of(hold, [])
+    for group in groups:
+        _refuse_moving_image(group.pod["spec"]["containers"][0])
     jobs = [parts.task_job(hold, group, "holder", *_own_temporary_dirs(group.pod)) for group in groups]
     for each in jobs:
         each["spec"]["template"]["metadata"]["labels"][KEY_LABEL] = key
@@ -57,6 +83,16 @@ def render(job: Templates, key: str, runtime: bytes, first_wait_s: float) -> Hol
     offer = parts.new_object(hold, "Service", layout.supervisor_service(hold.run_id), SUPERVISOR, spec=spec)
     network = parts.network(hold, [group.pod for group in groups], {TAKER_LABEL: key})
     return HoldObjects(access, [jobs[0], secret, offer, *network, *jobs[1:]], runtime)
+
+
+def _refuse_moving_image(container: Object) -> None:
+    """A new pod would get what was last pushed under its name, and only a node can ask the registry what that is."""
+    image = container["image"]
+    tag = image.rpartition("/")[2].partition(":")[2] or "latest"
+    policy = container.get("imagePullPolicy") or ("Always" if tag == "latest" else "IfNotPresent")
+    if policy == "Always" and "@" not in image:
+        fix = "Name it by its digest" + " or by a tag other than latest" * ("imagePullPolicy" not in container)
+        raise CannotHold(f"{image} is pulled anew for each pod, so held pods could have an older one", fix)
 
 
 def _own_temporary_dirs(pod: Object) -> list[str]:

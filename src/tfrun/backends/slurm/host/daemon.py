@@ -7,15 +7,16 @@ import shutil
 import signal
 import tempfile
 import time
+from pathlib import Path
 
 from tfrun.backends.remote.host import daemon, layout
 from tfrun.backends.remote.host.capacity import Capacity
-from tfrun.backends.slurm.host.layout import HOLDER_VARIABLE
+from tfrun.backends.slurm.host.layout import CLOSED, CONTAINER_FILE, HOLDER_VARIABLE
 from tfrun.backends.slurm.host.nodes import own_address
 from tfrun.runtime import holding
 from tfrun.runtime.agent.ports import LOOPBACK
 from tfrun.runtime.debug import suppress
-from tfrun.runtime.record.documents import JOB_FILE
+from tfrun.runtime.record.documents import JOB_FILE, read_document
 from tfrun.runtime.record.job_document import read_job
 
 
@@ -33,23 +34,35 @@ def main(supervisor_host: str, supervisor_port: str) -> int:
     number, supervisor = int(os.environ["SLURM_NODEID"]), (supervisor_host, int(supervisor_port))
     held = _held_folder()
     before = _sockets(held)
-    hold_file = os.path.join(layout.hold_dir(job["hold"]["key"]), holding.HOLD_FILE) if job["hold"] else ""
+    hold_dir = layout.hold_dir(job["hold"]["key"]) if job["hold"] else ""
     code = daemon.serve(job, daemon.Host(number, address, "", supervisor, folder, False, held, _allocated))
     shutil.rmtree(folder, ignore_errors=True)
     # Slurm kills a step's fork servers when it ends. So the first step, or one that started any, waits for the hold.
     if held and (not before or _sockets(held) - before):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
-            while holding.left_s(hold_file):
+            while _is_needed(hold_dir):
                 time.sleep(1)
         shutil.rmtree(held, ignore_errors=True)
     return code
 
 
+def _is_needed(hold_dir: str) -> bool:
+    """A hold that has been released may still have a job, which works in the held folder."""
+    if holding.left_s(os.path.join(hold_dir, holding.HOLD_FILE)):
+        return True
+    with suppress(OSError):
+        return Path(hold_dir, layout.TAKEN_FILE).read_text() != CLOSED
+    return False
+
+
 def _held_folder() -> str:
     if HOLDER_VARIABLE not in os.environ:
         return ""
-    folder = os.path.join(tempfile.gettempdir(), f"tfrun-{os.environ[HOLDER_VARIABLE]}-{os.environ['SLURM_NODEID']}")
+    # A fork server stays in the image that it started in, although that file has been built anew.
+    image = (read_document(CONTAINER_FILE) or {}).get("modified_ns")
+    name = f"tfrun-{os.environ[HOLDER_VARIABLE]}-{os.environ['SLURM_NODEID']}" + f"-{image}" * bool(image)
+    folder = os.path.join(tempfile.gettempdir(), name)
     os.makedirs(folder, 0o700, exist_ok=True)
     return folder if os.lstat(folder).st_uid == os.getuid() else ""
 

@@ -31,7 +31,8 @@ def main(step: str = "all") -> int:
     try:
         if step == "all" and order["image"]:
             container = _container(order)
-            write_document(CONTAINER_FILE, container)
+            modified_ns = os.stat(order["image"]).st_mtime_ns if os.path.isabs(order["image"]) else None
+            write_document(CONTAINER_FILE, {**container, "modified_ns": modified_ns})
             if order["pip"] and not container["prefix"]:
                 raise StartError("--pip and -r need Apptainer to reach into --image. Put the packages in the image.")
             if order["pip"]:
