@@ -39,7 +39,7 @@ class HostsHarness:
 
     def __init__(self, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, root: Path) -> None:
         lifecycle.require_inside()
-        self.root, self._shared, self._home = root, tmp_path / "shared", Path(os.environ["TFRUN_HOME"])
+        self.root, self._shared, self._home = root / ".tfrun", tmp_path / "shared", Path(os.environ["TFRUN_HOME"])
         monkeypatch.setenv("TFRUN_REMOTE_DIR", str(root))
         monkeypatch.setenv("TFRUN_CACHE_DIR", str(layout.HOME / "environments"))
 

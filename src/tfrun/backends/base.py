@@ -196,6 +196,10 @@ class Job(ABC):
     def store_folder(self) -> StoreFolder | None:
         return None
 
+    def unsaved_outputs(self) -> list[str]:
+        """Of a job that has ended: the folders in which its machines still hold outputs that were not saved."""
+        return []
+
     @abstractmethod
     def own_outputs(self) -> AbstractContextManager[Store | None]:
         """The outputs in tfrun's own keeping. With a `--store`, these are only the ones that it refused.

@@ -166,8 +166,10 @@ def fetch(job: str | None, directory: str | None, force: bool, as_json: bool) ->
         handle, chosen_by = find_job(sweep.best.name), f", the best by {sweep.criterion},"
     folder = os.path.abspath(found.name if directory is None else directory)
     text = f"Copied the outputs of {handle.name}{chosen_by} to {shown(folder)}."
-    if not fetching.fetch(handle.open(), folder, force):
+    if not fetching.fetch(opened := handle.open(), folder, force):
         text = f"{handle.name} has no outputs. They are what its script writes in the folder $TFRUN_OUTPUT_DIR."
+    if unsaved := opened.unsaved_outputs():
+        text += "\nThese were never saved, and may hold newer outputs. Copy them with scp:\n  " + "\n  ".join(unsaved)
     print_result(as_json, {"name": handle.name, "directory": folder}, text)
 
 

@@ -1,6 +1,7 @@
 """Hosts with only SSH, Python 3.8 and a disk of their own."""
 
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -90,14 +91,43 @@ def test_a_refusal_says_why_and_leaves_nothing(backend, flags, code, said):
     assert (backend.files(), tfrun.jobs()) == ([], [])
 
 
-def test_hosts_that_share_a_home_folder_share_their_outputs(jobs, monkeypatch, tmp_path):
+def test_hosts_that_share_a_home_folder_share_their_outputs_and_the_users_files_there_stay(jobs, monkeypatch, tmp_path):
     monkeypatch.setenv("TFRUN_REMOTE_DIR", str(tmp_path / "nfs"))
+    own = ["nfs/cache", "nfs/cache/models", "nfs/empty", "nfs/runs", "nfs/runs/old"]
+    for name in own:
+        (tmp_path / name).mkdir(parents=True)
+        os.utime(tmp_path / name, (0, 0))
     job = jobs.start("print(OUTPUTS); meet()")
     ends(job, "Succeeded")
 
-    assert texts(job) == [f"{tmp_path}/nfs/ssh/{job.name}/outputs"] * 2
+    assert texts(job) == [f"{tmp_path}/nfs/.tfrun/ssh/{job.name}/outputs"] * 2
+    assert (tmp_path / "nfs/.tfrun").stat().st_mode & 0o077 == 0
     job.delete()
-    assert not (tmp_path / "nfs").exists()
+    assert [str(path.relative_to(tmp_path)) for path in sorted((tmp_path / "nfs").rglob("*"))] == own
+
+
+def test_outputs_that_a_host_could_not_save_are_named_and_not_pruned(jobs, backend):
+    job = jobs.start("hold()", hosts="n1,n2", max_restarts=0)
+    wait_for_line(job, "holding", *WORKERS)
+    agent = backend.agent(job.name, "worker-1")
+    agent.suspend()
+    cli("exec", job.name, "worker-1", "--", "sh", "-c", 'echo the only copy > "$TFRUN_OUTPUT_DIR/model"')
+    agent.kill()
+    assert job.cancel().ended
+
+    cli("prune", "--older-than", "0s")
+    host, _, folder = cli("fetch", job.name).stdout.splitlines()[-1].strip().partition(":")
+    assert shell("ssh", host, "cat", shlex.quote(f"{folder}/model")) == "the only copy"
+
+
+def test_a_store_in_the_home_is_in_that_of_the_hosts(jobs, monkeypatch):
+    name = f"runs-{os.urandom(4).hex()}"
+    theirs = link_to("n1").call("resolve", "~")
+    monkeypatch.setattr(os.path, "expanduser", lambda path: re.sub("^~", "/Users/me", path))
+    job = jobs.start("pass", hosts="n1", workers=1, store=f"~/{name}")
+
+    assert ends(job, "Succeeded").outputs.endswith(f"{theirs}/{name}/{job.name}/outputs")
+    shell("ssh", "n1", "rm", "-r", name)
 
 
 @pytest.mark.alone

@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 
 from tests.unit.cli.command import left_behind, tfrun
+from tests.unit.files import write
 from tfrun.backends.remote.host import service
 from tfrun.backends.slurm import wording
 from tfrun.backends.slurm.commands import SqueueJob
 from tfrun.backends.slurm.host import daemon, nodes, preparing
-from tfrun.backends.slurm.host.allocation_history import AllocationHistory
+from tfrun.backends.slurm.host.allocation_history import AllocationHistory, has_saved
 from tfrun.backends.slurm.host.layout import HOLDER_VARIABLE
 from tfrun.config.plan import read_options
 from tfrun.core.errors import BadInput
@@ -113,6 +114,13 @@ def test_a_bad_node_is_left_out_only_if_slurm_agrees(monkeypatch, can_do_without
     monkeypatch.setenv("SLURM_JOB_ID", "7")
     history = AllocationHistory(failures={"n1": 1, "n2": 2})
     assert (history.submit_next("", takes_turns=False), history.successor) == (left_out, "8")
+
+
+def test_only_what_the_next_allocation_gets_back_counts_as_saved():
+    write("outputs/workdir/worker-0/checkpoints/last.pt")
+    assert not has_saved(["outputs"], since=0)
+    write("outputs/checkpoints/last.pt")
+    assert has_saved(["outputs"], since=0)
 
 
 def test_slurms_notations():

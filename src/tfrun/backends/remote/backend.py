@@ -21,6 +21,7 @@ from tfrun.config.values import is_job_name
 from tfrun.core.errors import BackendError, BadInput
 from tfrun.core.status import JobStatus
 from tfrun.runtime.debug import suppress
+from tfrun.runtime.files import is_inside
 from tfrun.runtime.holding import HOLD_FILE
 from tfrun.runtime.record.documents import CODE_FILE, JOB_FILE, OUTPUTS_DIR, STATUS_FILE, encode_document
 
@@ -36,7 +37,8 @@ class RemoteBackend(Backend):
         """An empty name in `hosts` is this machine. `own_place` are the settings that gave them."""
         super().__init__(where)
         self.hosts, self.setup = hosts, where.get("setup") or ""
-        self.folder = where.get("folder") or os.environ.get(FOLDER_VARIABLE) or "~/.tfrun"
+        # Never the named folder itself, which may hold the user's own files, and be open to others.
+        self.folder = where.get("folder") or os.path.join(os.environ.get(FOLDER_VARIABLE) or "~", layout.ROOT_NAME)
         self._place = {**own_place, "setup": self.setup, "folder": self.folder}
         self._roots: dict[str, str] = {}
         self._staged: str | None = None
@@ -117,11 +119,18 @@ class RemoteBackend(Backend):
         send_all(self, request.details, tell)
         job["record_dir"] = f"{self.jobs_dir}/{request.plan.spec.name}"
         if store:
-            url = f"{store.rstrip('/')}/{request.plan.spec.name}"
+            url = f"{self._on_hosts(store).rstrip('/')}/{request.plan.spec.name}"
             job["store_dir"] = url if os.path.isabs(url) else None
             job["store"] = self.link.url(url) if job["store_dir"] else url
         job["outputs"] = f"{job['store'] or self.link.url(job['record_dir'])}/{OUTPUTS_DIR}"
         request.store_url, request.access = job["store"], {"setup": self.setup, "env": request.plan.spec.roles[0].env}
+
+    def _on_hosts(self, location: str) -> str:
+        """By now `~` has become this machine's home. Hosts that have no such folder use their own."""
+        own_home = os.path.expanduser("~")
+        if os.path.isabs(location) and is_inside(location, own_home) and self.link.call("age_s", own_home) is None:
+            return str(self.link.call("resolve", os.path.relpath(location, own_home)))
+        return location
 
     def unstage(self, request: Request) -> None:
         def discard(link: Link) -> None:

@@ -25,6 +25,8 @@ from tfrun.core.units import format_bytes
 from tfrun.packing.archives import Archive, pack, runtime_files
 from tfrun.runtime.record.job_document import Input
 
+# `conda activate` is a function, which .bashrc defines only for a shell that someone types in.
+_DEFINE_CONDA = 'declare -F conda >/dev/null || eval "$("${CONDA_EXE:-conda}" shell.bash hook 2>/dev/null)"'
 _MAIN = "backends/remote/host/boot.py"
 _HOST_SIDE = ("backends/__init__.py", "backends/remote/__init__.py", "backends/remote/host")
 
@@ -100,7 +102,7 @@ def opened(archive: Archive) -> IO[bytes]:
 def start_script() -> str:
     """It runs the runtime in the first Python that is new enough. Its arguments are those of `host/boot.py`."""
     return f"""\
-for python in "$TFRUN_OWN_PYTHON" {PYTHONS}; do
+for python in "${{TFRUN_OWN_PYTHON-}}" {PYTHONS}; do
     if "$python" -I -S -c 'import sys; sys.exit(sys.version_info < (3, 8))' </dev/null 2>/dev/null; then
         exec "$python" -I -S {layout.LINKS_DIR}/{layout.RUNTIME_LINK} "$@"
     fi
@@ -112,11 +114,13 @@ exit 127
 
 def after_setup(setup: str, *arguments: str, folder: str = "") -> str:
     """Lines for bash that run `--setup` in `folder` or the home, and then the start script from where they began."""
-    start = f"exec sh {layout.START_SCRIPT} {shlex.join(arguments)}\n"
     if not setup:
-        return start
+        return f"exec sh {layout.START_SCRIPT} {shlex.join(arguments)}\n"
+    # Not by way of `sh`, which may drop exported functions. The next allocation needs `module` too.
+    start = f". ./{layout.START_SCRIPT} {shlex.join(arguments)}\n"
     failed = '{ echo "tfrun: --setup exited with code $? on $(uname -n)." >&2; exit 1; }'
     lines = ["tfrun_folder=$PWD", shlex.join(["cd", *filter(None, [folder])])]
+    lines += [_DEFINE_CONDA] * bool(re.search(r"\bconda +activate\b", setup))
     lines += [f"eval {shlex.quote(setup)} </dev/null || {failed}", 'cd "$tfrun_folder"', start]
     return "\n".join(lines)
 

@@ -93,7 +93,7 @@ class SshBackend(RemoteBackend):
 
         def start(link: Link, record: str, listen_on: str | None, *arguments: str) -> int:
             script = after_setup(self.setup, *arguments)
-            # Only a login shell knows `module` and `conda`.
+            # Only a login shell knows `module`.
             shell = ["bash", "-lc", script] if self.setup else ["sh", "-c", script]
             return int(
                 link.call("start", shell, self.run_dir_on(link, request.details.job["run_id"]), record, listen_on)

@@ -32,6 +32,15 @@ class SshJob(RemoteJob):
 
         on_each(kill_on, range(len(self._links)))
 
+    def unsaved_outputs(self) -> list[str]:
+        def look(link: Link) -> list[str]:
+            with suppress(BackendError):
+                folders = link.call("unsaved_outputs", self.backend.run_dir_on(link, self.run_id))
+                return [f"{link.host}:{folder}" for folder in folders]
+            return []
+
+        return [folder for found in on_each(look, self._links) for folder in found] if self.status().ended else []
+
     def discard_elsewhere(self) -> None:
         def discard_on(link: Link) -> None:
             try:

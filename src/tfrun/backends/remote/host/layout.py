@@ -11,6 +11,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, TypedDict
 
+ROOT_NAME = ".tfrun"
 CACHE_DIR, RUNS_DIR, HOLD_PREFIX = "cache", "runs", "hold-"
 
 # In a run's folder, which is the current one of all that tfrun starts.

@@ -120,7 +120,7 @@ def link(root: str, run_id: str, links: Mapping[str, str]) -> list[str]:
 
 @_call
 def add_to_cache(root: str, upload: str, name: str, unpack: bool) -> None:
-    os.makedirs(os.path.join(root, layout.CACHE_DIR), exist_ok=True)
+    os.makedirs(os.path.join(root, layout.CACHE_DIR), 0o700, exist_ok=True)
     target, ready = os.path.join(root, layout.CACHE_DIR, name), f"{upload}.unpacked" if unpack else upload
     if unpack:
         with tarfile.open(upload) as tar:
@@ -170,6 +170,13 @@ def _is_abandoned(folder: str, runs: str) -> bool:
     # A job that was launched just before its client was killed has no mark, but has a log.
     marks = (os.path.join(folder, name) for name in (layout.LAUNCHED_FILE, layout.OWN_LOG))
     return (age_s(folder) or 0) > _ABANDONED_S and not any(map(os.path.exists, marks))
+
+
+@_call
+def unsaved_outputs(run_dir: str) -> list[str]:
+    """The folders of a run's tasks that hold outputs, and whose last save did not go through."""
+    marks = glob.glob(f"{glob.escape(run_dir)}/host-*/*/{layout.UNSAVED_FILE}")
+    return sorted(filter(names, (os.path.join(os.path.dirname(mark), "outputs") for mark in marks)))
 
 
 @_call

@@ -12,6 +12,7 @@ from tfrun.backends.slurm.host.layout import ALLOCATIONS_FILE, BATCH_SCRIPT, HOL
 from tfrun.core.serialization import from_plain
 from tfrun.runtime.debug import complain, suppress
 from tfrun.runtime.record.documents import DamagedRecord, read_document, write_document
+from tfrun.runtime.storage.working_folder import WORKDIR
 
 FAILURES_TO_EXCLUDE = 2
 # A script writes these whether or not it can go on from where it was.
@@ -100,5 +101,8 @@ def has_saved(places: Iterable[str], since: float) -> bool:
 def _files(place: str) -> Iterator[str]:
     if os.path.isfile(place):
         yield place
-    for folder, _, names in os.walk(place):
+    for folder, inner, names in os.walk(place):
+        # Files from the working folder are saved as a task ends, but the next allocation does not get them back.
+        if folder == place and WORKDIR in inner:
+            inner.remove(WORKDIR)
         yield from (os.path.join(folder, name) for name in names)
