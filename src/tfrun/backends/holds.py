@@ -12,9 +12,11 @@ from typing import Any
 
 from tfrun.backends import home
 from tfrun.backends.base import Request
+from tfrun.config.backends import SLURM
 from tfrun.config.plan import Plan
 from tfrun.core.errors import TfrunError
 from tfrun.core.serialization import from_plain
+from tfrun.runtime import processes
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.holding import HOLDS_DIR, Terms
 from tfrun.runtime.record.documents import read_document, write_document
@@ -44,7 +46,9 @@ def terms_of(plan: Plan) -> Terms | None:
     if not plan.options.hold:
         return None
     shape = [(role.name, role.count, role.cpus, role.memory_bytes, role.gpus, role.procs) for role in plan.spec.roles]
-    identity = repr([shape, os.uname().nodename, home.home_dir(), *map(plan.settings.get, _MACHINES)])
+    # sbatch passes these on to an allocation, once.
+    inherited = processes.limits_and_umask() if plan.options.backend == SLURM and not plan.options.login else []
+    identity = repr([shape, os.uname().nodename, home.home_dir(), *map(plan.settings.get, _MACHINES), *inherited])
     return {"key": hashlib.sha256(identity.encode()).hexdigest()[:16], "seconds": plan.options.hold}
 
 

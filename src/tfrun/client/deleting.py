@@ -13,7 +13,7 @@ from tfrun.client.outputs import readable_status
 from tfrun.config.plan import with_suffix
 from tfrun.core.errors import BadInput
 from tfrun.runtime.debug import suppress
-from tfrun.runtime.record.documents import OUTPUTS_DIR, UnreadableRecord
+from tfrun.runtime.record.documents import OUTPUTS_DIR
 from tfrun.runtime.storage import ownership
 from tfrun.runtime.storage.ownership import Owner
 from tfrun.runtime.storage.store import Store
@@ -83,9 +83,7 @@ def has_own_outputs(job: Job) -> bool:
     with suppress(NoOutputs, OutputsGone), store_errors(), job.own_outputs() as own:
         if own and own.list():
             return True
-    with suppress(UnreadableRecord):
-        return bool(job.unsaved_outputs())
-    return False
+    return bool(job.unsaved_outputs())
 
 
 def _aside_name(name: str, folder: StoreFolder | None) -> str:

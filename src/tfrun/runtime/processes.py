@@ -263,3 +263,10 @@ def _read(path: str) -> bytes:
             return file.readall()
     except OSError:
         return b""
+
+
+def limits_and_umask() -> list[str]:
+    """Those of this process, as text to compare. Empty where there is no /proc."""
+    with suppress(OSError), open("/proc/self/limits") as limits, open("/proc/self/status", errors="replace") as status:
+        return [*limits, *(line for line in status if line.startswith("Umask:"))]
+    return []

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from tests.unit.cli.command import left_behind, tfrun
+from tests.unit.config.plans import plan
 from tests.unit.files import write
+from tfrun.backends.holds import terms_of
 from tfrun.backends.remote.host import service
 from tfrun.backends.slurm import wording
 from tfrun.backends.slurm.commands import SqueueJob
@@ -155,3 +157,15 @@ def test_an_image_file_that_was_built_anew_gets_another_folder_for_its_fork_serv
     monkeypatch.setenv(HOLDER_VARIABLE, "hold-1")
     monkeypatch.setenv("SLURM_NODEID", "0")
     assert held_folder(1) == held_folder(1) != held_folder(2)
+
+
+def test_another_umask_needs_another_held_allocation():
+    def key(umask):
+        before = os.umask(umask)
+        try:
+            return terms_of(plan(backend="slurm", script=script, hold="1m"))["key"]
+        finally:
+            os.umask(before)
+
+    script = write("train.py")
+    assert key(0o22) == key(0o22) != key(0o77)

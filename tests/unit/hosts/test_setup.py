@@ -31,3 +31,4 @@ def test_conda_activate_works_with_no_bashrc():
     conda = Path(write("conda", "#!/bin/sh\n[ $1 = shell.bash ] && echo 'conda() { export ACTIVE=1; }'"))
     conda.chmod(0o755)
     assert "ACTIVE" in variables_after("conda activate env", CONDA_EXE=str(conda.resolve()))
+    assert "ACTIVE" in variables_after('PATH="$PWD:$PATH" && conda activate env')

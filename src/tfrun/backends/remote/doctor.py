@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator
 
 from tfrun.backends.base import Check
 from tfrun.backends.remote.backend import FOLDER_VARIABLE, RemoteBackend
+from tfrun.backends.remote.drafting import evaluating
 from tfrun.backends.remote.link import Link
 from tfrun.core.units import format_bytes
 
@@ -24,7 +24,7 @@ def folder_check(backend: RemoteBackend, link: Link) -> Check:
 
 def setup_check(backend: RemoteBackend, link: Link) -> Iterator[Check]:
     if backend.setup:
-        argv = ["bash", "-c", f"{'cd && ' * bool(link.host)}eval {shlex.quote(backend.setup)}"]
+        argv = ["bash", "-c", f"{'cd && ' * bool(link.host)}{evaluating(backend.setup)}"]
         code, _, errors = link.call("run", argv, "/" if link.host else ".", bool(link.host), {})
         said = errors.strip().rpartition("\n")[2] or f"it exited with code {code}"
         yield Check("setup", f"on {link.title}: {said if code else 'it runs'}", "Correct --setup." * bool(code))

@@ -26,7 +26,11 @@ from tfrun.packing.archives import Archive, pack, runtime_files
 from tfrun.runtime.record.job_document import Input
 
 # `conda activate` is a function, which .bashrc defines only for a shell that someone types in.
-_DEFINE_CONDA = 'declare -F conda >/dev/null || eval "$("${CONDA_EXE:-conda}" shell.bash hook 2>/dev/null)"'
+_DEFINE_CONDA = """\
+declare -F conda >/dev/null || conda() {
+    unset -f conda; eval "$("${CONDA_EXE:-conda}" shell.bash hook)"; conda "$@"
+}
+"""
 _MAIN = "backends/remote/host/boot.py"
 _HOST_SIDE = ("backends/__init__.py", "backends/remote/__init__.py", "backends/remote/host")
 
@@ -112,6 +116,11 @@ exit 127
 """
 
 
+def evaluating(setup: str) -> str:
+    """A command for bash that runs `--setup` in that shell."""
+    return "eval " + shlex.quote(_DEFINE_CONDA * bool(re.search(r"\bconda +activate\b", setup)) + setup)
+
+
 def after_setup(setup: str, *arguments: str, folder: str = "") -> str:
     """Lines for bash that run `--setup` in `folder` or the home, and then the start script from where they began."""
     if not setup:
@@ -120,8 +129,7 @@ def after_setup(setup: str, *arguments: str, folder: str = "") -> str:
     start = f". ./{layout.START_SCRIPT} {shlex.join(arguments)}\n"
     failed = '{ echo "tfrun: --setup exited with code $? on $(uname -n)." >&2; exit 1; }'
     lines = ["tfrun_folder=$PWD", shlex.join(["cd", *filter(None, [folder])])]
-    lines += [_DEFINE_CONDA] * bool(re.search(r"\bconda +activate\b", setup))
-    lines += [f"eval {shlex.quote(setup)} </dev/null || {failed}", 'cd "$tfrun_folder"', start]
+    lines += [f"{evaluating(setup)} </dev/null || {failed}", 'cd "$tfrun_folder"', start]
     return "\n".join(lines)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 
 from tfrun.backends.base import Request, Tell
 from tfrun.backends.copying import store_errors
@@ -40,10 +41,10 @@ def send_and_prepare(backend: RemoteBackend, request: Request, python: str | Non
     backend.send(request, tell)
     if not (options.image or pip):
         return
-    env = plan.spec.roles[0].env
+    env, store = plan.spec.roles[0].env, os.path.dirname(draft.job["store_dir"] or "")
     order = {
         "image": options.image,
-        "mounts": [backend.root, *filter(None, [options.store]), *(options.input or {}).values()],
+        "mounts": [backend.root, *filter(None, [store]), *(options.input or {}).values()],
         "gpus": any(role.gpus for role in plan.spec.roles),
         "python": python,
         "pip": pip,
@@ -52,8 +53,8 @@ def send_and_prepare(backend: RemoteBackend, request: Request, python: str | Non
     }
     run_dir = backend.run_dir_on(backend.link, draft.job["run_id"])
     with store_errors():
-        if draft.job["store_dir"]:
-            backend.link.call("run", ["mkdir", "-p", "--", options.store], "/", False, {})
+        if store:
+            backend.link.call("run", ["mkdir", "-p", "--", store], "/", False, {})
         backend.link.store(run_dir).write(ORDER_FILE, json.dumps(order).encode())
         backend.link.store(run_dir).write(layout.START_SCRIPT, drafting.start_script().encode())
     with activity(f"Getting the {'packages' if pip else 'image'} ready on {backend.link.title}"):

@@ -11,7 +11,7 @@ from tfrun.core.errors import BackendError
 from tfrun.core.lost_supervisor import Gone
 from tfrun.core.status import JobStatus
 from tfrun.runtime.debug import complain, suppress
-from tfrun.runtime.record.documents import JOB_FILE
+from tfrun.runtime.record.documents import JOB_FILE, UnreadableRecord
 
 
 class SshJob(RemoteJob):
@@ -39,7 +39,10 @@ class SshJob(RemoteJob):
                 return [f"{link.host}:{folder}" for folder in folders]
             return []
 
-        return [folder for found in on_each(look, self._links) for folder in found] if self.status().ended else []
+        with suppress(UnreadableRecord):
+            if not self.status().ended:
+                return []
+        return [folder for found in on_each(look, self._links) for folder in found]
 
     def discard_elsewhere(self) -> None:
         def discard_on(link: Link) -> None:

@@ -56,9 +56,7 @@ def may_start_warm(assignment: Assignment, argv: list[str], env: Mapping[str, st
 
 def _inherited_settings() -> list[object]:
     """What `ulimit`, `umask`, `taskset`, `nice` and `newgrp` set. A fork has its server's, and not its agent's."""
-    with open("/proc/self/limits") as limits, open("/proc/self/status", errors="replace") as status:
-        lines = [line for line in status if line.startswith(("Umask:", "Gid:", "Groups:", "Cpus_allowed_list:"))]
-        return [limits.read(), lines, os.nice(0)]
+    return [processes.limits_and_umask(), sorted(os.sched_getaffinity(0)), os.nice(0), os.getgid(), os.getgroups()]
 
 
 class ForkServer:

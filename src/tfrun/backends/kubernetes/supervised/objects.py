@@ -30,7 +30,7 @@ _REMOVAL_S = 60.0
 class Listing(TypedDict, total=False):
     """The fields of JobStatus by which jobs are chosen from a list. They are needed before a supervisor runs."""
 
-    project: str | None
+    project: str
     labels: dict[str, str]
     sweep: str
     best: str

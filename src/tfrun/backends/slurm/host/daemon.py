@@ -7,13 +7,11 @@ import shutil
 import signal
 import tempfile
 import time
-from pathlib import Path
 
 from tfrun.backends.remote.host import daemon, layout
 from tfrun.backends.remote.host.capacity import Capacity
-from tfrun.backends.slurm.host.layout import CLOSED, CONTAINER_FILE, HOLDER_VARIABLE
+from tfrun.backends.slurm.host.layout import CONTAINER_FILE, HOLDER_VARIABLE
 from tfrun.backends.slurm.host.nodes import own_address
-from tfrun.runtime import holding
 from tfrun.runtime.agent.ports import LOOPBACK
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.record.documents import JOB_FILE, read_document
@@ -41,19 +39,10 @@ def main(supervisor_host: str, supervisor_port: str) -> int:
     if held and (not before or _sockets(held) - before):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
-            while _is_needed(hold_dir):
+            while os.path.exists(os.path.join(hold_dir, os.environ[HOLDER_VARIABLE])):
                 time.sleep(1)
         shutil.rmtree(held, ignore_errors=True)
     return code
-
-
-def _is_needed(hold_dir: str) -> bool:
-    """A hold that has been released may still have a job, which works in the held folder."""
-    if holding.left_s(os.path.join(hold_dir, holding.HOLD_FILE)):
-        return True
-    with suppress(OSError):
-        return Path(hold_dir, layout.TAKEN_FILE).read_text() != CLOSED
-    return False
 
 
 def _held_folder() -> str:

@@ -27,6 +27,7 @@ def main() -> int:
     told_to_stop: list[object] = []
     signal.signal(signal.SIGTERM, lambda *_: told_to_stop.append(True))
     with suppress(OSError):
+        Path(name).touch()
         while not told_to_stop:
             # Listing a folder has NFS look again, where opening a file would go by its cache.
             run_id = folder.read(TAKEN_FILE) if TAKEN_FILE in os.listdir(folder.root) else None
@@ -40,8 +41,9 @@ def main() -> int:
             with suppress(FileNotFoundError):
                 os.utime(holding.HOLD_FILE)
             os.unlink(TAKEN_FILE)
-    with suppress(FileNotFoundError):
-        os.unlink(holding.HOLD_FILE)
+    for path in (holding.HOLD_FILE, name):
+        with suppress(FileNotFoundError):
+            os.unlink(path)
     # For the daemons to remove their folders.
     time.sleep(2)
     return 0

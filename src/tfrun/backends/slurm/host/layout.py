@@ -12,7 +12,8 @@ IMAGE_LINK = "image"
 CLOSED = "closed"
 # In the folder of a run in a held allocation: the variables of the command that submitted it, as `env -0` prints them.
 VARIABLES_FILE = "variables"
-# A random name of the allocation, for the runs in it.
+# A random name of the allocation, for the runs in it. The hold's folder has a file of that name until the holder
+# leaves, which after a release is when its last job has ended.
 HOLDER_VARIABLE = "TFRUN_HOLDER"
 # These would lend one Slurm job the shape of another, or win over the batch script.
 INHERITED = ("SLURM_", "SLURMD_", "SRUN_")
