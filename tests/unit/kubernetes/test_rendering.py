@@ -31,6 +31,7 @@ def task_pods(items):
 def test_objects_match_the_reviewed_file():
     text = json.dumps(rendered("-i", "demo/train:1", "-e", "TOKEN=hunter2", "--store", "pvc://data/runs"), indent=2)
     run_id = re.search(r'"tfrun/run": "(\w+)"', text).group(1)
+    text = text.replace(str(Path.cwd()), "PROJECT")
 
     assert re.sub(r'(created_at\\": )[\d.]+', r"\g<1>0", text.replace(run_id, "RUN")) + "\n" == GOLDEN.read_text()
     assert left_behind() == []
