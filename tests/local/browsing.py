@@ -22,11 +22,15 @@ def dashboard_url():
             server.terminate()
 
 
-@contextlib.contextmanager
-def chromium():
+def install_chromium():
     if not shutil.which("chromium"):
         assert shutil.which("apt-get"), "These tests need Chromium. Install it, and put `chromium` on the PATH."
         apt("install", "--no-install-recommends", "chromium")
+
+
+@contextlib.contextmanager
+def chromium():
+    install_chromium()
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_LOOPBACK_ONLY)
         with contextlib.closing(browser):
@@ -48,3 +52,7 @@ def checked_page():
 
 def job_url(url, job):
     return url.replace("/?", f"/jobs/{job.name}?")
+
+
+if __name__ == "__main__":
+    install_chromium()
