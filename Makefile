@@ -12,7 +12,7 @@ HOSTS := .venv/bin/python -m tests.clusters.hosts_cluster
 YARN := .venv/bin/python -m tests.clusters.yarn_cluster
 
 .NOTPARALLEL:
-.PHONY: setup chromium demo lint unit test test-training test-toy test-all test-clusters test-k8s test-yarn test-slurm test-ssh soak fuzz bench bench-operator k8s-up k8s-down yarn-up yarn-down slurm-up slurm-down ssh-up ssh-down pins
+.PHONY: setup test-tools demo lint unit test test-training test-toy test-all test-clusters test-k8s test-yarn test-slurm test-ssh soak fuzz bench bench-operator k8s-up k8s-down yarn-up yarn-down slurm-up slurm-down ssh-up ssh-down pins
 
 setup: .venv/.ready
 
@@ -51,9 +51,10 @@ test-training: setup
 test-toy: setup
 	.venv/bin/pytest $(QUICK) -n 3 --dist worksteal --backend toy tests/conformance
 
-# A cluster's tests have no route out, so they cannot install it themselves.
-chromium: setup
+# A cluster's tests have no route out, so they cannot install these themselves.
+test-tools: setup
 	.venv/bin/python -m tests.local.browsing
+	.venv/bin/python -m tests.framework_environment
 
 # A cluster that was already up is used and left up.
 test-clusters: test-slurm test-ssh test-k8s test-yarn
@@ -62,19 +63,19 @@ test-clusters: test-slurm test-ssh test-k8s test-yarn
 in_two_passes = sh -c 'pytest $(QUICK) -n 4 --dist loadfile -m "not (alone or tensorflow or frameworks)" $(1) && \
 	pytest $(QUICK) -m "alone or tensorflow or frameworks" $(1)'
 
-test-k8s: chromium
+test-k8s: test-tools
 	$(K8S) with -- $(call in_two_passes,--backend kubernetes --ignore tests/clusters/yarn --ignore tests/clusters/hosts tests/clusters tests/conformance)
 
-test-yarn: chromium
+test-yarn: test-tools
 	$(YARN) with -- $(call in_two_passes,--backend yarn tests/clusters/yarn tests/conformance)
 
 # These jobs are light, and the longest test only waits for its allocations to end.
 on_hosts = $(HOSTS) with -- sh -c 'pytest $(QUICK) -n 5 --dist worksteal -m "not alone" $(1) && pytest $(QUICK) -m alone $(1)'
 
-test-slurm: chromium
+test-slurm: test-tools
 	$(call on_hosts,--backend slurm tests/clusters/hosts/test_slurm*.py tests/conformance)
 
-test-ssh: chromium
+test-ssh: test-tools
 	$(call on_hosts,--backend ssh tests/clusters/hosts/test_ssh*.py tests/conformance)
 
 SEED ?= 1

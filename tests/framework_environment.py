@@ -34,3 +34,7 @@ def framework_python() -> str:
         fcntl.flock(lock, fcntl.LOCK_EX)
         fill(FOLDER, [*_FROM_CONDA, *_FROM_PYPI], create)
     return python
+
+
+if __name__ == "__main__":
+    framework_python()
