@@ -79,6 +79,9 @@ class StackReader:
             self.is_in_same_call = _SAME_CALL in text
             self._finish(parse(text, _folder_of(pid)) or stacks.NO_ANSWER)
             return
+        if (process := processes.find(pid)) and process.stopped:
+            self._finish(stacks.STOPPED)
+            return
         if waited_s > _THREAD_TIMEOUT_S and not signalled:
             if not _has_open(pid, self._path(pid, "txt")):
                 self._finish(stacks.NO_PYTHON)
