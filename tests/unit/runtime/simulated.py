@@ -158,6 +158,7 @@ class SimulatedAgent:
         self._loop = simulation.new_loop()
         site = Site(task, Credentials(_SECRET), (LOOPBACK, 0), simulation.folder, "python")
         site.connect, site.cut_off_s, site.orphaned_s = self.link.connect, CUT_OFF_S, 600.0
+        site.kill_settle_s = simulation.kill_settle_s
         self.preempt = Agent(site, self._loop, partial(FakeProcess, self.processes)).preempt
 
     @property
@@ -214,6 +215,7 @@ class Simulation(ExitStack):
     def __init__(self, folder):
         super().__init__()
         self.folder, self.address, self.now = folder, "", 0.0
+        self.kill_settle_s = Site.kill_settle_s
         self._loops, self._agents = [], []
 
     def closing(self, resource):

@@ -5,6 +5,7 @@ import tempfile
 import pytest
 
 from tests.unit.runtime.simulated import CUT_OFF_S, Simulation
+from tfrun.backends.remote.host.agent import HostSite
 
 REDIAL_S = 3.0
 
@@ -203,3 +204,17 @@ def test_a_recovering_supervisor_answers_a_cancel_only_once_its_ledger_has_it(jo
     job.run_for(15)
 
     assert [verdict and verdict.state for verdict in verdicts] == ["Cancelled"]
+
+
+@pytest.mark.parametrize(("agent_dies", "kind", "counted"), [(True, "lost", False), (False, "crash", True)])
+def test_on_a_host_a_task_that_is_killed_just_before_its_agent_was_lost(job, agent_dies, kind, counted):
+    job.kill_settle_s = HostSite.kill_settle_s
+    _, victim = job.start()
+    victim.processes[0].kill()
+    job.run_for(0.05)
+    if agent_dies:
+        victim.kill()
+        job.supervisor.agent_gone("worker-1", "its step was ended")
+    job.run_for(0.1)
+
+    assert [(restart.cause.kind, restart.counted) for restart in job.supervisor.ledger.history] == [(kind, counted)]

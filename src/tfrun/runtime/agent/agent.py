@@ -14,7 +14,7 @@ from tfrun.runtime.agent.backlog import Backlog
 from tfrun.runtime.agent.fork_server_policy import ForkServerPolicy
 from tfrun.runtime.agent.output import Outbox
 from tfrun.runtime.agent.site import HEARTBEAT_S, Site, StartError
-from tfrun.runtime.agent.task_process import TaskProcess
+from tfrun.runtime.agent.task_process import KILLED, TaskProcess
 from tfrun.runtime.agent.uplink import Uplink
 from tfrun.runtime.debug import complain
 from tfrun.runtime.holding import TOUCH_EVERY_S
@@ -62,7 +62,7 @@ class Agent:
         self._welcomed = False
         self._exit_code: int | None = None
         self._goodbye_timer: Timer | None = None
-        self._step_is_due, self._beats = False, 0
+        self._step_is_due, self._step_not_before, self._beats = False, 0.0, 0
         self._reported: AgentState = {}
         self._heard_at = self._loop.monotonic()
         self._loop.every(HEARTBEAT_S, self._heartbeat)
@@ -159,7 +159,16 @@ class Agent:
             self._step_is_due = True
             self._loop.later(0, self._step)
 
+    def _process_changed(self) -> None:
+        facts = self._process.facts
+        if facts.get("exit_code") == KILLED and not facts.get("stopped_by_us"):
+            self._step_not_before = self._loop.monotonic() + self._site.kill_settle_s
+        self._changed()
+
     def _step(self) -> None:
+        if (wait_s := self._step_not_before - self._loop.monotonic()) > 0:
+            self._loop.later(wait_s, self._step)
+            return
         self._step_is_due = False
         self._reconcile()
         state = self._state()
@@ -259,7 +268,7 @@ class Agent:
     def _start(self, attempt: int) -> None:
         site, (argv, env) = self._site, self._command(attempt)
         self._port.lend()
-        self._process = self._process_type(self._loop, attempt, self._changed)
+        self._process = self._process_type(self._loop, attempt, self._process_changed)
         self._save_tries_left = _SAVE_TRIES if site.saves else 0
         argv = site.launching(argv)
         self._process.start(argv, env, self._outbox, self._report_path, site.echo, self._assignment, self._fork_policy)

@@ -45,6 +45,8 @@ class Site:
     # How long a preempted task has, where no platform follows its SIGTERM with a SIGKILL.
     preemption_s = 30.0
     preemption_reason = "the platform told it to stop (SIGTERM)"
+    # How long a task's SIGKILL goes unreported, where the agent's own may be about to follow. That is a loss, no crash.
+    kill_settle_s = 0.0
     # With no supervisor for the first of these times it kills the task. After the second it exits.
     cut_off_s = orphaned_s = CUT_OFF_S
 

@@ -26,7 +26,7 @@ from tfrun.runtime.net.messages import Assignment, Facts
 if TYPE_CHECKING:
     from tfrun.runtime.agent.fork_server import ForkServer
 
-_KILLED = 128 + signal.SIGKILL
+KILLED = 128 + signal.SIGKILL
 # What `timeout` exits with, after a SIGTERM that is no preemption.
 _TIMED_OUT = 124
 _RECHECK_S = 0.02
@@ -206,7 +206,7 @@ class TaskProcess:
             self._close_waiter()
             if self._exit_code is None:
                 self.signal(signal.SIGKILL)
-                self._exit_code, self._signalled = _KILLED, True
+                self._exit_code, self._signalled = KILLED, True
 
     def _close_waiter(self) -> None:
         if self._waiter:
@@ -253,7 +253,7 @@ class TaskProcess:
             code, last_lines = facts["exit_code"] or 0, lines_of_rank(self._stderr.tail, facts["rank"])
         if self._kill_at is not None:
             facts.pop("raised", None)
-        elif code == _KILLED and not facts["own_exit"] and self.usage and self.usage.kernel_killed_for_memory():
+        elif code == KILLED and not facts["own_exit"] and self.usage and self.usage.kernel_killed_for_memory():
             facts["out_of_memory"] = True
         elif code != _TIMED_OUT:
             facts.update(self._scripts.preemption(ended_at))

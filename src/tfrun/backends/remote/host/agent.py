@@ -36,6 +36,8 @@ def base_python(named: str | None) -> str:
 
 class HostSite(WorkspaceSite):
     echo, enforce_memory = False, True
+    # Slurm ends a step with no SIGTERM, and kills its processes one by one.
+    kill_settle_s = 0.1
 
     def __init__(
         self, task: str, work_dir: str, held_folder: str, address: str, port: str, supervisor: tuple[str, int]
