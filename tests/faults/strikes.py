@@ -14,6 +14,7 @@ import pytest
 from tests.conformance.jobs import wait_until
 from tests.faults.scene import Scene, kill_at_once
 from tests.faults.witness import WORKERS
+from tfrun.runtime import processes
 
 # Past the 5 s after which an agent counts as silent.
 _PAUSE_S = 6.0
@@ -34,7 +35,11 @@ def kill_supervisor(scene: Scene) -> None:
 
 
 def kill_daemon(scene: Scene) -> None:
-    scene.agent(scene.victim).parent().kill()
+    agent = scene.agent(scene.victim)
+    agent.parent().kill()
+    # The daemon's keeper kills its agents. A task that was cued before that would finish unharmed.
+    if scene.case.stage != "starting":
+        wait_until(lambda: processes.find(agent.pid) is None)
 
 
 def kill_client(scene: Scene) -> None:

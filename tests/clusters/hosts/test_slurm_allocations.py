@@ -1,6 +1,7 @@
 """A job goes on past its allocation: at the time limit, after a preemption, and without a node that has failed."""
 
 import signal
+import subprocess
 
 import pytest
 
@@ -112,7 +113,8 @@ def test_a_node_that_fails_twice_is_left_out_of_the_next_allocation(jobs, backen
         backend.signal_process(job, "worker-1", signal.SIGKILL)
     wait_for_line(job, "holding", *WORKERS, attempt=3)
     slurm_job = shell("squeue", "-h", "--name", job.name, "-o", "%i")
-    shell("scancel", f"{slurm_job}.0")
+    # scancel can fail although it has killed the step, so the job's end is the check.
+    subprocess.run(["scancel", f"{slurm_job}.0"], check=False)
     ends(job, "Succeeded", restarts=3)
 
     assert nodes_of(job, 1) == nodes_of(job, 3)
