@@ -96,7 +96,8 @@ def _start(site: Site, owner_pid: int) -> None:
         for user in USERS:
             hdfs.make_folder(f"/user/{user}", owner=user)
     if not site.secure:
-        cluster.rest("add-node-labels", "POST", {"nodeLabelInfo": [{"name": LABEL}]})
+        # Otherwise YARN lends the node to requests with no label.
+        cluster.rest("add-node-labels", "POST", {"nodeLabelInfo": [{"name": LABEL, "exclusivity": True}]})
         cluster.rest(f"nodes/{site.address(LABELLED_NODE, 'rpc')}/replace-labels", "POST", labels=LABEL)
     (site.folder / "ready").touch()
 
