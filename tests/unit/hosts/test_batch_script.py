@@ -13,7 +13,7 @@ from tfrun.backends.holds import terms_of
 from tfrun.backends.remote.host import service
 from tfrun.backends.slurm import wording
 from tfrun.backends.slurm.commands import SqueueJob
-from tfrun.backends.slurm.host import daemon, nodes, preparing
+from tfrun.backends.slurm.host import daemon, nodes, preparing, scratch
 from tfrun.backends.slurm.host.allocation_history import AllocationHistory, has_saved
 from tfrun.backends.slurm.host.layout import HOLDER_VARIABLE
 from tfrun.config.plan import read_options
@@ -153,9 +153,9 @@ def test_an_image_file_that_was_built_anew_gets_another_folder_for_its_fork_serv
     image.touch()
     Path(preparing.ORDER_FILE).write_text(json.dumps({"image": str(image), "mounts": [], "gpus": False, "pip": []}))
     monkeypatch.setattr(preparing.shutil, "which", str)
-    monkeypatch.setattr(daemon.tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(scratch.tempfile, "tempdir", str(tmp_path))
     monkeypatch.setenv(HOLDER_VARIABLE, "hold-1")
-    monkeypatch.setenv("SLURM_NODEID", "0")
+    monkeypatch.setenv("SLURMD_NODENAME", "n1")
     assert held_folder(1) == held_folder(1) != held_folder(2)
 
 

@@ -36,12 +36,15 @@ class SlurmJob(RemoteJob):
         cluster = self.document()["cluster"]
         if not jobs and cluster != commands.cluster_name(self.link):
             return replace(last, detail=f"as last recorded: it runs on the cluster {cluster}")
+        advice = f"Compute nodes must see {self.backend.root}. {FOLDER_VARIABLE} names another folder."
+        if not jobs and last.started_at is None:
+            unknown = "Slurm no longer lists it: it was cancelled in the queue, or its batch script could not run"
+            return self.gone(last, unknown, f"`sacct` says which. {advice}")
         if not jobs:
             return self.gone(last, "its allocation ended before its supervisor could say why")
         job = jobs[-1]
         if job.state == "COMPLETED" and job.end.isdigit() and time.time() - int(job.end) < _DISK_LAG_S:
             return last
-        advice = f"Compute nodes must see {self.backend.root}. {FOLDER_VARIABLE} names another folder."
         gone = self.gone(
             last, f"Slurm job {job.id} ended as {job.state}", advice * (last.started_at is None), job.folder
         )

@@ -119,7 +119,6 @@ class Hosts(Platform):
 
     def on_host_stopping(self, host: Host) -> None:
         """Called once when a host's daemon reports a SIGTERM."""
-        """Its daemon has had a SIGTERM."""
 
     def is_lost(self, host: Host) -> bool:
         return host.quiet_s > self.job["cut_off_s"] or bool(host.report and host.report["left"])

@@ -50,10 +50,6 @@ class AllocationHistory:
         return self.successors.get(os.environ["SLURM_JOB_ID"])
 
     @property
-    def is_superseded(self) -> bool:
-        return self.successor is not None
-
-    @property
     def excluded(self) -> list[str]:
         return [node for node, count in self.failures.items() if count >= FAILURES_TO_EXCLUDE]
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import shutil
 import signal
-import tempfile
 import time
 
 from tfrun.backends.remote.host import daemon, layout
 from tfrun.backends.remote.host.capacity import Capacity
+from tfrun.backends.slurm.host import scratch
 from tfrun.backends.slurm.host.layout import CONTAINER_FILE, HOLDER_VARIABLE
 from tfrun.backends.slurm.host.nodes import own_address
 from tfrun.runtime.agent.ports import LOOPBACK
@@ -27,8 +27,8 @@ def _allocated(with_gpus: bool) -> Capacity:
 def main(supervisor_host: str, supervisor_port: str) -> int:
     job: layout.RemoteDocument = read_job(JOB_FILE)
     address = LOOPBACK if supervisor_host == LOOPBACK else own_address(supervisor_host, job["interface"])
-    # On the node's own disk, since a shared one may have neither locks nor sockets.
-    folder = tempfile.mkdtemp(prefix=f"tfrun-{job['run_id']}-")
+    scratch.clear_abandoned()
+    folder = scratch.make(f"{job['run_id']}-{os.urandom(8).hex()}")
     number, supervisor = int(os.environ["SLURM_NODEID"]), (supervisor_host, int(supervisor_port))
     held = _held_folder()
     before = _sockets(held)
@@ -50,10 +50,9 @@ def _held_folder() -> str:
         return ""
     # A fork server stays in the image that it started in, although that file has been built anew.
     image = (read_document(CONTAINER_FILE) or {}).get("modified_ns")
-    name = f"tfrun-{os.environ[HOLDER_VARIABLE]}-{os.environ['SLURM_NODEID']}" + f"-{image}" * bool(image)
-    folder = os.path.join(tempfile.gettempdir(), name)
-    os.makedirs(folder, 0o700, exist_ok=True)
-    return folder if os.lstat(folder).st_uid == os.getuid() else ""
+    with suppress(PermissionError):
+        return scratch.make(os.environ[HOLDER_VARIABLE] + f"-{image}" * bool(image))
+    return ""
 
 
 def _sockets(folder: str) -> set[tuple[str, int]]:

@@ -30,7 +30,7 @@ def main() -> int:
     job: layout.RemoteDocument = read_job(JOB_FILE)
     last = read_document(os.path.join(job["record_dir"], STATUS_FILE))
     # Slurm may requeue an allocation that has already been followed by another.
-    if last is None or last["ended_at"] is not None or AllocationHistory.read().is_superseded:
+    if last is None or last["ended_at"] is not None or AllocationHistory.read().successor:
         return 0
     addresses = nodes.addresses()
     own = os.environ["SLURMD_NODENAME"]
