@@ -8,7 +8,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import IO, Any, cast
 
 from tfrun.backends import shipping
@@ -54,8 +54,8 @@ class Draft:
     warnings: list[str]
     # For the case that the tasks turn out not to share a folder.
     unshared_warnings: list[str]
-    # Passed between a backend's own steps: the time limit in seconds on Slurm, the Python choices and target on SSH.
-    backend_data: Any = field(default=None)
+    # On Slurm: the time limit of each allocation, which `stage` settles.
+    time_s: float = 0.0
 
     def preview(self, plan: Plan) -> dict[str, Any]:
         project = self.project

@@ -71,7 +71,7 @@ class SlurmBackend(RemoteBackend):
         if time_s is None:
             queue = users.get("--partition") or options.queue or ""
             time_s = min(batch.DEFAULT_TIME_S, commands.queues(self.link).get(queue, batch.DEFAULT_TIME_S))
-        draft.backend_data = time_s
+        draft.time_s = time_s
         request.manner = "" if "--time" in users else f"for {format_duration(time_s)} at a time"
         # A pickled function loads only in the Python that made it.
         python = options.python or (sys.executable if plan.call and not (options.login or options.image) else None)
@@ -90,7 +90,7 @@ class SlurmBackend(RemoteBackend):
         self._write_script(request)
         sbatch = functools.partial(self._sbatch, request, "--parsable")
         if terms := request.details.job["hold"]:
-            holder = batch.script(request.plan, request.details.backend_data, "slurm.host.holder")
+            holder = batch.script(request.plan, request.details.time_s, "slurm.host.holder")
             if holding.take(self.link, self.hold_dir_on(self.link, terms["key"]), run_dir, holder, sbatch):
                 return
         sbatch(run_dir)
@@ -104,7 +104,7 @@ class SlurmBackend(RemoteBackend):
 
         with store_errors():
             run = self.link.store(self.run_dir_on(self.link, request.details.job["run_id"]))
-            run.write(BATCH_SCRIPT, batch.script(request.plan, request.details.backend_data).encode())
+            run.write(BATCH_SCRIPT, batch.script(request.plan, request.details.time_s).encode())
 
     def _sbatch(self, request: Request, option: str, folder: str) -> None:
         from tfrun.backends.slurm import batch, wording

@@ -56,21 +56,22 @@ class SshBackend(RemoteBackend):
         with _needing_extra():
             described = {role: choice.describe(target) for role, choice in choices.items()}
         draft = drafting.draft(plan, self.hosts, SSH)
-        draft.backend_data = choices, target
         preview = {"hosts": self.hosts, "setup": self.setup or None, "environments": described, **draft.preview(plan)}
         where, shape = f"on {name_some(self.hosts)}", describe_tasks(plan.spec)
         return Request(plan, where, shape, preview, draft, draft.warnings, packed=draft.project.packed)
 
     def stage(self, request: Request, tell: Tell) -> None:
         """Every refusal comes before the first upload."""
+        from tfrun.backends import pythons
+
         plan, draft = request.plan, request.details
-        choices, target = draft.backend_data
         terms = draft.job["hold"]
         facts = self.describe(any(role.gpus != 0 for role in plan.spec.roles), terms["key"] if terms else "")
         self._addresses = self.addresses(facts, plan.options.interface)
         # An earlier trial may be using what this one will get.
         if not (plan.spec.trial and plan.spec.trial.after):
             _check_room(plan, facts, tell)
+        choices, target = {role: pythons.choice_of(plan, role) for role in plan.spec.counts}, pythons.target_of(plan)
         packed = {choice: _pack(choice, target, facts, draft, tell) for choice in dict.fromkeys(choices.values())}
         draft.job["pythons"] = {role: packed[choice] for role, choice in choices.items()}
         self.send(request, tell)

@@ -43,5 +43,4 @@ def checks(settings: Layer) -> Iterator[Check]:
         try:
             yield Check("network", ", ".join(backend.addresses(facts, settings.get("interface"))))
         except TfrunError as error:
-            found, _, fix = str(error).rpartition(". ")
-            yield Check("network", found, fix)
+            yield Check.failed("network", error, "Check that the hosts are up.")

@@ -39,12 +39,13 @@ def choose_addresses(hosts: Mapping[str, Facts], interface: str | None, probe: P
     if public:
         raise BadInput(
             f"--hosts: {name_some(list(hosts))} share no private network, and the frameworks' ports have no password: "
-            "anyone who reaches them can run code as you. Join the hosts by a VPN such as WireGuard or, if a firewall "
-            f"guards them, name the interface: --interface {public[0]}"
+            "anyone who reaches them can run code as you",
+            fix="Join the hosts by a VPN such as WireGuard or, if a firewall guards them, name the interface: "
+            f"--interface {public[0]}",
         )
     raise BadInput(
-        f"--hosts: the other hosts cannot all reach {first} at any of its addresses ({_listed(own) or 'it has none'}). "
-        "Check that they share an IPv4 network, and that no firewall closes its ports."
+        f"--hosts: the other hosts cannot all reach {first} at any of its addresses ({_listed(own) or 'it has none'})",
+        fix="Check that they share an IPv4 network, and that no firewall closes its ports.",
     )
 
 
@@ -54,14 +55,14 @@ def _on_interface(hosts: Mapping[str, Facts], interface: str, probe: Probe) -> l
         addresses = {"lo": LOOPBACK, **{name: str(IPv4Address(address)) for name, address, _ in facts["networks"]}}
         if interface not in addresses:
             raise BadInput(
-                f"--interface: {host} has no IPv4 address on {interface}. It has {_listed(facts) or 'none'}."
+                f"--interface: {host} has no IPv4 address on {interface}", fix=f"It has {_listed(facts) or 'none'}."
             )
         found.append(addresses[interface])
     first, *others = hosts
     if cut_off := [host for host, source in zip(others, probe(found[0]) if others else (), strict=True) if not source]:
         raise BadInput(
-            f"--interface: {name_some(cut_off)} cannot reach {first} at {found[0]}. "
-            "Name another interface, or open the firewall between the hosts."
+            f"--interface: {name_some(cut_off)} cannot reach {first} at {found[0]}",
+            fix="Name another interface, or open the firewall between the hosts.",
         )
     return found
 
