@@ -17,7 +17,6 @@ from tfrun.runtime import debug
 
 Object = dict[str, Any]
 
-_PREFIXES = {"jobs": "/apis/batch/v1"}
 _RETRIED = (429, 500, 502, 503, 504)
 _CONNECT_TIMEOUT_S, _READ_TIMEOUT_S = 5.0, 30.0
 # A log stream that says nothing for this long may be a dead connection, so it is opened again.
@@ -98,20 +97,19 @@ class Kube:
     def items(self, resource: str, labels: str = "", fields: str = "", most: int | None = None) -> list[Object]:
         query = {"labelSelector": labels, "fieldSelector": fields, "limit": most or _PAGE}
         found: list[Object] = []
-        while True:
-            try:
-                page = self.call("GET", self.path(resource), query)
-            except ApiError as error:
-                # The token for the next page expires after some minutes.
-                if error.status != 410 or not query.pop("continue", None):
-                    raise
-                found = []
-                continue
-            found += page.get("items") or ()
-            # A page may be short, or even empty, with more to come.
-            if (most and len(found) >= most) or not page["metadata"].get("continue"):
-                return found[:most]
-            query["continue"] = page["metadata"]["continue"]
+        has_begun = False
+        try:
+            for page in pages(self, self.path(resource), query):
+                found += page.get("items") or ()
+                has_begun = True
+                if most and len(found) >= most:
+                    break
+        except ApiError as error:
+            # The token for the next page expires after some minutes.
+            if error.status == 410 and has_begun:
+                return self.items(resource, labels, fields, most)
+            raise
+        return found[:most]
 
     def create(self, body: Object, dry_run: bool = False) -> Object:
         """A create whose reply was lost is sent again, so a conflict with an equally labelled object is success."""
@@ -169,8 +167,7 @@ class Kube:
         return False
 
     def path(self, resource: str, name: str = "") -> str:
-        collection = f"{_PREFIXES.get(resource, '/api/v1')}/namespaces/{quote(self.namespace, safe='')}/{resource}"
-        return f"{collection}/{quote(name, safe='')}" if name else collection
+        return api_path("batch/v1" if resource == "jobs" else "v1", resource, self.namespace, name)
 
     def url(self, path: str, query: Mapping[str, Any]) -> str:
         given = {key: str(value).lower() if isinstance(value, bool) else value for key, value in query.items()}
@@ -270,6 +267,15 @@ class Kube:
         if "certificate" in reason.lower():
             fix = "The kubeconfig's certificates are wrong or have expired: get a new kubeconfig."
         return Unreachable(f"cannot reach Kubernetes at {self.login.configuration.host} ({reason})", fix)
+
+
+def pages(kube: Kube, path: str, query: Mapping[str, Any]) -> Iterator[Object]:
+    """The pages of a list. One may be short, or even empty, with more to come."""
+    page = kube.call("GET", path, query)
+    yield page
+    while token := page["metadata"].get("continue"):
+        page = kube.call("GET", path, {**query, "continue": token})
+        yield page
 
 
 def _accept_older_authorities(manager: Any) -> None:

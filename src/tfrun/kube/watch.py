@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 from tfrun.core.errors import BackendError
-from tfrun.kube.client import ApiError, Kube, Object
+from tfrun.kube.client import ApiError, Kube, Object, pages
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -94,15 +94,11 @@ class Cache(Generic[Key]):
                 pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
 
     def _list(self) -> str:
-        query, seen = {"labelSelector": self._labels, "limit": _PAGE}, set()
-        while True:
-            page = self._kube.call("GET", self._path, query)
+        seen = set()
+        for page in pages(self._kube, self._path, {"labelSelector": self._labels, "limit": _PAGE}):
             for each in page.get("items") or ():
                 seen.add(_uid(each))
                 self._store(each)
-            if not page["metadata"].get("continue"):
-                break
-            query["continue"] = page["metadata"]["continue"]
         with self._lock:
             gone = [each for group in self._groups.values() for each in group.values() if _uid(each) not in seen]
             for each in gone:

@@ -12,7 +12,7 @@ from tfrun.core.errors import BadInput
 from tfrun.core.ledger import PENDING, UNKNOWN
 from tfrun.core.status import STOPPED, JobStatus, TaskStatus
 from tfrun.kube import tfjobs
-from tfrun.kube.client import Kube, Object, api_path, unless_status
+from tfrun.kube.client import Kube, Object, api_path, pages, unless_status
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.record.documents import UnreadableRecord
 
@@ -30,12 +30,9 @@ def find(kube: Kube, name: str) -> Object | None:
 
 def find_all(kube: Kube) -> Iterator[Object]:
     for version, resource in tfjobs.RESOURCES:
-        rest: str | None = None
         with unless_status(403, 404):
-            while rest != "":
-                page = kube.call("GET", api_path(version, resource, kube.namespace), {"limit": _PAGE, "continue": rest})
+            for page in pages(kube, api_path(version, resource, kube.namespace), {"limit": _PAGE}):
                 yield from page["items"]
-                rest = page["metadata"].get("continue", "")
 
 
 def again(kube: Kube, tfjob: Object) -> Object | None:
