@@ -55,10 +55,6 @@ def task_pods(tfjob: Object, pods: list[Object]) -> dict[str, Object]:
     return {tfjobs.task_of(pod): pod for pod in pods if tfjobs.task_of(pod) and owns(tfjob, pod)}
 
 
-def pods_of(kube: Kube, tfjob: Object) -> dict[str, Object]:
-    return task_pods(tfjob, kube.items("pods", pod_labels(tfjob)))
-
-
 def reported(tfjob: Object) -> JobStatus:
     try:
         return tfjobs.status_of(tfjob, time.time())
@@ -67,7 +63,9 @@ def reported(tfjob: Object) -> JobStatus:
 
 
 def with_tasks(status: JobStatus, tfjob: Object, pods: dict[str, Object]) -> JobStatus:
-    """For a status that names none: one that Kubeflow's operator wrote, or that no operator has written yet."""
+    """Add the tasks if it names none, as when Kubeflow's operator wrote it, or no operator has written it yet."""
+    if status.tasks:
+        return status
     names = list(pods)
     with suppress(BadInput):
         spec = {key: value for key, value in tfjob["spec"].items() if value != {}}

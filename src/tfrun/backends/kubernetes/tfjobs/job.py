@@ -40,10 +40,7 @@ def find(kube: Kube, name: str) -> OperatorJob | None:
 def statuses(kube: Kube) -> list[JobStatus]:
     found = [(finding.reported(tfjob), tfjob) for tfjob in finding.find_all(kube)]
     pods = [] if all(status.tasks for status, _ in found) else kube.items("pods", finding.ALL_PODS)
-    return [
-        status if status.tasks else finding.with_tasks(status, tfjob, finding.task_pods(tfjob, pods))
-        for status, tfjob in found
-    ]
+    return [finding.with_tasks(status, tfjob, finding.task_pods(tfjob, pods)) for status, tfjob in found]
 
 
 class OperatorJob(Job):
@@ -145,15 +142,16 @@ class OperatorJob(Job):
 
     def _refresh(self) -> JobStatus:
         found = finding.again(self.kube, self._tfjob)
-        # One that had ended may have run out of its time to live, and is still told as it was.
+        # A job that had ended may have run out of its time to live. Its last status still stands.
         if found is None and not finding.reported(self._tfjob).ended:
             raise NoSuchJob(f"the TFJob {self.name} has been deleted, by someone or by its time to live.")
         self._tfjob = found or self._tfjob
         return finding.reported(self._tfjob)
 
     def _look(self) -> tuple[JobStatus, dict[str, Object]]:
-        status, pods = finding.reported(self._tfjob), finding.pods_of(self.kube, self._tfjob)
-        return status if status.tasks else finding.with_tasks(status, self._tfjob, pods), pods
+        status = finding.reported(self._tfjob)
+        pods = finding.task_pods(self._tfjob, self.kube.items("pods", finding.pod_labels(self._tfjob)))
+        return finding.with_tasks(status, self._tfjob, pods), pods
 
     def _view(self) -> tuple[pod_logs.View, bool]:
         self._refresh()
