@@ -61,7 +61,7 @@ def log_records(job: Source, follow: bool) -> Iterator[Record | None]:
     if follow:
         job.kube.retry_for_s = _FOLLOW_TIMEOUT_S
     records = _with_gaps_filled(job, _records(job, follow))
-    for record in _with_pauses(records) if follow else records:
+    for record in _with_pauses(records, _REASON_INTERVAL_S) if follow else records:
         if record is None or record.get("type") in ("status", "rotated"):
             yield record
         elif record.get("n", 0) > shown.get(record.get("by", ""), 0):
@@ -75,8 +75,9 @@ def wait(job: Source, timeout_s: float | None) -> None:
         return
     if timeout_s is None:
         job.kube.retry_for_s = _FOLLOW_TIMEOUT_S
-    deadline = math.inf if timeout_s is None else time.monotonic() + timeout_s
-    for _ in _with_pauses(_records(job, follow=True, from_start=False), timeout_s):
+        timeout_s = math.inf
+    deadline = time.monotonic() + timeout_s
+    for _ in _with_pauses(_records(job, follow=True, from_start=False), min(timeout_s, _REASON_INTERVAL_S)):
         if time.monotonic() >= deadline:
             break
 
@@ -133,8 +134,8 @@ def _with_gaps_filled(job: Source, records: Iterator[Record | None]) -> Iterator
             yield each
 
 
-def _with_pauses(records: Iterator[Record | None], first_s: float | None = None) -> Iterator[Record | None]:
-    """The same records, with None whenever none has come for a while."""
+def _with_pauses(records: Iterator[Record | None], pause_s: float) -> Iterator[Record | None]:
+    """The same records, with None whenever none has come for `pause_s`."""
     inbox: queue.Queue[Any] = queue.Queue(64)
     abandoned, end = threading.Event(), object()
 
@@ -153,7 +154,7 @@ def _with_pauses(records: Iterator[Record | None], first_s: float | None = None)
     try:
         while True:
             try:
-                item = inbox.get(timeout=min(_REASON_INTERVAL_S, _REASON_INTERVAL_S if first_s is None else first_s))
+                item = inbox.get(timeout=pause_s)
             except queue.Empty:
                 item = None
             if isinstance(item, Exception):

@@ -11,9 +11,8 @@ from dataclasses import asdict
 from tfrun.backends import home
 from tfrun.backends.copying import copy_outputs, store_errors
 from tfrun.backends.kubernetes.supervised import job_state, outputs
-from tfrun.backends.kubernetes.supervised.logs import LogSource
 from tfrun.backends.kubernetes.supervised.objects import JobObjects
-from tfrun.backends.kubernetes.supervisor_log import log_records
+from tfrun.backends.kubernetes.supervisor_log import Source, log_records
 from tfrun.config.backends import KUBERNETES
 from tfrun.core.errors import BackendError
 from tfrun.core.status import JobStatus
@@ -23,7 +22,7 @@ from tfrun.runtime.record.documents import STATUS_FILE, write_document
 from tfrun.runtime.record.recorder import FolderRecorder
 
 
-def bring_home(job: JobObjects, always_record: bool) -> bool:
+def bring_home(job: JobObjects, log: Source, always_record: bool) -> bool:
     """Return whether outputs of the job are now here. Raises BackendError."""
     status = job_state.close_if_ended(job)
     if not status.ended:
@@ -38,7 +37,7 @@ def bring_home(job: JobObjects, always_record: bool) -> bool:
         raise BackendError(f"the outputs of {job.name} cannot be kept in {home.job_dir(job.name)}, which is in use.")
     try:
         if not os.path.isdir(outputs.home_copy(job, home.BROUGHT_RECORD)):
-            _copy_record(job, status)
+            _copy_record(job, log, status)
         if pod:
             with _whole(outputs.home_copy(job)) as folder, store_errors(), outputs.open_held(job, pod) as held:
                 copy_outputs([held], folder, is_running=False)
@@ -51,20 +50,12 @@ def bring_home(job: JobObjects, always_record: bool) -> bool:
     return bool(pod or is_here)
 
 
-def release(job: JobObjects) -> None:
-    pod = job.running_supervisor()
-    if pod and os.path.isdir(outputs.home_copy(job)):
-        # The supervisor may exit before it has answered.
-        with suppress(BackendError):
-            job.run_command(pod, "fetched")
-
-
-def _copy_record(job: JobObjects, status: JobStatus) -> None:
-    """For when the cluster has removed the job, and its outputs are here still."""
+def _copy_record(job: JobObjects, log: Source, status: JobStatus) -> None:
+    """Copy its log and status, so that the verbs still work after the cluster has removed the job."""
     with _whole(outputs.home_copy(job, home.BROUGHT_RECORD)) as folder:
         recorder = FolderRecorder(folder)
         with contextlib.closing(recorder), suppress(BackendError):
-            for record in log_records(LogSource(job), follow=False):
+            for record in log_records(log, follow=False):
                 if record and record["type"] != "status":
                     recorder.append(record)
         if stored := outputs.store_folder(job):

@@ -9,16 +9,18 @@ from dataclasses import asdict
 
 from tfrun.backends import home
 from tfrun.backends.base import Job, SavedJob, StoreFolder
-from tfrun.backends.kubernetes import supervisor_log
+from tfrun.backends.kubernetes import pod_logs, supervisor_log
 from tfrun.backends.kubernetes.pod import layout
-from tfrun.backends.kubernetes.supervised import bringing_home, job_state, logs, outputs
+from tfrun.backends.kubernetes.supervised import bringing_home, job_state, outputs
 from tfrun.backends.kubernetes.supervised.objects import JobObjects, remove_run
 from tfrun.backends.kubernetes.supervised.templates import TASKS, runtime_command
 from tfrun.backends.shipping import saved_job
 from tfrun.core.errors import BackendError, BadInput
-from tfrun.core.log import Entry
+from tfrun.core.ledger import PENDING, RESTARTING
+from tfrun.core.log import Entry, parse_entry
 from tfrun.core.status import JobStatus
 from tfrun.kube import pods
+from tfrun.kube.client import Object
 from tfrun.kube.pod_status import container_state
 from tfrun.kube.remote import run_attached
 from tfrun.runtime.debug import suppress
@@ -28,19 +30,37 @@ from tfrun.runtime.retry import Backoff
 from tfrun.runtime.storage.store import Store
 
 _CANCEL_TIMEOUT_S = 20.0
+_FROM_TASKS = "the log went with the supervisor's pod. What follows is from this task's own pods, as one attempt"
+
+
+class _LogGone(BackendError):
+    pass
 
 
 class SupervisedJob(Job):
+    """It is also the supervisor_log.Source of its log."""
+
     holds_outputs = True
 
     def __init__(self, objects: JobObjects) -> None:
-        self.name, self._objects, self._kube = objects.name, objects, objects.kube
+        self.name, self._objects, self.kube = objects.name, objects, objects.kube
 
     def status(self) -> JobStatus:
-        return job_state.current_status(self._refreshed())
+        self._objects.refresh()
+        return job_state.current_status(self._objects)
 
     def entries(self, follow: bool) -> Iterator[Entry]:
-        return logs.entries(self._objects, follow)
+        try:
+            yield from supervisor_log.entries(self, follow)
+        except _LogGone:
+            task_pods = self._objects.items("pods", TASKS)
+            found = [pod for pod in task_pods if {"running", "terminated"} & set(container_state(pod))]
+            if self._objects.hold_id or not found:
+                raise
+            tasks = {pod["metadata"]["name"]: job_state.task_of(pod) for pod in found}
+            yield from (pod_logs.gap(task, _FROM_TASKS) for task in sorted(set(tasks.values())))
+            logs = {name: pod_logs.PodLog(self.kube, task, name, pods.CONTAINER) for name, task in tasks.items()}
+            yield from pod_logs.read(pod_logs.View(logs, set(), ""))
 
     def store_folder(self) -> StoreFolder | None:
         return outputs.store_folder(self._objects)
@@ -50,7 +70,7 @@ class SupervisedJob(Job):
 
     def saved(self, restore_code: bool) -> SavedJob:
         saved = saved_job(self._objects.document(), self._code, restore_code)
-        saved.settings.update(self._kube.where)
+        saved.settings.update(self.kube.where)
         return saved
 
     def ask(self, request: Message) -> Message:
@@ -58,8 +78,9 @@ class SupervisedJob(Job):
 
     def wait(self, timeout_s: float | None) -> JobStatus:
         if not job_state.closed_status(self._objects):
-            supervisor_log.wait(logs.LogSource(self._objects), timeout_s)
-        return job_state.close_if_ended(self._refreshed())
+            supervisor_log.wait(self, timeout_s)
+        self._objects.refresh()
+        return job_state.close_if_ended(self._objects)
 
     def cancel(self, at_once: bool) -> None:
         job, failure = self._objects, ""
@@ -92,11 +113,11 @@ class SupervisedJob(Job):
             # So that the record in the store, which stays, shows an end, and held pods are free again.
             with suppress(BackendError):
                 self.cancel(at_once=True)
-                supervisor_log.wait(logs.LogSource(job), _CANCEL_TIMEOUT_S)
+                supervisor_log.wait(self, _CANCEL_TIMEOUT_S)
         if job.hold_id and job_state.has_hold(job) and not job_state.verdict_of(job).ended:
-            remove_run(self._kube, job.hold_id)
-        remove_run(self._kube, job.run_id)
-        home.forget(self.name, self._kube.where, deleted_run=job.run_id)
+            remove_run(self.kube, job.hold_id)
+        remove_run(self.kube, job.run_id)
+        home.forget(self.name, self.kube.where, deleted_run=job.run_id)
 
     def set_aside(self, new_name: str, folder: StoreFolder | None) -> None:
         """Objects cannot be renamed, so the job goes on as a record on this machine."""
@@ -104,29 +125,45 @@ class SupervisedJob(Job):
             home.keep_as_local(self.name, self._objects.run_id, new_name, asdict(folder) if folder else None)
         except OSError as error:
             raise home.unwritable(error) from error
-        remove_run(self._kube, self._objects.run_id)
-        home.forget(self.name, self._kube.where)
+        remove_run(self.kube, self._objects.run_id)
+        home.forget(self.name, self.kube.where)
 
     def exec(self, task: str, command: list[str], stdout: Callable[[bytes], object]) -> int:
         has_left_hold = self._objects.hold_id and self.status().ended
         for pod in () if has_left_hold else self._objects.items("pods", TASKS, "status.phase=Running"):
             if job_state.task_of(pod) == task and "running" in container_state(pod):
                 wrapped = runtime_command(self._objects.about["python"], layout.COMMANDS, "beside_task", *command)
-                return run_attached(self._kube, pod["metadata"]["name"], pods.CONTAINER, wrapped, stdout)
+                return run_attached(self.kube, pod["metadata"]["name"], pods.CONTAINER, wrapped, stdout)
         raise BadInput(f"{task} of {self.name} has no running pod. `tfrun why {self.name}` says why.")
 
     def bring_home(self, required: bool = False) -> bool:
         with contextlib.nullcontext() if required else suppress(BackendError):
-            return bringing_home.bring_home(self._objects, always_record=required)
+            return bringing_home.bring_home(self._objects, self, always_record=required)
         return False
 
     def release(self) -> None:
-        bringing_home.release(self._objects)
+        pod = self._objects.running_supervisor()
+        if pod and os.path.isdir(outputs.home_copy(self._objects)):
+            # The supervisor may exit before it has answered.
+            with suppress(BackendError):
+                self._objects.run_command(pod, "fetched")
 
-    def _refreshed(self) -> JobObjects:
-        if not self._objects.refresh():
-            raise home.no_such_job(self.name)
-        return self._objects
+    def supervisor_pod(self) -> Object | None:
+        return self._objects.newest_pod()
+
+    def has_ended(self) -> bool:
+        return self.status().ended
+
+    def waiting(self, logged_state: str) -> tuple[str, str] | None:
+        wait = job_state.why_waiting(self._objects)[1] if logged_state in (PENDING, RESTARTING) else None
+        return (wait.advice or str(wait), f"Waiting: {wait}") if wait else None
+
+    def earlier_records(self, is_all: bool) -> Iterator[supervisor_log.Record]:
+        with suppress(BackendError):
+            yield from filter(None, map(parse_entry, outputs.stored_log(self._objects)))
+            return
+        if is_all and self.has_ended():
+            raise _LogGone(f"the log of {self.name} went with its supervisor's pod. A --store keeps a copy next time.")
 
     def _code(self) -> bytes:
         if code := self._objects.secret().get(CODE_FILE):

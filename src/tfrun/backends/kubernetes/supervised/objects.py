@@ -5,8 +5,10 @@ from __future__ import annotations
 import base64
 import json
 import time
-from typing import Any, TypedDict, cast
+from collections.abc import Iterable
+from typing import TypedDict, cast
 
+from tfrun.backends import home
 from tfrun.backends.base import Tell
 from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.storage import Place
@@ -14,7 +16,7 @@ from tfrun.backends.kubernetes.supervised.templates import SUPERVISOR, TASKS, ru
 from tfrun.core.errors import BackendError
 from tfrun.core.units import format_duration
 from tfrun.kube import marks, pods, waiting
-from tfrun.kube.client import ApiError, Kube, Object
+from tfrun.kube.client import Kube, Object, unless_status
 from tfrun.kube.pod_status import container_state
 from tfrun.kube.remote import run_in_pod
 from tfrun.runtime.net.wire import Message
@@ -62,7 +64,7 @@ class JobObjects:
         self.kube, self.owner = kube, owner
         self.name: str = owner["metadata"]["labels"][marks.JOB_LABEL]
         self.owner_name: str = owner["metadata"]["name"]
-        # There the supervisor's Job has the job's own name, and no Job shows the verdict.
+        # In format 1 the supervisor's Job has the job's own name, and no Job shows the verdict.
         self.is_format_1 = self.name == self.owner_name
         self.about = cast(About, marks.read_about(owner))
         self.run_id, self.hold_id = self.about["run_id"], self.about.get("hold")
@@ -79,13 +81,12 @@ class JobObjects:
     def all(cls, kube: Kube) -> list[JobObjects]:
         return [cls(kube, owner) for owner in kube.items("jobs", f"{marks.PART_LABEL}={SUPERVISOR}")]
 
-    def refresh(self) -> bool:
-        """Return whether the job still exists."""
+    def refresh(self) -> None:
+        """Read the supervisor's Job again. Raises NoSuchJob if it has gone."""
         owner = self.kube.get("jobs", self.owner_name)
         if owner is None or owner["metadata"]["uid"] != self.owner["metadata"]["uid"]:
-            return False
+            raise home.no_such_job(self.name)
         self.owner = owner
-        return True
 
     def items(self, resource: str, part: str, fields: str = "", most: int | None = None) -> list[Object]:
         """Once a held job has ended, its TASKS may be running another's."""
@@ -120,9 +121,9 @@ class JobObjects:
         data = json.dumps(request).encode()
         return dict(json.loads(self.run_command(pod, "ask", str(len(data)), stdin=[data])))
 
-    def run_command(self, pod: str, *arguments: str, **streams: Any) -> bytes:
+    def run_command(self, pod: str, *arguments: str, stdin: Iterable[bytes] | None = None) -> bytes:
         command = runtime_command(self.about["python"], layout.COMMANDS, *arguments)
-        return run_in_pod(self.kube, pod, pods.CONTAINER, command, **streams)
+        return run_in_pod(self.kube, pod, pods.CONTAINER, command, stdin)
 
 
 def end_of(job: Object) -> Object:
@@ -162,13 +163,10 @@ def await_running(kube: Kube, name: str, run_id: str, part: str, timeout_s: floa
 
 def _has_started(kube: Kube, pod: Object) -> bool:
     """A container shows as running for a moment even if it has no Python. A supervisor starts with a header."""
-    try:
+    with unless_status(400, 404, 500):
         lines = kube.log_lines(pod["metadata"]["name"], pods.CONTAINER, limitBytes=4096)
         return any(line.startswith(b'{"type":"header"') for line in lines)
-    except ApiError as error:
-        if error.status in (400, 404, 500):
-            return False
-        raise
+    return False
 
 
 def _newest(found: list[Object]) -> Object | None:
