@@ -39,7 +39,7 @@ def bring_home(job: JobObjects, log: Source, always_record: bool) -> bool:
         if not os.path.isdir(outputs.home_copy(job, home.BROUGHT_RECORD)):
             _copy_record(job, log, status)
         if pod:
-            with _whole(outputs.home_copy(job)) as folder, store_errors(), outputs.open_held(job, pod) as held:
+            with _whole(outputs.home_copy(job)) as folder, store_errors(), outputs.open_in_pod(job, pod) as held:
                 copy_outputs([held], folder, is_running=False)
                 # The pod's copy is about to go.
                 for name in list_files(folder):

@@ -50,7 +50,16 @@ def current_status(job: JobObjects) -> JobStatus:
     if status.ended:
         return _as_held_now(job, status)
     status = status.aged(time.time())
-    return with_reason(job, status) if status.state in (PENDING, RESTARTING) else status
+    if status.state not in (PENDING, RESTARTING):
+        return status
+    task, wait = why_waiting(job)
+    if wait is None:
+        return status
+    if wait.progress:
+        return replace(status, detail=wait.words)
+    cause = Failure(task, wait.kind, wait.words, time.time(), status.restarts + 1)
+    state = SUSPENDED if wait.suspended else status.state
+    return replace(status, state=state, cause=cause, advice=wait.advice or None, detail=str(wait))
 
 
 def verdict_of(job: JobObjects) -> JobStatus:
@@ -93,18 +102,8 @@ def original_supervisor(job: JobObjects, final: JobStatus) -> str | None:
 
 
 def _as_held_now(job: JobObjects, final: JobStatus) -> JobStatus:
+    """Clear `held_bytes` if the pod that held the outputs has gone."""
     return replace(final, held_bytes=None) if final.held_bytes and not original_supervisor(job, final) else final
-
-
-def with_reason(job: JobObjects, status: JobStatus) -> JobStatus:
-    task, wait = why_waiting(job)
-    if wait is None:
-        return status
-    if wait.progress:
-        return replace(status, detail=wait.words)
-    cause = Failure(task, wait.kind, wait.words, time.time(), status.restarts + 1)
-    state = SUSPENDED if wait.suspended else status.state
-    return replace(status, state=state, cause=cause, advice=wait.advice or None, detail=str(wait))
 
 
 def why_waiting(job: JobObjects) -> tuple[str | None, waiting.Wait | None]:
@@ -190,7 +189,7 @@ def _without_outputs(job: JobObjects, status: JobStatus) -> JobStatus:
 def _free_machines(job: JobObjects, timeout_s: float) -> None:
     # Ending a Job deletes the pods that it counts as active, logs and all, so released agents get time to exit.
     for _ in Backoff(0.2, timeout_s=timeout_s):
-        if not any(_is_leaving(job, pod) for pod in _active_pods(job)):
+        if not any(waiting.pod_wait(job.kube, pod) is None for pod in _active_pods(job)):
             break
     task_jobs = job.items("jobs", TASKS)
     if len(job.items("pods", TASKS, "status.phase=Succeeded")) >= sum(
@@ -209,10 +208,6 @@ def _free_machines(job: JobObjects, timeout_s: float) -> None:
 
 def _active_pods(job: JobObjects) -> list[Object]:
     return job.items("pods", TASKS, "status.phase!=Succeeded,status.phase!=Failed", _PODS_EXPLAINED)
-
-
-def _is_leaving(job: JobObjects, pod: Object) -> bool:
-    return waiting.pod_wait(job.kube, pod) is None
 
 
 def _reported(job: JobObjects, pod: Object) -> JobStatus | None:
@@ -234,23 +229,23 @@ def _reported(job: JobObjects, pod: Object) -> JobStatus | None:
 
 
 def _left_by_supervisor(job: JobObjects, pod_wait_s: float) -> JobStatus | None:
-    """One that is lost after the end has left its verdict with the agents that it released, and on the job's Job."""
+    """The verdict that a supervisor lost after the job's end has left with its agents, or on the verdict's Job."""
     exited = [] if job.hold_id else job.items("pods", TASKS, "status.phase=Succeeded", _PODS_EXPLAINED)
     ends = [container_state(pod).get("terminated", {}) for pod in exited]
     left = next(filter(None, (marks.read_final(end.get("message")) for end in ends)), None) or verdict_job.read(job)
     if isinstance(left, Gone):
-        return without_supervisor(_stored_status(job, pod_wait_s) or blank_status(job, UNKNOWN), left)
+        return without_supervisor(_stored_status(job, pod_wait_s), left)
     if left or not ends:
         return left
     # An agent that exits 0 without a verdict was orphaned, and its Job will not replace it.
     at = seconds(ends[0]["finishedAt"]) if ends[0].get("finishedAt") else time.time()
-    return without_supervisor(blank_status(job, UNKNOWN), Gone(TASKS_GAVE_UP, at))
+    return without_supervisor(_blank_status(job, UNKNOWN), Gone(TASKS_GAVE_UP, at))
 
 
 def _unsupervised(job: JobObjects, pod: Object | None) -> JobStatus:
     if end := end_of(job.owner):
         # An autoscaler removes an idle node within minutes, and the node's pods go with it, ended or not.
-        last = _stored_status(job) or blank_status(job, UNKNOWN)
+        last = _stored_status(job, pod_stores.START_S)
         at, is_complete = seconds(end["lastTransitionTime"]), end["type"] == "Complete"
         reason = (
             "it has ended, but its verdict went with its pods" if is_complete else "its supervisor's Job has failed"
@@ -259,25 +254,25 @@ def _unsupervised(job: JobObjects, pod: Object | None) -> JobStatus:
         return _without_outputs(job, without_supervisor(last, gone))
     has_run = job.owner.get("status", {}).get("failed")
     if pod and "running" in container_state(pod):
-        return replace(blank_status(job, UNKNOWN if has_run else PENDING), detail="the supervisor is starting")
+        return replace(_blank_status(job, UNKNOWN if has_run else PENDING), detail="the supervisor is starting")
     wait = waiting.pod_wait(job.kube, pod) if pod else waiting.job_wait(job.kube, job.owner)
     has_run = has_run or (not job.hold_id and job.items("pods", TASKS, "status.phase=Running", 1))
     detail = f"waiting for the supervisor's pod{f': {wait}' if wait else ''}"
-    return replace(blank_status(job, UNKNOWN if has_run else PENDING), detail=detail)
+    return replace(_blank_status(job, UNKNOWN if has_run else PENDING), detail=detail)
 
 
-def _stored_status(job: JobObjects, pod_wait_s: float = pod_stores.START_S) -> JobStatus | None:
-    """The last one that reached the job's `--store`."""
+def _stored_status(job: JobObjects, pod_wait_s: float) -> JobStatus:
+    """The last one that reached the job's `--store`, or else a blank one."""
     if job.about["store"]:
         folder = store_folders.folder_of(job)
         with suppress(TfrunError, StoreError), store_folders.open_record(folder, pod_wait_s) as record:
             document = read_document(record, STATUS_FILE)
             if document and document["created_at"] == job.about["created_at"]:
                 return JobStatus.from_plain(document)
-    return None
+    return _blank_status(job, UNKNOWN)
 
 
-def blank_status(job: JobObjects, state: str) -> JobStatus:
+def _blank_status(job: JobObjects, state: str) -> JobStatus:
     about = job.about
     status = JobStatus(job.name, KUBERNETES, state, outputs=about["outputs"], created_at=about["created_at"])
     return _with_tasks(job, replace(status, **about.get("listing", {})))

@@ -37,7 +37,7 @@ def own_outputs(job: JobObjects) -> Iterator[Store | None]:
     status = job_state.current_status(job)
     pod = holding_pod(job, status)
     if pod:
-        with open_held(job, pod) as store:
+        with open_in_pod(job, pod) as store:
             yield store
     elif job.about["store"] and status.ended and job_state.verdict_of(job).held_bytes:
         raise OutputsGone(
@@ -67,8 +67,10 @@ def holding_pod(job: JobObjects, status: JobStatus) -> str | None:
     return None if status.outputs is None else job_state.original_supervisor(job, status)
 
 
-def open_held(job: JobObjects, pod: str) -> contextlib.AbstractContextManager[Store]:
-    return pod_stores.open_folder(job.kube, pod, job.about["python"], layout.OUTPUTS_DIR, f"the pod {pod}")
+def open_in_pod(
+    job: JobObjects, pod: str, folder: str = layout.OUTPUTS_DIR
+) -> contextlib.AbstractContextManager[Store]:
+    return pod_stores.open_folder(job.kube, pod, job.about["python"], folder, f"the pod {pod}")
 
 
 def home_copy(job: JobObjects, kind: str = home.BROUGHT_OUTPUTS) -> str:
@@ -94,4 +96,4 @@ def _open_record(job: JobObjects) -> contextlib.AbstractContextManager[Store]:
     pod = job.running_supervisor()
     if pod is None:
         raise BackendError(f"{job.name} has no store, and its supervisor has exited.")
-    return pod_stores.open_folder(job.kube, pod, job.about["python"], layout.RECORD_DIR, f"the pod {pod}")
+    return open_in_pod(job, pod, layout.RECORD_DIR)

@@ -13,7 +13,7 @@ from tfrun.core.lost_supervisor import Gone
 from tfrun.core.status import JobStatus
 from tfrun.kube import marks, pods, waiting
 from tfrun.kube.client import Object
-from tfrun.kube.pod_status import container_state, seconds
+from tfrun.kube.pod_status import container_state, has_ended, seconds
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.retry import Backoff
 
@@ -48,7 +48,7 @@ def show(job: JobObjects, state: str, timeout_s: float) -> None:
         found = job.items("pods", VERDICT)
         if any(container_state(pod).get("terminated", {}).get("exitCode") in _STATES for pod in found):
             return
-        staying = [pod for pod in found if not pod["metadata"].get("deletionTimestamp") and not _has_ended(pod)]
+        staying = [pod for pod in found if not pod["metadata"].get("deletionTimestamp") and not has_ended(pod)]
         if not staying or waiting.wait_in_status(staying[0]):
             break
     own = _find(job)
@@ -64,7 +64,3 @@ def show(job: JobObjects, state: str, timeout_s: float) -> None:
 
 def _find(job: JobObjects) -> Object | None:
     return None if job.is_format_1 else next(iter(job.items("jobs", VERDICT)), None)
-
-
-def _has_ended(pod: Object) -> bool:
-    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
