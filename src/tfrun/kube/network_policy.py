@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 from tfrun.config.tfjob.model import PORT_NAME
+from tfrun.kube import marks
 from tfrun.kube.client import ApiError, Kube, Object, api_path
 
 KIND, API_VERSION = "NetworkPolicy", "networking.k8s.io/v1"
@@ -55,10 +56,10 @@ def create(kube: Kube, policy: Object) -> str | None:
     return None
 
 
-def create_owned(kube: Kube, body: Object, owners: list[Object]) -> str | None:
-    """Create any object of a job. Return a warning if it is the policy, and is refused."""
-    body = {**body, "metadata": {**body["metadata"], "ownerReferences": owners}}
-    if body["kind"] == KIND:
-        return create(kube, body)
-    kube.create(body)
-    return None
+def create_owned(kube: Kube, body: Object, owner: Object, warn: Callable[[str], object]) -> None:
+    """Create any object of a job. If it is the policy, a refusal is only a warning."""
+    body = {**body, "metadata": {**body["metadata"], "ownerReferences": marks.owned_by(owner)}}
+    if body["kind"] != KIND:
+        kube.create(body)
+    elif warning := create(kube, body):
+        warn(warning)

@@ -76,7 +76,7 @@ def open_claim(url: str, access: Mapping[str, Any]) -> Iterator[Store]:
 
 
 def claim_access(kube: Kube, supervisor: Object, python: str | None) -> dict[str, Any]:
-    """For a pod that runs as a supervisor's Job has its own run, but needs none of the job's objects."""
+    """What `open_claim` needs to start a helper pod: the supervisor's template, without the job's own objects."""
     template = copy.deepcopy(supervisor["spec"]["template"])
     labels = template["metadata"]["labels"]
     template["metadata"]["labels"] = {key: labels[key] for key in labels if not key.endswith(_CONTROLLER_LABELS)}
@@ -99,9 +99,7 @@ def _pod_on_claim(kube: Kube, claim: str, access: Mapping[str, Any]) -> Iterator
     # It removes itself if this process is killed.
     spec = {"template": template, "activeDeadlineSeconds": _IDLE_S, "ttlSecondsAfterFinished": 0}
     try:
-        kube.create(
-            {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "labels": labels}, "spec": spec}
-        )
+        kube.create(pods.new_object("Job", name, labels, spec=spec))
         yield await_running(
             kube, name, labels[marks.RUN_LABEL], part, access.get("start_s", START_S), lambda text: None
         )

@@ -30,10 +30,9 @@ def create(kube: Kube, bundle: Bundle, tell: Tell) -> None:
     body = bundle.anchor
     try:
         with interrupted_by_signals():
-            owner = marks.owned_by({**bundle.anchor, "metadata": kube.create(body)["metadata"]})
+            owner = kube.create(body)
             for body in bundle.owned:
-                if warning := network_policy.create_owned(kube, body, owner):
-                    tell(warning)
+                network_policy.create_owned(kube, body, owner, tell)
             done = {"metadata": {"annotations": {SUBMITTED_ANNOTATION: "true"}}}
             kube.patch("configmaps", bundle.anchor["metadata"]["name"], done)
     except BaseException as error:

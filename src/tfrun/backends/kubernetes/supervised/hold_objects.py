@@ -81,7 +81,7 @@ def render(job: Templates, key: str, runtime: bytes, first_wait_s: float) -> Hol
     secret = parts.new_object(hold, "Secret", secret_name, TASKS, immutable=True, data=data)
     spec = templates.supervisor_service(job.run_id, layout.OFFER_PORT)
     offer = parts.new_object(hold, "Service", layout.supervisor_service(hold.run_id), SUPERVISOR, spec=spec)
-    network = parts.network(hold, [group.pod for group in groups], {TAKER_LABEL: key})
+    network = parts.network(hold, groups, {TAKER_LABEL: key})
     return HoldObjects(access, [jobs[0], secret, offer, *network, *jobs[1:]], runtime)
 
 

@@ -133,8 +133,7 @@ def take_or_create(kube: Kube, wanted: HoldObjects, job: layout.PodDocument, tel
     for each in others:
         if each["metadata"]["name"] == layout.supervisor_service(wanted.access["id"]):
             each["metadata"].update(_with_seconds(terms["seconds"]))
-        if warning := network_policy.create_owned(kube, each, marks.owned_by(owner)):
-            tell(warning)
+        network_policy.create_owned(kube, each, owner, tell)
     kube.patch("jobs", first["metadata"]["name"], {"spec": {"activeDeadlineSeconds": None}})
     return ""
 

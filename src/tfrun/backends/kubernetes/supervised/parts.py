@@ -32,12 +32,12 @@ class Group:
         return any(role.name != TENSORBOARD for role in self.roles)
 
 
-def groups_of(pod_templates: Templates, warnings: list[str]) -> list[Group]:
+def groups_of(run: Templates, warnings: list[str]) -> list[Group]:
     """Adds to `warnings`."""
-    plan = pod_templates.plan
+    plan = run.plan
     groups: list[Group] = []
     for role in plan.spec.roles:
-        pod = pod_templates.task(role)
+        pod = run.task(role)
         if plan.templates:
             pod, unknown = for_indexed_job(pod, plan.spec.name, role.name, plan.spec.counts)
             warnings += unknown
@@ -48,7 +48,7 @@ def groups_of(pod_templates: Templates, warnings: list[str]) -> list[Group]:
             groups.append(Group(pod, [role]))
     for group in groups:
         largest = max(group.roles, key=lambda role: role.count).name
-        group.name = f"{pod_templates.name}-{TASKS if len(groups) == 1 and len(group.roles) > 1 else largest}"
+        group.name = f"{run.name}-{TASKS if len(groups) == 1 and len(group.roles) > 1 else largest}"
     return groups
 
 
@@ -89,9 +89,10 @@ def task_job(run: Templates, group: Group, module: str, *arguments: str) -> Obje
     return job
 
 
-def network(run: Templates, task_pods: list[Object], *admitted: Mapping[str, str]) -> list[Object]:
+def network(run: Templates, groups: list[Group], *admitted: Mapping[str, str]) -> list[Object]:
     """The headless Service that names the run's pods, and the policy that admits to them only its own and these."""
     own = {marks.RUN_LABEL: run.run_id}
     service = new_object(run, "Service", run.name, TASKS, spec=pods.headless(own))
+    task_pods = [group.pod for group in groups]
     rules = network_policy.spec_of([own, *admitted], task_pods, (layout.TASK_PORT,), run.plan.options.open_port or ())
     return [service, *network_policy.for_run(f"{run.name}-{run.run_id}", service["metadata"]["labels"], rules)]

@@ -76,16 +76,16 @@ def render(plan: Plan) -> Request:
         )
     if too_short := lost_timeout_problems(plan):
         raise BadInput(*too_short)
-    pod_templates = Templates(plan, run_id)
-    warnings = pod_templates.renderer.warnings
-    groups = parts.groups_of(pod_templates, warnings)
+    run = Templates(plan, run_id)
+    warnings = run.renderer.warnings
+    groups = parts.groups_of(run, warnings)
     _check_shape(plan, groups)
     project = shipping.prepare(plan)
-    warnings += project.warnings + _warnings(plan, pod_templates)
+    warnings += project.warnings + _warnings(plan, run)
     payload = payload_of(plan, project, run_id, warnings)
     payload.job["shows_verdict"] = True
 
-    run, secret_name = pod_templates, templates.secret_name(name, run_id)
+    secret_name = templates.secret_name(name, run_id)
     secret = parts.new_object(run, "Secret", secret_name, SUPERVISOR, immutable=True, data=payload.secret_data())
     spec = templates.supervisor_service(run_id)
     to_supervisor = parts.new_object(run, "Service", layout.supervisor_service(run_id), SUPERVISOR, spec=spec)
@@ -99,9 +99,9 @@ def render(plan: Plan) -> Request:
     if terms := payload.job["hold"]:
         hold = hold_objects.render(run, terms["key"], payload.runtime, layout.orphaned_s(payload.job))
         supervisor["spec"]["template"]["metadata"]["labels"][hold_objects.TAKER_LABEL] = terms["key"]
-        others += parts.network(run, [group.pod for group in groups], {hold_objects.KEY_LABEL: terms["key"]})
+        others += parts.network(run, groups, {hold_objects.KEY_LABEL: terms["key"]})
     else:
-        others += parts.network(run, [group.pod for group in groups])
+        others += parts.network(run, groups)
         others += [parts.task_job(run, group, "agent") for group in groups]
 
     items = [supervisor, *others, verdict, *(hold.objects if hold else ())]
@@ -196,8 +196,8 @@ def _check_shape(plan: Plan, groups: list[parts.Group]) -> None:
         raise BadInput(*problems)
 
 
-def _warnings(plan: Plan, pod_templates: Templates) -> list[str]:
-    store, overlay = pod_templates.store, pod_templates.renderer.overlay
+def _warnings(plan: Plan, run: Templates) -> list[str]:
+    store, overlay = run.store, run.renderer.overlay
     # A TFJob's own program knows nothing of TFRUN_OUTPUT_DIR, and saves to its own volumes.
     warnings, uses_outputs = [], sends_project(plan)
     if uses_outputs and store is None:

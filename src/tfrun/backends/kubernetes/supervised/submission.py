@@ -142,8 +142,7 @@ def _create(kube: Kube, objects: Objects, deadline_s: int, tell: Tell) -> tuple[
     tentative["spec"].update(activeDeadlineSeconds=deadline_s, ttlSecondsAfterFinished=0)
     owner = kube.create(tentative)
     for each in objects.others:
-        if warning := network_policy.create_owned(kube, each, marks.owned_by(owner)):
-            tell(warning)
+        network_policy.create_owned(kube, each, owner, tell)
     verdict = {**objects.verdict, "metadata": {**objects.verdict["metadata"], "ownerReferences": marks.owned_by(owner)}}
     return JobObjects(kube, owner), kube.create(verdict)
 
