@@ -39,7 +39,8 @@ def start(options: argparse.Namespace, tag: str) -> int:
     kube = Kube.connect({"namespace": options.namespace})
     if _pod_path(options) is None and kube.is_openshift():
         leave_user_to_cluster(spawn.pod)
-    if kube.items("jobs", f"{marks.JOB_LABEL}={tag}", most=1) or kube.items("configmaps", _named_by_tfrun(tag), most=1):
+    named = f"{marks.JOB_LABEL}={tag}"
+    if kube.items("jobs", named, most=1) or kube.items("configmaps", f"{named},!{TAG_LABEL}", most=1):
         raise NameInUse(f"a tfrun job in {kube.namespace} is named {tag}. Choose another tag with -t or -r.")
     try:
         objects.create(kube, build(spawn), console.warn)
@@ -119,10 +120,6 @@ def _pod_path(options: argparse.Namespace) -> str | None:
     if options.pod_file is not None:
         return str(options.pod_file)
     return POD_FILE if os.path.exists(POD_FILE) else None
-
-
-def _named_by_tfrun(tag: str) -> str:
-    return f"{marks.JOB_LABEL}={tag},!{TAG_LABEL}"
 
 
 def _in_use(kube: Kube, taken: objects.Taken) -> NameInUse:

@@ -118,7 +118,6 @@ def task_report(
     *,
     attempt: int = 1,
     container: str = CONTAINER,
-    address: str = "",
     log_tail: str = "",
 ) -> TaskReport:
     """What the lifecycle needs to know of the task in a pod. `kube.waiting` tells why one has not started.
@@ -137,7 +136,6 @@ def task_report(
     return TaskReport(
         presence=ABSENT if times.placed_at is None else PRESENT,
         placement=pod["metadata"].get("uid", ""),
-        address=address,
         ready_for=attempt if started else 0,
         attempt=attempt if started or failure else 0,
         running=started and not (ended or has_ended(pod) or given_up),

@@ -36,10 +36,9 @@ def run_in_pod(
     container: str,
     command: list[str],
     stdin: Iterable[bytes] | None = None,
-    stdout: Sink | None = None,
     quiet_s: float = _QUIET_S,
 ) -> bytes:
-    """Run one of our own commands. Return its output, unless `stdout` takes it as it comes.
+    """Run one of our own commands. Return its output.
 
     All of `stdin` is sent first and is not closed, so the command must know its length.
     """
@@ -51,7 +50,7 @@ def run_in_pod(
                 break
         code = None
         while code is None:
-            code = channels.receive(stdout or output.extend, errors.extend)
+            code = channels.receive(output.extend, errors.extend)
     if code:
         raise _failure(pod, errors, code)
     return bytes(output)

@@ -15,7 +15,7 @@ from tfrun.core.errors import BackendError
 from tfrun.core.job import COMMAND, Program, RoleSpec
 from tfrun.frameworks.tensorflow import TENSORFLOW
 from tfrun.kube import pods
-from tfrun.kube.client import ApiError, Kube, Object
+from tfrun.kube.client import ApiError, Kube, Object, unless_status
 from tfrun.kube.quantities import parse
 from tfrun.kube.renderer import default_image
 from tfrun.kube.waiting import explain
@@ -114,12 +114,9 @@ def _may(kube: Kube, resource: str, verb: str) -> bool:
 
 
 def _quota(kube: Kube) -> Check:
-    try:
+    with unless_status(403):
         return quota_check(kube.items("resourcequotas"))
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return Check("quota", "unknown: you may not read it, and jobs do not need to")
+    return Check("quota", "unknown: you may not read it, and jobs do not need to")
 
 
 def quota_check(quotas: list[Object]) -> Check:
