@@ -7,17 +7,21 @@ def batch(source, number):
     return {"type": "lines", "time": 0, "text": f"{source} {number}\n", "first": number, "count": 1, **labels}
 
 
+def start(record_id, taking_over):
+    return recorder.PodRecorder(record_id, None, taking_over, conclude=lambda status: status)
+
+
 def test_a_supervisor_that_restarts_in_its_pod_prints_every_line_once(tmp_path, monkeypatch, capsysbinary):
     monkeypatch.setattr(layout, "RECORD_DIR", str(tmp_path))
-    first = recorder.PodRecorder("one", None, taking_over=False)
+    first = start("one", taking_over=False)
     first.append(batch("gone", 1))
     first.append(batch("alive", 1))
     with (tmp_path / "log.jsonl").open("a") as log:
         log.write('{"type":"li')
-    recorder.PodRecorder("two", None, taking_over=True).append(batch("alive", 2))
+    start("two", taking_over=True).append(batch("alive", 2))
     capsysbinary.readouterr()
 
-    third = recorder.PodRecorder("three", None, taking_over=True)
+    third = start("three", taking_over=True)
     for number in (1, 2, 3):
         third.append(batch("alive", number))
     printed = capsysbinary.readouterr().out

@@ -6,7 +6,7 @@ import itertools
 import os
 import sys
 from dataclasses import replace
-from typing import Any
+from typing import Any, Callable
 
 from tfrun.backends.kubernetes.pod import layout
 from tfrun.core.ledger import Ledger
@@ -25,7 +25,11 @@ _STATUS_EVERY = layout.STATUS_TAIL_LINES - 10
 class PodRecorder:
     """The pod's log is the copy that clients read, and that stays when the supervisor has exited."""
 
-    def __init__(self, record_id: str, store_folder: str | None, taking_over: bool) -> None:
+    def __init__(
+        self, record_id: str, store_folder: str | None, taking_over: bool, conclude: Callable[[JobStatus], JobStatus]
+    ) -> None:
+        """`conclude` completes the final status, and stores it, before any client can see it."""
+        self._conclude = conclude
         os.makedirs(layout.RECORD_DIR, exist_ok=True)
         # The store's first: a client that has seen the end may move or remove that folder at once.
         stored = [FolderRecorder(store_folder, 0o666)] if store_folder else []
@@ -41,6 +45,8 @@ class PodRecorder:
         return self._folders.save_ledger(ledger)
 
     def save_status(self, status: JobStatus) -> None:
+        if status.ended:
+            status = self._conclude(status)
         self._folders.save_status(status)
         last, self._status = self._status, status
         if last is None or status.state != last.state:

@@ -9,7 +9,7 @@ import socket
 import threading
 import time
 from dataclasses import replace
-from typing import Any, Callable
+from typing import Any
 
 from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.pod.recorder import PodRecorder
@@ -42,15 +42,6 @@ _STRAGGLERS_S = 60.0
 _VERDICT_POD_S = 900.0
 
 
-class _Recorder(PodRecorder):
-    """Has the final status completed, and stored, before any client can see it."""
-
-    conclude: Callable[[JobStatus], JobStatus]
-
-    def save_status(self, status: JobStatus) -> None:
-        super().save_status(self.conclude(status) if status.ended else status)
-
-
 class PodSupervisor:
     def __init__(self, job: layout.PodDocument) -> None:
         self._job, self._loop, record_id = job, Loop(), os.urandom(4).hex()
@@ -62,8 +53,8 @@ class PodSupervisor:
             return documents.read_document(f"{layout.RECORD_DIR}/{name}") or stored.get(name)
 
         mounted = self._store.root if isinstance(self._store, FolderStore) else None
-        recorder = _Recorder(record_id, mounted, taking_over=read_earlier(documents.LEDGER_FILE) is not None)
-        recorder.conclude = self._conclude
+        taking_over = read_earlier(documents.LEDGER_FILE) is not None
+        recorder = PodRecorder(record_id, mounted, taking_over, self._conclude)
         self._upload = RecordUpload(layout.RECORD_DIR, self._store) if self._store and not mounted else None
         self._supervisor = Supervisor(job, self._loop, Platform(), recorder, read_earlier, record_id)
         self._fetched = False
