@@ -29,7 +29,6 @@ from tfrun.runtime.debug import suppress
 from tfrun.runtime.record.documents import STATUS_FILE, parse_document
 from tfrun.runtime.record.status_codec import encode_status
 from tfrun.runtime.retry import Backoff
-from tfrun.runtime.storage.store import StoreError
 from tfrun.runtime.storage.stored_record import read_document
 
 _PODS_EXAMINED = 200
@@ -265,7 +264,7 @@ def _stored_status(job: JobObjects, pod_wait_s: float) -> JobStatus:
     """The last one that reached the job's `--store`, or else a blank one."""
     if job.about["store"]:
         folder = store_folders.folder_of(job)
-        with suppress(TfrunError, StoreError), store_folders.open_record(folder, pod_wait_s) as record:
+        with suppress(TfrunError), store_folders.open_record(folder, pod_wait_s) as record:
             document = read_document(record, STATUS_FILE)
             if document and document["created_at"] == job.about["created_at"]:
                 return JobStatus.from_plain(document)

@@ -9,6 +9,7 @@ import os
 from tfrun.backends.base import StoreFolder
 from tfrun.backends.kubernetes import pod_stores
 from tfrun.backends.kubernetes.supervised.objects import JobObjects
+from tfrun.backends.locations import open_location
 from tfrun.core.errors import BackendError
 from tfrun.kube.client import Kube
 from tfrun.runtime.debug import suppress
@@ -35,11 +36,7 @@ def folder_of(job: JobObjects, pod: str | None = None) -> StoreFolder:
 def open_record(
     folder: StoreFolder, pod_wait_s: float = pod_stores.START_S
 ) -> contextlib.AbstractContextManager[Store]:
-    if "template" in folder.access:
-        return pod_stores.open_claim(folder.url, {**folder.access, "read_only": True, "start_s": pod_wait_s})
-    from tfrun.backends.s3 import open_s3
-
-    return contextlib.nullcontext(open_s3(folder.url, folder.access["env"]))
+    return open_location(folder.url, {**folder.access, "read_only": True, "start_s": pod_wait_s})
 
 
 def store_variables(kube: Kube, document: JobDocument) -> dict[str, str]:
