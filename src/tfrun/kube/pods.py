@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import copy
 import math
 from collections.abc import Mapping
@@ -165,6 +166,10 @@ def task_pod(framework: Framework, role: RoleSpec, labels: Mapping[str, str], op
 def new_object(kind: str, name: str, labels: Mapping[str, str], **fields: Any) -> Object:
     version = "batch/v1" if kind == "Job" else "v1"
     return {"apiVersion": version, "kind": kind, "metadata": {"name": name, "labels": dict(labels)}, **fields}
+
+
+def secret_data(content: Mapping[str, bytes]) -> dict[str, str]:
+    return {key: base64.b64encode(value).decode() for key, value in content.items()}
 
 
 def headless(selector: Mapping[str, str]) -> Object:

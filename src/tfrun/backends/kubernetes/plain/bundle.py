@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -12,7 +11,7 @@ from tfrun.core.job import COMMAND, JobSpec, Program
 from tfrun.core.serialization import from_plain, to_plain
 from tfrun.kube import marks, network_policy
 from tfrun.kube.client import Object
-from tfrun.kube.pods import new_object
+from tfrun.kube.pods import new_object, secret_data
 from tfrun.runtime.record.documents import UnreadableRecord
 from tfrun.runtime.record.job_document import upgraded_spec
 
@@ -100,7 +99,7 @@ class SecretData:
         return {"name": name, "valueFrom": {"secretKeyRef": {"name": self.name, "key": key}}}
 
     def objects(self, labels: Mapping[str, str]) -> list[Object]:
-        data = {key: base64.b64encode(content).decode() for content, key in self._keys.items()}
+        data = secret_data({key: content for content, key in self._keys.items()})
         # Not immutable: a kubelet stops watching such a Secret, and would give a later run of this name the old one.
         return [new_object("Secret", self.name, labels, data=data)] if data else []
 

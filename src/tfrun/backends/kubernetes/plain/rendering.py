@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import posixpath
-import re
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -21,9 +21,9 @@ from tfrun.backends.kubernetes.plain.bundle import (
 )
 from tfrun.backends.kubernetes.plain.code import Code, add_code, payload_source
 from tfrun.backends.kubernetes.plain.replay import never_restarting
+from tfrun.backends.kubernetes.storage import locate
 from tfrun.config.options import flag_of
 from tfrun.config.plan import Plan
-from tfrun.config.pod_values import OBJECT
 from tfrun.core.cluster import Cluster, build_cluster
 from tfrun.core.errors import BadInput
 from tfrun.core.job import PAYLOAD, RoleSpec
@@ -143,10 +143,12 @@ def _launch(run: _Run, role: RoleSpec, task: str, pod: Object) -> None:
 
 
 def _store(plan: Plan) -> tuple[str, str] | None:
-    match = re.fullmatch(rf"pvc://({OBJECT})(?:/+(.*))?", plan.options.store or "")
-    if not match or ".." in (match[2] or "").split("/"):
-        return None
-    return match[1], posixpath.normpath(posixpath.join(match[2] or "", plan.spec.name, OUTPUTS_DIR))
+    """The claim and the outputs' folder in it. None for any other store, which `_problems` then refuses."""
+    with contextlib.suppress(BadInput):
+        place = locate("--store", plan.options.store or "")
+        if "claim" in place:
+            return place["claim"], posixpath.join(place["path"], plan.spec.name, OUTPUTS_DIR)
+    return None
 
 
 def _problems(plan: Plan, store: tuple[str, str] | None) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import hashlib
 import json
 import os
@@ -14,6 +13,7 @@ from tfrun.backends.kubernetes.supervised import parts, templates
 from tfrun.backends.kubernetes.supervised.templates import SUPERVISOR, TASKS, Templates
 from tfrun.backends.submitting import new_access
 from tfrun.core.errors import CannotHold
+from tfrun.kube import pods
 from tfrun.kube.client import Object
 from tfrun.runtime.holding import HOLD_FILE, Access
 
@@ -76,9 +76,8 @@ def render(job: Templates, key: str, runtime: bytes, first_wait_s: float) -> Hol
     jobs[0]["metadata"]["labels"][KEY_LABEL] = key
 
     content = {layout.RUNTIME_FILE: runtime, HOLD_FILE: json.dumps({**access, "first_wait_s": first_wait_s}).encode()}
-    data = {name: base64.b64encode(value).decode() for name, value in content.items()}
     secret_name = templates.secret_name(hold.name, hold.run_id)
-    secret = parts.new_object(hold, "Secret", secret_name, TASKS, immutable=True, data=data)
+    secret = parts.new_object(hold, "Secret", secret_name, TASKS, immutable=True, data=pods.secret_data(content))
     spec = templates.supervisor_service(job.run_id, layout.OFFER_PORT)
     offer = parts.new_object(hold, "Service", layout.supervisor_service(hold.run_id), SUPERVISOR, spec=spec)
     network = parts.network(hold, groups, {TAKER_LABEL: key})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import copy
 import json
 import os
@@ -23,7 +22,7 @@ from tfrun.config.plan import Plan
 from tfrun.config.text_files import shown
 from tfrun.core.errors import BadInput
 from tfrun.core.units import format_bytes, format_duration
-from tfrun.kube import marks
+from tfrun.kube import marks, pods
 from tfrun.kube.client import Object
 from tfrun.packing.archives import runtime_zip
 from tfrun.runtime.record.documents import CODE_FILE, JOB_FILE, OUTPUTS_DIR
@@ -47,7 +46,7 @@ class Payload:
         content = {layout.RUNTIME_FILE: self.runtime, JOB_FILE: json.dumps(self.job).encode()}
         if self.is_code_in_secret:
             content[CODE_FILE] = b"".join(self.project.code.chunks())
-        return {key: base64.b64encode(value).decode() for key, value in content.items()}
+        return pods.secret_data(content)
 
 
 @dataclass
