@@ -84,7 +84,7 @@ class Kube:
         return other
 
     def hurried(self) -> Kube:
-        """For a log that is only nice to have: the node that holds it may be dead."""
+        """A copy with no retries and a short timeout, for an optional log whose node may be dead."""
         other = self.within(self.namespace, retry_for_s=0)
         other._quiet_s = _CONNECT_TIMEOUT_S
         return other

@@ -28,7 +28,7 @@ _LAST_TRIES, _PAUSE_S, _DRAIN_S = 5, 0.5, 10.0
 
 
 class PodLog:
-    """One container's log, read in as many goes as it takes. No go repeats a line of an earlier one."""
+    """One container's log, read in as many requests as it takes. No line is given twice."""
 
     def __init__(self, kube: Kube, task: str, pod: str, container: str, previous: bool = False) -> None:
         self._previous = previous

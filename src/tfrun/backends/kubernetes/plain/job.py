@@ -91,7 +91,7 @@ class PlainJob(Job):
                 yield pod_logs.gap(task.name, "lines may be missing here: its pod has been deleted")
 
     def store_folder(self) -> StoreFolder | None:
-        """With no agent to mark it, nothing shows that it is this run's."""
+        """The folder has no run id, since no agent has marked it."""
         outputs = About.read(self._anchor).outputs
         return StoreFolder(outputs.removesuffix("/outputs"), "", 0.0) if outputs else None
 

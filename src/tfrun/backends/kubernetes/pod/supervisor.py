@@ -201,7 +201,7 @@ class PodSupervisor:
 
 
 def _readable(store: Store, name: str) -> dict[str, Any] | None:
-    """The agents have copies of a ledger that is damaged."""
+    """None for a damaged document too, since the agents have copies of the ledger."""
     with suppress(documents.DamagedRecord):
         return read_document(store, name)
     return None

@@ -76,7 +76,7 @@ class Hold:
         return None
 
     def end(self) -> None:
-        """A job that has it goes on, and its pods then leave."""
+        """Remove the hold. If a job is using it, that job goes on, and the pods leave when it ends."""
         vars(self).pop("_service", None)
         if not self._is_in_use():
             remove_run(self._kube, self.id)

@@ -89,7 +89,7 @@ class JobObjects:
         self.owner = owner
 
     def items(self, resource: str, part: str, fields: str = "", most: int | None = None) -> list[Object]:
-        """Once a held job has ended, its TASKS may be running another's."""
+        """List one part's objects. A held job's TASKS are the hold's, and may run another job once it has ended."""
         run_id = self.hold_id if self.hold_id and part == TASKS else self.run_id
         return self.kube.items(resource, marks.selector(run_id, part), fields, most)
 

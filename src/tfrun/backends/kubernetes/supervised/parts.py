@@ -33,7 +33,7 @@ class Group:
 
 
 def groups_of(run: Templates, warnings: list[str]) -> list[Group]:
-    """Adds to `warnings`."""
+    """Group the roles whose pods are equal, and name each group's Job. Adds to `warnings`."""
     plan = run.plan
     groups: list[Group] = []
     for role in plan.spec.roles:
@@ -74,7 +74,7 @@ def new_job(run: Templates, name: str, part: str, pod: Object, count: int) -> Ob
 
 
 def task_job(run: Templates, group: Group, module: str, *arguments: str) -> Object:
-    """Its pods run that module of `pod`."""
+    """The Indexed Job of a group, whose pods run that module of `backends.kubernetes.pod`."""
     counts = ",".join(f"{role.name}={role.count}" for role in group.roles)
     pod = run.with_command(group.pod, module, group.name, counts, *arguments)
     pod["metadata"]["annotations"][ROLES_ANNOTATION] = counts

@@ -115,7 +115,7 @@ class Templates:
         return pod
 
     def _own_pod(self, part: str, needs_keys: bool) -> Object:
-        """One that runs only tfrun's code: the module `part` of `pod`."""
+        """A pod that runs only tfrun's code: the module `part` of `backends.kubernetes.pod`."""
         options, overlay, labels = self.plan.options, self.renderer.overlay, self._labels(part)
         pod = pods.base_pod(labels, options)
         self._add_runtime(pod, with_home=True)
@@ -192,7 +192,7 @@ def overridden(overlay: Object) -> list[str]:
 
 
 def _modelled_on(supervisor: Object, task: Object, with_variables: bool) -> Object:
-    """In a user's own image it runs as the tasks do: the image's Python may be readable by no other user."""
+    """Give it a TFJob's task's user and cluster settings: the image's Python may be readable by no other user."""
     del supervisor["spec"]["securityContext"], supervisor["spec"]["containers"][0]["securityContext"]
     supervisor["spec"]["tolerations"] = []
     supervisor["spec"]["containers"][0].pop("envFrom", None)

@@ -21,7 +21,7 @@ _STATES = {code: state for state, code in layout.VERDICT_CODES.items() if state 
 
 
 def spec_fields() -> Object:
-    """Any other exit, as when the pod is evicted, has the pod replaced."""
+    """Fail the Job on a verdict's exit code. After any other exit, as in an eviction, the pod is replaced."""
     codes = sorted(filter(None, layout.VERDICT_CODES.values()))
     rule = {"action": "FailJob", "onExitCodes": {"containerName": pods.CONTAINER, "operator": "In", "values": codes}}
     # Indexed, since only then can `show` lower its completions.
