@@ -8,10 +8,9 @@ import shlex
 from typing import Any
 
 from tfrun.config.text_files import read_text, shown
-from tfrun.config.values import DURATION, BadValue, Kind, items_of, text
+from tfrun.config.values import DURATION, STRING, BadValue, Kind, items_of, text
 
-_STRING = {"type": "string"}
-_STRINGS = {"anyOf": [_STRING, {"type": "array", "items": _STRING}]}
+_STRINGS = {"anyOf": [STRING, {"type": "array", "items": STRING}]}
 
 
 def _host(value: Any, base: str = "") -> str:
@@ -82,7 +81,7 @@ def _time(value: Any, base: str) -> float:
     return float(seconds)
 
 
-HOST = Kind(_host, _STRING, "HOST")
+HOST = Kind(_host, STRING, "HOST")
 HOSTS = Kind(_hosts, _STRINGS, "A,B|@FILE", repeatable=True)
 LINE = Kind(_one_line, {"type": ["string", "number"]}, "NAME")
 SBATCH = Kind(_sbatch, _STRINGS, "OPTION", repeatable=True)

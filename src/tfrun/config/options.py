@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any
 
 from tfrun.config import host_values, pod_values, values, yarn_values
@@ -54,21 +55,14 @@ def _option(section: str, kind: Kind, help: str, **more: Any) -> Any:
     return field(default=None, metadata={"option": Option(kind, help, section, **more)})
 
 
-def _on_kubernetes(kind: Kind, help: str, **more: Any) -> Any:
-    return _option(KUBERNETES_OPTIONS, kind, help, only=KUBERNETES_OPTIONS, **more)
+def _only(group: str, kind: Kind, help: str, **more: Any) -> Any:
+    """An option that only the backends with this group honour. The group is also its heading in `--help`."""
+    return _option(group, kind, help, only=group, **more)
 
 
-def _on_yarn(kind: Kind, help: str, **more: Any) -> Any:
-    return _option(YARN_OPTIONS, kind, help, only=YARN_OPTIONS, **more)
-
-
-def _only(group: str, kind: Kind, help: str) -> Any:
-    return _option(group, kind, help, only=group)
-
-
-def _on_clusters(kind: Kind, help: str, **more: Any) -> Any:
-    return _option(CLUSTER_OPTIONS, kind, help, only=CLUSTER_OPTIONS, **more)
-
+_on_kubernetes = partial(_only, KUBERNETES_OPTIONS)
+_on_yarn = partial(_only, YARN_OPTIONS)
+_on_clusters = partial(_only, CLUSTER_OPTIONS)
 
 WHAT, TASKS, WHERE = "What to run", "Tasks", "Where"
 DATA, FAULTS = "Variables, packages and data", "Faults and time limits"

@@ -6,14 +6,13 @@ import posixpath
 import re
 from typing import Any
 
-from tfrun.config.values import ANY_TEXT, BadValue, Kind, pairs, text
+from tfrun.config.values import ANY_TEXT, STRING, BadValue, Kind, pairs, text
 
 OBJECT = r"[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?"
 LABEL_VALUE = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
 _LABEL_KEY = rf"(?:{OBJECT}/)?{LABEL_VALUE}"
 _KEY_RULE = "letters, digits, dots, dashes and underscores, after an optional prefix/"
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
-_STRING = {"type": "string"}
 
 
 def _matched(pattern: str, value: Any, example: str) -> re.Match[str]:
@@ -63,9 +62,9 @@ def _port(value: Any, base: str) -> int:
 
 
 PORT = Kind(_port, {"type": "integer", "minimum": 1, "maximum": 65535}, "PORT")
-OBJECT_NAME = Kind(_object_name, _STRING, "NAME")
-MOUNT = Kind(_mount, _STRING, "pvc:NAME:/path[:ro]")
-SECRET = Kind(_secret, _STRING, "NAME[:/path]")
-TOLERATION = Kind(_toleration, _STRING, "KEY[=VALUE][:EFFECT]")
-LABELS = pairs(Kind(_label_value, _STRING, "VALUE"), "K=V", _LABEL_KEY, _KEY_RULE)
+OBJECT_NAME = Kind(_object_name, STRING, "NAME")
+MOUNT = Kind(_mount, STRING, "pvc:NAME:/path[:ro]")
+SECRET = Kind(_secret, STRING, "NAME[:/path]")
+TOLERATION = Kind(_toleration, STRING, "KEY[=VALUE][:EFFECT]")
+LABELS = pairs(Kind(_label_value, STRING, "VALUE"), "K=V", _LABEL_KEY, _KEY_RULE)
 ANNOTATIONS = pairs(ANY_TEXT, "K=V", _LABEL_KEY, _KEY_RULE)

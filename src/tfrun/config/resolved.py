@@ -67,7 +67,6 @@ class Options:
     keep: float | None
     ttl: float | None
 
-    environment: str | None
     ship_python: str | None
     node_python: str | None
     name_node: list[str] | None

@@ -22,7 +22,7 @@ _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_.-]*"
 URL = r"[a-z][a-z0-9+]*://"
 
-_STRING: dict[str, Any] = {"type": "string"}
+STRING: dict[str, Any] = {"type": "string"}
 _SCALAR: dict[str, Any] = {"type": ["string", "number", "boolean"]}
 
 
@@ -264,19 +264,19 @@ def pairs(kind: Kind, metavar: str, key_pattern: str, key_rule: str, from_enviro
         return found
 
     as_mapping = {"type": "object", "additionalProperties": {"type": [*_SCALAR["type"], "null"]}}
-    return Kind(read, {"anyOf": [as_mapping, _STRING, {"type": "array", "items": _STRING}]}, metavar, repeatable=True)
+    return Kind(read, {"anyOf": [as_mapping, STRING, {"type": "array", "items": STRING}]}, metavar, repeatable=True)
 
 
-TEXT = Kind(_filled, _STRING, "TEXT")
+TEXT = Kind(_filled, STRING, "TEXT")
 ANY_TEXT = Kind(text, _SCALAR, "TEXT")
-NAME = Kind(_filled, _STRING, "NAME")
+NAME = Kind(_filled, STRING, "NAME")
 JOB_NAME = Kind(_job_name, {"type": "string", "pattern": f"^{_NAME}$"}, "NAME")
-FILE = Kind(_path, _STRING, "FILE")
-PATH = Kind(_path, _STRING, "PATH")
-PROGRAM = Kind(_program_path, _STRING, "PATH")
-LOCATION = Kind(_path_or_url, _STRING, "PATH_OR_URL")
-SOURCE = Kind(_job_or_location, _STRING, "JOB_OR_FOLDER")
-WEBHOOK = Kind(_webhook, _STRING, "URL")
+FILE = Kind(_path, STRING, "FILE")
+PATH = Kind(_path, STRING, "PATH")
+PROGRAM = Kind(_program_path, STRING, "PATH")
+LOCATION = Kind(_path_or_url, STRING, "PATH_OR_URL")
+SOURCE = Kind(_job_or_location, STRING, "JOB_OR_FOLDER")
+WEBHOOK = Kind(_webhook, STRING, "URL")
 EXIT_CODE = Kind(_exit_code, {"type": "integer", "minimum": 1, "maximum": 255}, "CODE")
 POSITIVE_COUNT = Kind(_positive_count, {"type": "integer", "minimum": 1}, "N")
 COUNT = Kind(_count, {"type": "integer", "minimum": 0}, "N")
@@ -286,6 +286,6 @@ DURATION_OR_NEVER = Kind(_duration_or_never, DURATION.schema, "DURATION")
 LIMIT = Kind(_limit, DURATION.schema, "DURATION")
 SIZE = Kind(size, {"type": "string", "pattern": r"^[0-9.]+ ?[kKmMgGtTpP][iI]?[bB]?$"}, "SIZE")
 CORES = Kind(cores, {"type": ["number", "string"]}, "N")
-WORDS = Kind(_words, {"anyOf": [_STRING, {"type": "array", "items": _SCALAR}]}, "WORDS")
+WORDS = Kind(_words, {"anyOf": [STRING, {"type": "array", "items": _SCALAR}]}, "WORDS")
 VARIABLES = pairs(ANY_TEXT, "K=V", VARIABLE_NAME, "letters, digits and _, and no digit first", from_environment=True)
 INPUTS = pairs(LOCATION, "NAME=PATH_OR_URL", _NAME, "letters, digits, dots, dashes and underscores")

@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from tfrun.config.values import LOCATION, URL, BadValue, Kind, text
+from tfrun.config.values import LOCATION, STRING, URL, BadValue, Kind, text
 
 # Before the folder of an environment that the nodes already have.
 ON_NODES = "node:"
-_STRING = {"type": "string"}
 
 
 def _matching(pattern: str, metavar: str, example: str) -> Kind:
@@ -18,7 +17,7 @@ def _matching(pattern: str, metavar: str, example: str) -> Kind:
             raise BadValue(f"{text(value)!r} cannot be used here. Write it like {example}.", value)
         return text(value)
 
-    return Kind(read, _STRING, metavar)
+    return Kind(read, STRING, metavar)
 
 
 def _environment(value: Any, base: str) -> str:
@@ -31,4 +30,4 @@ NODE_PATH = _matching(r"/.+", "PATH", "/opt/python3.11, from the root")
 NODE_LABEL = _matching(r"([A-Za-z0-9][\w-]{0,254})?", "LABEL", "gpu, in letters, digits, dashes and underscores")
 GRANTEE = _matching(r"\*|@?[^\s,@*][^\s,]*", "USER|@GROUP|*", "alice, @analysts or *, one at a time")
 FILE_SYSTEM = _matching(URL + r"\S*", "URL", "hdfs://warehouse")
-ENVIRONMENT = Kind(_environment, _STRING, "ARCHIVE")
+ENVIRONMENT = Kind(_environment, STRING, "ARCHIVE")
