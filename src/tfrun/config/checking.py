@@ -120,15 +120,11 @@ def _code_warnings(job: TFJob) -> list[str]:
 def _check_project(path: str) -> Checked:
     """A project's file need not name a program, and each of its profiles must make a job too."""
     file = read_job_file(path)
-    stand_in = {
-        "kind": COMMAND,
-        "target": os.path.basename(os.path.dirname(path)) or "job",
-        "args": [],
-        "place": "",
-    }
+    project = os.path.dirname(path)
+    stand_in = {"kind": COMMAND, "target": os.path.basename(project) or "job", "args": [], "place": ""}
 
     def check(layer: Layer, part: str = "") -> Checked:
-        below: Layer = {"project": os.path.dirname(path)}
+        below: Layer = {"project": project}
         if "program" not in layer:
             # There is no code to choose the number of workers by.
             below.update(program=stand_in, roles={WORKER: {"count": DEFAULT_WORKERS}})

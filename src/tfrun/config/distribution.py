@@ -64,8 +64,8 @@ class Distribution:
                 "To distribute it, give the number of workers: -w N."
             )
         return (
-            f"{self.program} shows no sign of distribution, so it gets one worker. To distribute it, {self._how_to}. "
-            "If it shares out the work in another way, give -w N."
+            f"{self.program} shows no sign of distribution, so it gets one worker. To distribute it, "
+            f"{SIGNS[self.framework].how_to}. If it shares out the work in another way, give -w N."
         )
 
     def refuse_default_roles(self) -> None:
@@ -117,12 +117,8 @@ class Distribution:
             return None
         return (
             f"{self.program} shows no sign of distribution, so each of the {count} tasks would train a whole model "
-            f"alone. Use -w 1, or {self._how_to}."
+            f"alone. Use -w 1, or {SIGNS[self.framework].how_to}."
         )
-
-    @property
-    def _how_to(self) -> str:
-        return SIGNS[self.framework].how_to
 
     @property
     def _uses_parameter_servers(self) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from tfrun.config import gpus
 from tfrun.config.layers import Layer
 from tfrun.config.options import flag_of
-from tfrun.config.signs import SIGNS
+from tfrun.config.signs import SIGNS, TENSORFLOW_VARIABLES
 from tfrun.config.sources import Names
 from tfrun.core.cluster import TENSORBOARD
 from tfrun.core.errors import BadInput
@@ -45,7 +45,7 @@ def choose(settings: Layer, names: Names, env: Mapping[str, str]) -> Framework |
     if names.has_launcher:
         return PYTORCH
     # Whatever it trains with, a script that reads TensorFlow's variables needs them.
-    if SIGNS[TENSORFLOW.name].own_variables & names.used:
+    if TENSORFLOW_VARIABLES & names.used:
         return TENSORFLOW
     # One framework often only reads the data for another.
     distributed = [each for each in imported if _distributes(each, names)]
@@ -57,7 +57,7 @@ def _distributes(framework: Framework, names: Names) -> bool:
 
 
 def _keras_backend(names: Names, env: Mapping[str, str]) -> Framework:
-    """In the order in which they would take effect."""
+    """The back end that Keras would use: set by the code, the variable, the code's default, or else keras.json."""
     variable = env.get("KERAS_BACKEND") or os.environ.get("KERAS_BACKEND")
     name = names.keras_backend or variable or names.default_keras_backend
     folder = os.environ.get("KERAS_HOME") or os.path.expanduser("~/.keras")

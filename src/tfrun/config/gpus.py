@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import shutil
@@ -11,6 +12,7 @@ from collections.abc import Sequence
 from tfrun.core.job import RoleSpec
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
+_DEVICE = re.compile(r"\d+|(GPU|MIG)-\S+")
 
 
 def chosen(roles: Sequence[RoleSpec]) -> str | None:
@@ -25,11 +27,7 @@ def available(roles: Sequence[RoleSpec]) -> list[str]:
 
 def _listed(visible: str) -> list[str]:
     """CUDA stops reading the list at the first entry that names no device, such as -1."""
-    devices = []
-    for device in map(str.strip, visible.split(",")):
-        if not re.fullmatch(r"\d+|(GPU|MIG)-\S+", device):
-            break
-        devices.append(device)
+    devices = itertools.takewhile(_DEVICE.fullmatch, map(str.strip, visible.split(",")))
     return list(dict.fromkeys(devices))
 
 

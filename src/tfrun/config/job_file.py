@@ -41,14 +41,14 @@ def find_project_file(start: str) -> str | None:
     folder = start
     while True:
         path = os.path.join(folder, PROJECT_FILE)
-        if os.path.isfile(path) and not _planted(path):
+        if os.path.isfile(path) and not _is_untrusted(path):
             return path
         if os.path.dirname(folder) == folder:
             return None
         folder = os.path.dirname(folder)
 
 
-def _planted(path: str) -> bool:
+def _is_untrusted(path: str) -> bool:
     """Another user's file in a folder such as /tmp must not decide what our jobs run."""
     return bool(os.stat(os.path.dirname(path)).st_mode & stat.S_IWOTH) and os.stat(path).st_uid != os.getuid()
 

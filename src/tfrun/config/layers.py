@@ -128,11 +128,12 @@ def _read_roles(key: str, roles: Any, source: Source) -> dict[str, Layer]:
         elif not isinstance(settings, Mapping):
             settings = {"count": settings}
         try:
-            if role_name(role) in layers:
+            name = role_name(role)
+            if name in layers:
                 raise BadValue(f"{role} is given twice, in different letter cases. Keep one.", role)
-            own = layers[role_name(role)] = _read_options(list(settings.items()), ROLE_OPTIONS, source)
-            if source.file and role_name(role) in SINGLE_ROLES and own.get("count", 1) > 1:
-                said = f"TensorFlow allows one {role_name(role)}, and the job has {own['count']}. Set its count to 1."
+            own = layers[name] = _read_options(list(settings.items()), ROLE_OPTIONS, source)
+            if source.file and name in SINGLE_ROLES and own.get("count", 1) > 1:
+                said = f"TensorFlow allows one {name}, and the job has {own['count']}. Set its count to 1."
                 source.complain(role, said, getattr(settings["count"], "line", None))
         except BadValue as error:
             source.complain(key, str(error), error.line)

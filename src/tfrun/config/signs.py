@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tfrun.frameworks.jax import JAX
 from tfrun.frameworks.pytorch import PYTORCH
@@ -10,6 +10,7 @@ from tfrun.frameworks.tensorflow import TENSORFLOW
 
 ALL_REDUCE = {"MultiWorkerMirroredStrategy", "CollectiveAllReduceStrategy", "multi_worker_mirrored"}
 READS_CLUSTER = {"TF_CONFIG", "TFConfigClusterResolver"}
+TENSORFLOW_VARIABLES = {*READS_CLUSTER, "WORKER_NUMBER", "TOT_WORKERS"}
 
 
 @dataclass(frozen=True)
@@ -20,16 +21,13 @@ class Signs:
     uses_peers: set[str]
     # Completes "To distribute it, …".
     how_to: str
-    own_variables: set[str] = field(default_factory=set)
 
 
-_TENSORFLOWS_VARIABLES = {*READS_CLUSTER, "WORKER_NUMBER", "TOT_WORKERS"}
 SIGNS = {
     TENSORFLOW.name: Signs(
         {"tensorflow", "tf_keras"},
-        {*ALL_REDUCE, *_TENSORFLOWS_VARIABLES, "train_and_evaluate"},
+        {*ALL_REDUCE, *TENSORFLOW_VARIABLES, "train_and_evaluate"},
         "build the model in the scope of a tf.distribute.MultiWorkerMirroredStrategy, as `tfrun init` does",
-        _TENSORFLOWS_VARIABLES,
     ),
     PYTORCH.name: Signs(
         {"torch", "lightning", "pytorch_lightning", "accelerate", "torchvision", "transformers"},
