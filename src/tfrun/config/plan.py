@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 from tfrun.config import frameworks, gpus
@@ -95,10 +95,8 @@ def read_settings(pairs: Pairs, as_flags: bool, documents: list[Any] | None = No
     if files and "tfjob" in files[-1].layer:
         layers = [{name: layer[name] for name in _DEFAULTS_OF_TFJOBS if name in layer} for layer in layers]
     layers += _file_layers(files, own.get("profile"), has_project=bool(project_file))
-    settings: Layer = {"project": os.path.dirname(project_file) if project_file else cwd}
-    for layer in (*layers, own):
-        settings = lay_over(settings, layer)
-    return settings
+    project: Layer = {"project": os.path.dirname(project_file) if project_file else cwd}
+    return reduce(lay_over, [*layers, own], project)
 
 
 def read_overrides(pairs: Pairs) -> Layer:
@@ -107,10 +105,8 @@ def read_overrides(pairs: Pairs) -> Layer:
     project_file = find_project_file(os.getcwd()) if "profile" in own else None
     files = [read_job_file(project_file)] if project_file else []
     files += _named_file(STDIN if ("file", STDIN) in pairs else own.get("file"), own)
-    settings: Layer = {}
-    for layer in (*_file_layers(files, own.get("profile"), has_project=bool(project_file)), own):
-        settings = lay_over(settings, layer)
-    return settings
+    layers = _file_layers(files, own.get("profile"), has_project=bool(project_file))
+    return reduce(lay_over, [*layers, own], {})
 
 
 def read_options(pairs: Pairs, as_flags: bool) -> Layer:
@@ -156,10 +152,10 @@ def make_plan(settings: Layer, cwd: str, pickled_function: bytes | None = None) 
     The function of `tfrun.run` is only looked at, for signs that it is distributed.
     """
     if "tfjob" not in settings:
-        return _plan_job(settings, cwd, pickled_function)
+        return plan_job(settings, cwd, pickled_function)
     from tfrun.config.tfjob.planning import plan_tfjob
 
-    return plan_tfjob(settings, cwd, _plan_job)
+    return plan_tfjob(settings, cwd)
 
 
 def _check_hold(settings: Layer) -> None:
@@ -172,7 +168,8 @@ def _check_hold(settings: Layer) -> None:
         raise CannotHold("a TFJob's pods may write anywhere in their image, so a second job there would not be fresh")
 
 
-def _plan_job(settings: Layer, cwd: str, pickled_function: bytes | None = None) -> Plan:
+def plan_job(settings: Layer, cwd: str, pickled_function: bytes | None = None) -> Plan:
+    """`make_plan` for an ordinary job, or for a TFJob that has been spelled out as one."""
     counts = role_counts(settings)
     problems = cluster_problems(counts)
     programs = {role: _program(settings, role) for role in counts}
@@ -306,11 +303,8 @@ def name_from(word: str) -> str:
 
 
 def with_suffix(stem: str) -> str:
-    return f"{stem}-{_suffix()}"
-
-
-def _suffix() -> str:
-    return "".join(_SUFFIX_LETTERS[byte % len(_SUFFIX_LETTERS)] for byte in os.urandom(4))
+    suffix = "".join(_SUFFIX_LETTERS[byte % len(_SUFFIX_LETTERS)] for byte in os.urandom(4))
+    return f"{stem}-{suffix}"
 
 
 def _setting(settings: Layer, option: str) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 
 from tfrun.config.tfjob.model import Object, own_container
 from tfrun.config.values import CORES, BadValue, size
-from tfrun.core.cluster import WORKER, index_of, role_of
+from tfrun.core.cluster import WORKER, index_of, role_of, task_name
 from tfrun.frameworks.tensorflow.cluster import CHIEF, MASTER
 from tfrun.runtime.agent.ports import LOOPBACK
 
@@ -26,15 +26,19 @@ _MARK = re.compile(r"metadata\.(labels|annotations)\['(.+)'\]")
 _COMPLETION_INDEX = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
 
 
+def is_leader(task: str, counts: Mapping[str, int]) -> bool:
+    """Whether an operator labels the task's pod with the job-role `master`."""
+    return role_of(task) in (CHIEF, MASTER) or (task == task_name(WORKER, 0) and not {CHIEF, MASTER} & set(counts))
+
+
 def operator_labels(job: str, task: str, counts: Mapping[str, int]) -> dict[str, str]:
     """The labels that an operator would give the task's pod. One that it would not give is empty."""
     role = role_of(task)
-    leads = role in (CHIEF, MASTER) or (role == WORKER and index_of(task) == 0 and not {CHIEF, MASTER} & set(counts))
     return {
         **dict.fromkeys(_INDEX, str(index_of(task))),
         **dict.fromkeys(_TYPE, role),
         **dict.fromkeys(_JOB_NAME, job),
-        **dict.fromkeys(_JOB_ROLE, "master" if leads else ""),
+        **dict.fromkeys(_JOB_ROLE, "master" if is_leader(task, counts) else ""),
         f"{_PREFIX}operator-name": "tfjob-controller",
         "job_type": role.upper(),
         "group-name": "kubeflow.org",

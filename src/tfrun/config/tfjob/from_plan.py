@@ -17,19 +17,8 @@ from tfrun.core.job import MODULE, PAYLOAD, SCRIPT, RoleSpec
 from tfrun.frameworks.tensorflow.cluster import CHIEF, EVALUATOR, MASTER, PS, cluster_roles
 
 _CARRIED = (
-    *(
-        "args",
-        "file",
-        "profile",
-        "name",
-        "stock_ps",
-        "env",
-        "env_file",
-        "project",
-        "max_restarts",
-        "retry_errors",
-        "timeout",
-    ),
+    *("args", "file", "profile", "name", "stock_ps", "env", "env_file", "project"),
+    *("max_restarts", "retry_errors", "timeout"),
     *("backend", "image", "registry", "namespace", "queue", "mount", "secret", "service_account", "pull_secret"),
     *("node_selector", "toleration", "priority_class", "label", "annotation", "pod_file", "ttl"),
     *("evaluator_in_cluster", "no_keras_patch", "retry_on", "framework", "procs"),
@@ -74,13 +63,13 @@ def _annotations(plan: Plan) -> dict[str, str]:
 
 
 def _container(plan: Plan, role: RoleSpec) -> Object:
-    program, python = role.program, "python"
+    program = role.program
     if program.kind == PAYLOAD:
         words = list(STOCK_PS)
     elif program.kind == SCRIPT:
-        words = [python, os.path.relpath(program.target, plan.options.project), *program.args]
+        words = ["python", os.path.relpath(program.target, plan.options.project), *program.args]
     else:
-        words = [*([python, "-m"] if program.kind == MODULE else []), program.target, *program.args]
+        words = [*(["python", "-m"] if program.kind == MODULE else []), program.target, *program.args]
     env = [{"name": name, "value": _literal(value)} for name, value in role.env.items()]
     return {"name": model.CONTAINER, "image": plan.options.image, "command": list(map(_literal, words)), "env": env}
 

@@ -10,7 +10,7 @@ from tfrun.config.tfjob import openshift
 from tfrun.config.tfjob.fields import Notes, folded, peek
 from tfrun.config.tfjob.model import KINDS, TFJob
 from tfrun.config.tfjob.reader import read_tfjob
-from tfrun.config.values import did_you_mean
+from tfrun.config.values import closest
 from tfrun.core.errors import BadInput
 
 
@@ -31,12 +31,12 @@ def read_manifest(documents: list[Any], file: str, parameters: Mapping[str, str]
     """Raises BadInput unless there is a TFJob. What is said of the whole file is among each job's warnings."""
     manifest, notes = Manifest(), Notes(file)
 
-    def context(nodes: Iterable[Any]) -> None:
+    def find_jobs(nodes: Iterable[Any]) -> None:
         for node in nodes:
             kind = peek(node, "kind")
             notes.warnings += [f"{said} As in kubectl, the last wins." for said in getattr(node, "repeats", ())]
             if isinstance(node, list):
-                context(node)
+                find_jobs(node)
             elif not isinstance(kind, str):
                 notes.problems.append(f"{notes.at(node)}: this document has no kind. Add `kind: TFJob`, or remove it.")
             elif folded(kind) in KINDS:
@@ -45,18 +45,18 @@ def read_manifest(documents: list[Any], file: str, parameters: Mapping[str, str]
                 except BadInput as error:
                     notes.problems += error.problems
             elif folded(kind) in ("list", *(f"{name}list" for name in KINDS)):
-                context([peek(node, "items") or []])
+                find_jobs([peek(node, "items") or []])
             elif folded(kind) == "template":
                 objects, declared = openshift.process(node, parameters, notes)
                 manifest.parameters += declared
-                context(objects)
+                find_jobs(objects)
             else:
                 named = f"{kind} {peek(peek(node, 'metadata'), 'name') or ''}".strip()
                 notes.warnings.append(
                     f"{notes.at(kind)}: {named} is not a TFJob, so it is skipped. If needed, create it with kubectl."
                 )
 
-    context(documents)
+    find_jobs(documents)
     notes.raise_problems()
     if not manifest.jobs:
         raise BadInput(
@@ -74,7 +74,7 @@ def refuse_undeclared(given: Iterable[str], declared: Collection[str]) -> None:
     problems = []
     for name in given:
         if name not in declared:
-            close = did_you_mean(name, by_case).removeprefix("Did you mean ").removesuffix("?")
+            close = closest(name, by_case)
             problems.append(f"-p {name}: no such parameter. {f'Did you mean {by_case[close]}?' if close else known}")
     if problems:
         raise BadInput(*problems)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from tfrun.config.values import BadValue, size
+
 Object = dict[str, Any]
 
 CONTAINER = "tensorflow"
@@ -59,7 +61,6 @@ class TFJob:
     # `file:line` of the object, and of each key of its metadata, spec and runPolicy by the name that v1 gives it.
     place: str
     places: dict[str, str] = field(default_factory=dict)
-    api_version: str = ""
     kind: JobKind = TFJOB
     # A PyTorchJob's nprocPerNode, if that is a number.
     procs: int | None = None
@@ -105,3 +106,11 @@ def placed(place: str, text: str) -> str:
 def own_container(template: Object) -> Object:
     container: Object = template["spec"]["containers"][0]
     return container
+
+
+def memory_limit(container: Object) -> int | None:
+    """In bytes. None if it has no limit that can be read."""
+    try:
+        return size(container["resources"]["limits"]["memory"])
+    except (BadValue, KeyError):
+        return None

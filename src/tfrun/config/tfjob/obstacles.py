@@ -15,13 +15,7 @@ from tfrun.core.cluster import role_of, task_name
 from tfrun.core.framework import Framework
 from tfrun.core.job import FIRST_FRAMEWORK
 from tfrun.frameworks import FRAMEWORKS
-from tfrun.frameworks.tensorflow.cluster import (
-    CHIEF,
-    MASTER,
-    PS,
-    SINGLE_ROLES,
-    TRAINERS,
-)
+from tfrun.frameworks.tensorflow.cluster import CHIEF, MASTER, PS, SINGLE_ROLES, TRAINERS
 
 _PLACEHOLDER = re.compile(r"\$[({]|{{|[<%\s]")
 
@@ -79,32 +73,29 @@ def decider_of(settings: Layer) -> str | None:
 def variables_of(settings: Layer, role: str, in_pod: bool, index: int = 0) -> Variables:
     pod = None if in_pod else local_pod(settings, task_name(role, index))
     has_secrets = in_pod and any(not secret["path"] for secret in settings.get("secret", ()))
-    return resolve(
-        container_of(settings, role), given_variables(settings, role), in_pod, has_secrets, pod, framework_of(settings)
-    )
+    container, given = container_of(settings, role), given_variables(settings, role)
+    return resolve(container, given, has_secrets, pod, framework_of(settings))
 
 
 def obstacles(settings: Layer, in_pod: bool) -> list[str]:
     about, counts = settings["tfjob"], counts_of(settings)
-
-    def at(key: str) -> str:
-        return f"{about['places'].get(key, about['place'])}: {key}"
-
     found = [*about.get("problems", ()), *role_problems(settings)]
+
+    def refuse(key: str, problem: str) -> None:
+        found.append(f"{about['places'].get(key, about['place'])}: {key}: {problem}")
+
     if "name" in settings and not is_job_name(settings["name"]):
-        found.append(placed(at("name"), f"{settings['name']!r} cannot name a job. Fill it in, or give --name."))
+        refuse("name", f"{settings['name']!r} cannot name a job. Fill it in, or give --name.")
     if in_pod and not re.fullmatch(OBJECT, settings.get("namespace") or "default"):
-        found.append(
-            placed(at("namespace"), f"{settings['namespace']!r} cannot name a namespace. Fill it in, or give -n.")
-        )
+        refuse("namespace", f"{settings['namespace']!r} cannot name a namespace. Fill it in, or give -n.")
     if about["suspend"] and not settings.get("queue"):
-        found.append(placed(at("suspend"), "with no queue, nothing would resume the job. Remove it, or give --queue."))
+        refuse("suspend", "with no queue, nothing would resume the job. Remove it, or give --queue.")
     for role in counts:
         replica = replica_of(settings, role)
         if replica.get("problem"):
             found.append(replica["problem"])
         else:
-            found += [placed(replica["place"], f"{said}") for said in _of_role(settings, role, in_pod)]
+            found += [placed(replica["place"], said) for said in _of_role(settings, role, in_pod)]
     return list(dict.fromkeys(found))
 
 

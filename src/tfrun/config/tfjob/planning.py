@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from tfrun.config.layers import Layer
-from tfrun.config.plan import Plan, kind_of, name_from, with_suffix
+from tfrun.config.plan import Plan, kind_of, name_from, plan_job, with_suffix
 from tfrun.config.tfjob import obstacles, policies
-from tfrun.config.tfjob.model import GPU, NEVER, ON_SIGNAL, Object, own_container
+from tfrun.config.tfjob.model import GPU, NEVER, ON_SIGNAL, Object, memory_limit, own_container
 from tfrun.config.tfjob.variables import Variables, command_words, references, resolve
-from tfrun.config.values import BadValue, size
 from tfrun.core.cluster import WORKER, task_name
 from tfrun.core.errors import BadInput
 from tfrun.core.job import COMMAND
 from tfrun.runtime.agent.launch import EXPANDED, REFERENCE, expand
-from tfrun.runtime.debug import suppress
 
 _USED_HERE = ("name", "command", "args", "env", "containers")
 
 
-def plan_tfjob(settings: Layer, cwd: str, plan_job: Callable[[Layer, str], Plan]) -> Plan:
+def plan_tfjob(settings: Layer, cwd: str) -> Plan:
     """Spell the TFJob out as the settings of an ordinary job, plan that, and give it the TFJob's policy."""
     about, counts = settings["tfjob"], obstacles.counts_of(settings)
     in_pod = kind_of(settings).runs_images
@@ -71,13 +68,13 @@ def _role(settings: Layer, role: str, in_pod: bool) -> Layer:
     own["env"] = variables.known
     if in_pod:
         # The pod has its own already. Only what an option changes need travel beside it.
-        as_written = resolve(container, {}, in_pod).known
+        as_written = resolve(container, {}).known
         own["env"] = {name: value for name, value in variables.known.items() if as_written.get(name) != value}
         own["env"].update(obstacles.given_variables(settings, role))
         if obstacles.framework_of(settings).has_ranks and (gpus := _gpus(container)):
             own.setdefault("gpus", gpus)
-        with suppress(BadValue, KeyError):
-            own.setdefault("memory", size(container["resources"]["limits"]["memory"]))
+        if memory := memory_limit(container):
+            own.setdefault("memory", memory)
     # `--gpus 0` names only the trainers, and means the whole job.
     elif settings["roles"].get(WORKER, {}).get("gpus") != 0 and (gpus := _gpus(container)):
         own.setdefault("gpus", gpus)

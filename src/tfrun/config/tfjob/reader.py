@@ -18,8 +18,6 @@ _API_VERSIONS = (
     *("mlkube.io/v1beta1", "tensorflow.org/v1alpha1"),
     *(f"kubeflow.org/{version}" for version in ("v1alpha1", "v1alpha2", "v1beta1", "v1beta2", "v1")),
 )
-
-
 _RUN_POLICY = {
     "cleanPodPolicy": CLEAN_POD_POLICY,
     "backoffLimit": COUNT,
@@ -43,9 +41,10 @@ def read_tfjob(document: Mapping[str, Any], file: str, kind: JobKind = TFJOB) ->
     top = Fields(
         notes, as_nodes(f"a {kind.name}", node.line), node, ("apiVersion", "kind", "metadata", "spec", "status")
     )
-    job = TFJob(notes.at(node), api_version=top.read("apiVersion", ANY_TEXT, ""), kind=kind, warnings=notes.warnings)
-    if job.api_version.lower() not in _API_VERSIONS:
-        found = f"{job.api_version} is not one of {kind.name}'s own" if job.api_version else "there is none"
+    job = TFJob(notes.at(node), kind=kind, warnings=notes.warnings)
+    api_version = top.read("apiVersion", ANY_TEXT, "")
+    if api_version.lower() not in _API_VERSIONS:
+        found = f"{api_version} is not one of {kind.name}'s own" if api_version else "there is none"
         notes.warnings.append(placed(top.at("apiVersion"), f"apiVersion: {found}. It is read like kubeflow.org/v1."))
     spec_keys = _SPEC_KEYS if kind is TFJOB else (kind.replicas_key, "runPolicy", *kind.own_keys, *_RUN_POLICY_KEYS)
     metadata, spec = top.inner("metadata", METADATA_KEYS), top.inner("spec", spec_keys)

@@ -53,13 +53,12 @@ def as_layer(job: TFJob) -> Layer:
         "on_cluster": [name for name, value in on_cluster.items() if value],
         "warnings": [*job.warnings, *unhonoured(job)],
     }
-    is_stock = any(each.role == PS and each.count and each.template is None for each in job.replicas)
-    options["stock_ps"] = is_stock
+    options["stock_ps"] = any(each.role == PS and each.count and each.template is None for each in job.replicas)
     return {**{name: value for name, value in options.items() if value}, **annotated, "tfjob": about, "roles": roles}
 
 
 def stock_template(job: TFJob) -> Object:
-    """Upstream's default image for it is too old for an agent, so with no tfImage it takes a trainer's."""
+    """The pod of the stock ps. With no tfImage it has a trainer's image: upstream's is too old for an agent."""
     templates = [replica.template for replica in job.replicas if replica.template]
     image = job.tf_image or next((own_container(each).get("image") for each in templates), None)
     spec: Object = {"containers": [{"name": model.CONTAINER, **({"image": image} if image else {})}]}

@@ -121,7 +121,7 @@ def _role(replica: Replica, framework: Framework) -> tuple[Layer, Layer, list[st
         return role, {}, []
     template = copy.deepcopy(replica.template)
     spec, container = template["spec"], own_container(template)
-    variables = resolve(container, {}, in_pod=True, framework=framework)
+    variables = resolve(container, {}, framework=framework)
     words = command_words(container) if container.get("command") else [*_STAND_IN, *container.get("args", ())]
     lost = [f"$({name})" for word in words for name in references(word) if name in variables.late]
     lost += [f"$({name}), which nothing sets" for name in variables.unfilled]
@@ -166,13 +166,8 @@ def _pod_options(template: Object) -> Layer:
         claim = volumes.get(mount["name"], {}).get("persistentVolumeClaim")
         if isinstance(claim, dict) and set(mount) <= {"name", "mountPath", "readOnly"}:
             mode = ":ro" if mount.get("readOnly") or claim.get("readOnly") else ""
-            take(
-                container,
-                "volumeMounts",
-                mount,
-                "mount",
-                f"pvc:{claim.get('claimName')}:{mount.get('mountPath')}{mode}",
-            )
+            written = f"pvc:{claim.get('claimName')}:{mount.get('mountPath')}{mode}"
+            take(container, "volumeMounts", mount, "mount", written)
     mounted = {mount["name"] for mount in container.get("volumeMounts", ())}
     spec["volumes"] = [each for name, each in volumes.items() if name in mounted or "persistentVolumeClaim" not in each]
     for source in list(container.get("envFrom", ())):

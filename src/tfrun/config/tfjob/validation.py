@@ -29,7 +29,7 @@ def role_problems(counts: Mapping[str, int], decider: str | None) -> list[str]:
 
 
 def operator_problems(job: TFJob) -> list[str]:
-    """Those, and what only the operator refuses, since it names objects after the job and has no flags."""
+    """`role_problems`, and what only the operator refuses, since it names objects after the job and has no flags."""
     problems = [placed(job.place, problem) for problem in role_problems(job.counts, job.decider)]
     if not re.fullmatch(DNS_LABEL, job.name) or job.name[0].isdigit():
         problems.append(

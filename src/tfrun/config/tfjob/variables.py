@@ -35,16 +35,16 @@ def references(text: str) -> list[str]:
 def resolve(
     container: Object,
     given: Mapping[str, str],
-    in_pod: bool,
     more_sources: bool = False,
     pod: LocalPod | None = None,
     framework: Framework = TENSORFLOW,
 ) -> Variables:
-    """`given` wins over the container's own.
+    """`given` wins over the container's own variables.
 
-    Outside a pod, `pod` answers for the downward API, and the caller's variables stand in for Secrets and such.
+    `pod` is for a task that runs outside any real pod. It then answers for the downward API, and the caller's
+    variables stand in for Secrets and such.
     """
-    found = Variables(dict(given))
+    found, in_pod = Variables(dict(given)), pod is None
     has_sources = more_sources or bool(container.get("envFrom"))
     declared = {each["name"] for each in container.get("env", ()) if "valueFrom" in each}
 
