@@ -68,7 +68,10 @@ class Metrics:
 
 
 def serve_pages(what: str, address: tuple[str, int], pages: Mapping[str, Callable[[], tuple[int, bytes]]]) -> None:
-    """Answer in the background. Raises BadInput if the address cannot be had."""
+    """Serve these paths in a background thread. Raises BadInput if the address cannot be bound.
+
+    prometheus_client's own server would not do: it answers every path with the metrics, so no probe could fail.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
