@@ -43,10 +43,6 @@ class Caches:
         for cache in self._owned:
             cache.start()
 
-    def stop(self) -> None:
-        for cache in (*self._owned, *self._jobs.values()):
-            cache.stop()
-
     @property
     def are_filled(self) -> bool:
         return all(cache.filled.is_set() for cache in (*self._owned, *self._jobs.values()))

@@ -1,4 +1,4 @@
-"""Events on TFJobs. They are sent aside and may be dropped: no job waits for one."""
+"""Events on TFJobs. They are sent in the background and may be dropped: no job waits for one."""
 
 from __future__ import annotations
 

@@ -81,6 +81,6 @@ def _serve_endpoints(settings: Settings, metrics: Metrics, election: Election | 
 
 
 def _leave(code: int, message: str, error: BaseException | None = None) -> NoReturn:
-    """At once: all that matters is in the cluster, and a write after the Lease has gone would race the next leader."""
+    """Exit at once: all state is in the cluster, and a write after the Lease has gone would race the next leader."""
     log.log(logging.ERROR if code else logging.INFO, message, exc_info=error)
     os._exit(code)

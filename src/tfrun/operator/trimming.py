@@ -28,35 +28,35 @@ def trim_job(tfjob: Object) -> Object:
     metadata = {key: value for key, value in tfjob["metadata"].items() if key != "managedFields"}
     notes = metadata.get("annotations", {})
     metadata["annotations"] = {key: value for key, value in notes.items() if not key.startswith("kubectl.")}
-    return {**_only(tfjob, ("apiVersion", "kind", "spec", "status")), "metadata": metadata}
+    return {**only(tfjob, ("apiVersion", "kind", "spec", "status")), "metadata": metadata}
 
 
 def trim_service(service: Object) -> Object:
-    return {"metadata": _only(service["metadata"], _METADATA)}
+    return {"metadata": only(service["metadata"], _METADATA)}
 
 
 def trim_group(group: Object) -> Object:
-    metadata = {"annotations": {}, **_only(group["metadata"], (*_METADATA, "annotations"))}
-    spec = _only(group.get("spec", {}), ("minMember", "minResources"))
-    return {"metadata": metadata, "spec": spec, "status": _only(group.get("status", {}), ("phase",))}
+    metadata = {"annotations": {}, **only(group["metadata"], (*_METADATA, "annotations"))}
+    spec = only(group.get("spec", {}), ("minMember", "minResources"))
+    return {"metadata": metadata, "spec": spec, "status": only(group.get("status", {}), ("phase",))}
 
 
 def trim_pod(pod: Object) -> Object:
-    metadata, whole = _only(pod["metadata"], _METADATA), pod.get("status", {})
-    metadata["labels"] = _only(
+    metadata, whole = only(pod["metadata"], _METADATA), pod.get("status", {})
+    metadata["labels"] = only(
         pod["metadata"].get("labels", {}), (tfjobs.REPLICA_TYPE_LABEL, tfjobs.REPLICA_INDEX_LABEL)
     )
     notes = pod["metadata"].get("annotations", {})
     metadata["annotations"] = {key: value for key, value in notes.items() if key.startswith("tfrun/")}
-    status = _only(whole, ("phase", "reason", "message", "startTime"))
+    status = only(whole, ("phase", "reason", "message", "startTime"))
     kinds = ("PodScheduled", "DisruptionTarget")
     status["conditions"] = [each for each in whole.get("conditions", ()) if each["type"] in kinds]
     for key in ("containerStatuses", "initContainerStatuses"):
         if key in whole:
-            status[key] = [_only(each, _CONTAINER_STATUS) for each in whole[key]]
-    spec = _only(pod["spec"], ("nodeName", "restartPolicy", "activeDeadlineSeconds"))
+            status[key] = [only(each, _CONTAINER_STATUS) for each in whole[key]]
+    spec = only(pod["spec"], ("nodeName", "restartPolicy", "activeDeadlineSeconds"))
     return {"metadata": metadata, "spec": spec, "status": status}
 
 
-def _only(source: Object, keys: Iterable[str]) -> Object:
+def only(source: Object, keys: Iterable[str]) -> Object:
     return {key: source[key] for key in keys if key in source}

@@ -15,7 +15,7 @@ _UPSTREAM = "control-plane=kubeflow-training-operator"
 
 
 class Trust:
-    """Upstream's CRD prunes the status that the operator keeps its ledger in, which a dry run shows."""
+    """Checks by a dry run that a job's CRD is tfrun's. Upstream's prunes the status that holds the ledger."""
 
     def __init__(self, kube: Kube) -> None:
         self._kube = kube

@@ -29,8 +29,7 @@ _MALFORMED = (400, 413, 422)
 class Writer:
     def __init__(self, context: Context, pool: Executor) -> None:
         self._context, self._pool, self._memory = context, pool, context.memory
-        memory = context.memory
-        memory.sent = {what: at for what, at in memory.sent.items() if context.now - at < _CACHE_LAG_S}
+        self._memory.sent = {what: at for what, at in self._memory.sent.items() if context.now - at < _CACHE_LAG_S}
         self._refusals: dict[str, Wait] = {}
         self._has_tried = False
 
@@ -44,7 +43,7 @@ class Writer:
 
     def create(self, kind: str, names: Iterable[tuple[str, str, str]], render: Callable[[str], Object]) -> bool:
         """Return whether all were made. Each has a name, a part of the job that a refusal holds up, and a version."""
-        made: list[str] = []
+        context, made = self._context, []
         # Looking for unknown fields costs the server time, and the objects of one part have the same fields.
         vetted: set[str] = set()
 
@@ -54,18 +53,16 @@ class Writer:
                 refusal = self._create(render(name), is_strict=part not in vetted)
                 if refusal:
                     self._refusals[part] = refusal
-                    self._context.warn_once(f"FailedCreate{kind}", f"Error creating {kind.lower()}: {refusal.words}")
+                    context.warn_once(f"FailedCreate{kind}", f"Error creating {kind.lower()}: {refusal.words}")
                 else:
-                    self._memory.sent["create", kind, name, version] = self._context.now
+                    self._memory.sent["create", kind, name, version] = context.now
                     made.append(name)
                     vetted.add(part)
 
         missing = [item for item in names if self._is_due("create", kind, item[0], item[2])]
         self._has_tried |= bool(missing)
         self._each(one, missing)
-        self._context.events.tell_each(
-            self._context.tfjob, f"SuccessfulCreate{kind}", f"Created {kind.lower()}: {{}}", made
-        )
+        context.events.tell_each(context.tfjob, f"SuccessfulCreate{kind}", f"Created {kind.lower()}: {{}}", made)
         return len(made) == len(missing)
 
     def hold_up(self, reason: Wait, part: str = "") -> None:
@@ -84,7 +81,7 @@ class Writer:
             memory.retry_at = context.now + min(2.0 ** min(memory.retries - 1, 10), _LONGEST_RETRY_S)
             context.wake(memory.retry_at)
 
-    def delete(self, api_version: str, kind: str, objects: Iterable[Object], grace_s: int | None = None) -> None:
+    def delete(self, kind: str, objects: Iterable[Object], grace_s: int | None = None, api_version: str = "v1") -> None:
         context, deleted = self._context, []
 
         def one(metadata: Object) -> None:
@@ -106,19 +103,19 @@ class Writer:
                 self._memory.sent["stop", metadata["uid"]] = self._context.now
 
         live = [pod for pod in pods if stop_patch(pod)]
-        self.delete("v1", "Pod", [pod for pod in live if not pod["spec"].get("nodeName")])
+        self.delete("Pod", [pod for pod in live if not pod["spec"].get("nodeName")])
         placed = [pod for pod in live if pod["spec"].get("nodeName")]
         self._each(one, [pod for pod in placed if self._is_due("stop", pod["metadata"]["uid"])])
 
     def clear_dead_nodes(self) -> None:
-        """A pod on a dead node terminates for ever, and its replacement needs its name."""
+        """Force-delete the pods on dead nodes: they terminate for ever, and their replacements need their names."""
         context, overdue = self._context, []
         for pod in context.pods.values():
             if context.now < given_up_at(pod):
                 context.wake(given_up_at(pod))
             elif pod["metadata"].get("deletionGracePeriodSeconds"):
                 overdue.append(pod)
-        self.delete("v1", "Pod", overdue, grace_s=0)
+        self.delete("Pod", overdue, grace_s=0)
 
     def _is_due(self, *what: str) -> bool:
         sent_at = self._memory.sent.get(what)
@@ -180,7 +177,7 @@ class Writer:
         return None
 
     def _clash(self, path: str, kind: str, name: str) -> Wait | None:
-        """The name is taken: by the job's own, whose reply was lost, or by one that is none of its business."""
+        """The refusal for a name in use. None if the object is this job's, from a create whose reply was lost."""
         try:
             if trimming.key_of_owner(self._context.kube.call("GET", path)) == trimming.key_of_job(self._context.tfjob):
                 return None

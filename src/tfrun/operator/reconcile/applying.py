@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 
 from tfrun.core.causes import UNSCHEDULABLE
 from tfrun.core.cluster import role_of
@@ -28,12 +29,12 @@ _TENSORBOARD_PART = "spec.tensorboard"
 
 
 def carry_out(context: Context, writer: Writer, renderer: Renderer, ledger: Ledger, desired: Desired) -> None:
-    wanted = _make_room(context, writer, renderer, ledger, desired)
+    wanted = _remove_unwanted(context, writer, renderer, ledger, desired)
     if writer.may_create:
-        _provide(context, writer, renderer, ledger, desired, wanted)
+        _create_missing(context, writer, renderer, ledger, desired, wanted)
 
 
-def _make_room(
+def _remove_unwanted(
     context: Context, writer: Writer, renderer: Renderer, ledger: Ledger, desired: Desired
 ) -> dict[str, str]:
     """Stop and delete what should not run. Return the task of each pod that is due, by its name."""
@@ -52,37 +53,35 @@ def _make_room(
             stopping.append(pod)
     # With no grace at all the name would be free while the process still ran.
     is_broken = ledger.hold is not None and ledger.hold.grace_s == 0 and bool(ledger.hold.not_before)
-    writer.delete("v1", "Pod", outdated, 1 if is_broken else None)
-    writer.delete("v1", "Pod", unclaimed.values())
+    writer.delete("Pod", outdated, 1 if is_broken else None)
+    writer.delete("Pod", unclaimed.values())
     writer.stop(stopping)
     writer.clear_dead_nodes()
-
-    kept = {*renderer.service_names(), tensorboard.name_of(context.tfjob)}
-    writer.delete("v1", "Service", [each for name, each in context.services.items() if name not in kept])
+    _delete_services(context, writer, kept=renderer.service_names())
     return wanted
 
 
-def _provide(
+def _create_missing(
     context: Context, writer: Writer, renderer: Renderer, ledger: Ledger, desired: Desired, wanted: dict[str, str]
 ) -> None:
     renderer.has_finished_tasks = any(entry.phase == FINISHED for entry in ledger.tasks.values())
     missing = [(name, "", renderer.run) for name in renderer.service_names() if name not in context.services]
-    is_ready = _gather_gang(context, writer, renderer, desired)
+    is_ready = _sync_pod_group(context, writer, renderer, desired)
     is_ready = is_ready and writer.create("Service", missing, renderer.service)
     for each in renderer.prerequisites() if wanted else ():
         is_ready = is_ready and _create_one(writer, each, "", renderer.run)
     if is_ready and wanted:
-        _guard_ports(context, renderer)
+        _create_network_policy(context, renderer)
     if is_ready:
         attempts = {name: ledger.tasks[task].attempt for name, task in wanted.items()}
         pods = [(name, role_of(task), f"{renderer.run}/{attempts[name]}") for name, task in wanted.items()]
         writer.create("Pod", pods, lambda name: renderer.pod(wanted[name], attempts[name]))
     if renderer.blueprint.job.tensorboard is not None:
-        _provide_tensorboard(context, writer, renderer)
+        _create_tensorboard(context, writer, renderer)
     writer.note_refusals()
 
 
-def _guard_ports(context: Context, renderer: Renderer) -> None:
+def _create_network_policy(context: Context, renderer: Renderer) -> None:
     policy = renderer.policy()
     if policy and policy["metadata"]["name"] != context.memory.policy:
         if warning := network_policy.create(context.kube, policy):
@@ -90,15 +89,16 @@ def _guard_ports(context: Context, renderer: Renderer) -> None:
         context.memory.policy = policy["metadata"]["name"]
 
 
-def clear_away(context: Context, writer: Writer) -> None:
-    """Of a suspended job nothing stays, so that its queue can give the room to another."""
-    writer.delete("v1", "Pod", context.pods.values())
-    writer.delete("v1", "Service", _services_but_tensorboard(context))
-    _disband_gang(context, writer)
+def suspend(context: Context, writer: Writer) -> None:
+    """Delete all that a suspended job has, so that its queue can give the room to another."""
+    writer.delete("Pod", context.pods.values())
+    _delete_services(context, writer)
+    _delete_pod_group(context, writer)
     writer.clear_dead_nodes()
 
 
-def tidy(context: Context, writer: Writer, ended_at: float) -> None:
+def clean_up(context: Context, writer: Writer, ended_at: float) -> None:
+    """Apply the cleanPodPolicy and the time to live of a job that has ended."""
     policy = {}
     with suppress(BadInput):
         policy = read_job(context.tfjob).run_policy
@@ -112,15 +112,11 @@ def tidy(context: Context, writer: Writer, ended_at: float) -> None:
         context.wake(ended_at + _AGENTS_EXIT_S)
     elif clean in ("All", "Running"):
         kept = {pod["metadata"]["name"] for pod in pods if clean == "Running" and _ended_by_itself(pod)}
-        writer.delete("v1", "Pod", [pod for pod in pods if pod["metadata"]["name"] not in kept])
-        writer.delete(
-            "v1",
-            "Service",
-            [each for each in _services_but_tensorboard(context) if each["metadata"]["name"] not in kept],
-        )
+        writer.delete("Pod", [pod for pod in pods if pod["metadata"]["name"] not in kept])
+        _delete_services(context, writer, kept)
     else:
         writer.stop(pods)
-    _disband_gang(context, writer)
+    _delete_pod_group(context, writer)
     writer.clear_dead_nodes()
     if "ttlSecondsAfterFinished" in policy and not policy.get("suspend"):
         _expire(context, ended_at + policy["ttlSecondsAfterFinished"])
@@ -135,8 +131,10 @@ def _ended_by_itself(pod: Object) -> bool:
     return is_over(pod) and STOPPED_ANNOTATION not in pod["metadata"]["annotations"]
 
 
-def _services_but_tensorboard(context: Context) -> list[Object]:
-    return [each for name, each in context.services.items() if name != tensorboard.name_of(context.tfjob)]
+def _delete_services(context: Context, writer: Writer, kept: Iterable[str] = ()) -> None:
+    """TensorBoard's is always kept."""
+    staying = {*kept, tensorboard.name_of(context.tfjob)}
+    writer.delete("Service", [each for name, each in context.services.items() if name not in staying])
 
 
 def _expire(context: Context, at: float) -> None:
@@ -158,7 +156,7 @@ def _create_one(writer: Writer, body: Object, part: str, version: str) -> bool:
     return writer.create(body["kind"], [(body["metadata"]["name"], part, version)], lambda _: body)
 
 
-def _provide_tensorboard(context: Context, writer: Writer, renderer: Renderer) -> None:
+def _create_tensorboard(context: Context, writer: Writer, renderer: Renderer) -> None:
     """A refusal is told in an event, and holds up no role. The Service comes last, so it stands for both."""
     refusal = context.memory.refusals.get(_TENSORBOARD_PART)
     if refusal and refusal.hopeless:
@@ -169,8 +167,8 @@ def _provide_tensorboard(context: Context, writer: Writer, renderer: Renderer) -
                 return
 
 
-def _gather_gang(context: Context, writer: Writer, renderer: Renderer, desired: Desired) -> bool:
-    """Return whether pods may be made."""
+def _sync_pod_group(context: Context, writer: Writer, renderer: Renderer, desired: Desired) -> bool:
+    """Create or update the job's PodGroup. Return whether pods may be made."""
     scheduler, blueprint = context.settings.gang_scheduler_name, renderer.blueprint
     if not scheduler:
         return True
@@ -207,6 +205,7 @@ def _gang_members(context: Context, renderer: Renderer, desired: Desired) -> gan
     )
 
 
-def _disband_gang(context: Context, writer: Writer) -> None:
+def _delete_pod_group(context: Context, writer: Writer) -> None:
     if context.group:
-        writer.delete(gangs.api_version(context.settings.gang_scheduler_name), "PodGroup", [context.group])
+        version = gangs.api_version(context.settings.gang_scheduler_name)
+        writer.delete("PodGroup", [context.group], api_version=version)

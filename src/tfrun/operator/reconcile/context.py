@@ -14,11 +14,14 @@ from tfrun.operator.settings import Settings
 from tfrun.operator.spec.blueprint import Blueprint
 
 _USUAL_START_S = 15.0
+# No role of a TFJob can have this name.
+SUPERVISOR_ROLE = "tfrun.supervisor"
+SUPERVISOR_TASK = f"{SUPERVISOR_ROLE}-0"
 
 
 @dataclass
 class Memory:
-    """It only saves calls, or sharpens a cause. An operator that starts without it decides as safely."""
+    """A job's state between reconciles. It only saves calls and adds detail to causes, so it is safe to lose."""
 
     blueprint: Blueprint | None = None
     # The generation and annotations that the blueprint was read from.
@@ -72,8 +75,3 @@ class Context:
         if message not in self.memory.said:
             self.memory.said.add(message)
             self.events.tell(self.tfjob, reason, message, warning=True)
-
-
-# No role of a TFJob can have this name.
-SUPERVISOR_ROLE = "tfrun.supervisor"
-SUPERVISOR_TASK = f"{SUPERVISOR_ROLE}-0"

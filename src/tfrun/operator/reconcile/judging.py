@@ -45,7 +45,7 @@ def judge(context: Context, blueprint: Blueprint, record: Record) -> Judgement:
     ledger, desired = decide(spec, ledger, observed, context.now)
     heard = None
     if record.agent:
-        ledger, heard = supervising.hear(context, record, ledger)
+        ledger, heard = supervising.poll(context, record, ledger)
     if ledger.verdict:
         # Clients are told at once, as upstream tells them. Leftovers may take their whole grace period to stop.
         ledger = replace(ledger, ended_at=context.now)
@@ -93,9 +93,8 @@ def _brought_up_to_date(context: Context, blueprint: Blueprint, spec: JobSpec, r
         started = (context.tfjob.get("status") or {}).get("startTime")
         is_resumed = record.is_suspended or tfjobs.true_condition(context.tfjob, SUSPENDED)
         began_at = seconds(started) if started and not is_resumed else context.now
-        return Record(record.next_run if is_resumed and context.pods else record.run, agent), ledger_edits.begun(
-            spec, began_at
-        )
+        run = record.next_run if is_resumed and context.pods else record.run
+        return Record(run, agent), ledger_edits.begun(spec, began_at)
     if record.is_suspended:
         return Record(record.next_run, agent), ledger_edits.begun(spec, context.now, ledger)
     # A supervisor is told of its tasks once, so a change in them starts the job over.

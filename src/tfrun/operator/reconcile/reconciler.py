@@ -51,18 +51,9 @@ class Reconciler:
             self._memories.pop(key, None)
             return None
         memory, (pods, services, group) = self._memories.setdefault(key, Memory()), self._caches.children(key)
-        context = Context(
-            self._kube.within(key[0], _TIMEOUT_S),
-            self._settings,
-            self._events,
-            memory,
-            tfjob,
-            pods,
-            services,
-            group,
-            now,
-        )
-        _forget_writes_that_show(context)
+        kube = self._kube.within(key[0], _TIMEOUT_S)
+        context = Context(kube, self._settings, self._events, memory, tfjob, pods, services, group, now)
+        _forget_cached_creates(context)
         try:
             self._reconcile(context)
         except Exception as error:
@@ -83,7 +74,7 @@ class Reconciler:
     def _reconcile(self, context: Context) -> None:
         if context.memory.errors:
             # A write may have been made though its reply was lost, and the cache may not have it yet.
-            self._take(context, context.kube.call("GET", tfjobs.path_of(context.tfjob)))
+            self._refresh_job(context, context.kube.call("GET", tfjobs.path_of(context.tfjob)))
         if is_newer(context.tfjob):
             context.warn_once("NewerOperator", "A newer tfrun operator wrote its status, so this one leaves it alone.")
             return
@@ -97,7 +88,7 @@ class Reconciler:
         if ended_at is not None:
             memory = context.memory
             memory.blueprint, memory.departed, memory.observer = None, {}, PodObserver()
-            applying.tidy(context, writer, ended_at)
+            applying.clean_up(context, writer, ended_at)
 
     def _advance(self, context: Context, writer: Writer) -> None:
         try:
@@ -112,7 +103,7 @@ class Reconciler:
         self._save(context, before, judgement, blueprint.job.is_pre_v1)
         record, desired = judgement.record, judgement.desired
         if record.is_suspended:
-            applying.clear_away(context, writer)
+            applying.suspend(context, writer)
         elif desired and record.ledger:
             context.wake(desired.wake_at)
             renderer = (agents.AgentRenderer if record.agent else Renderer)(context.tfjob, blueprint, record.run)
@@ -132,7 +123,7 @@ class Reconciler:
             if "agent" in blueprint.unreadable_choices:
                 blueprint = replace(blueprint, choices=replace(blueprint.choices, agent=record.agent))
             if blueprint.choices.agent:
-                blueprint.warnings.extend(agents.checked(blueprint))
+                blueprint.warnings.extend(agents.check(blueprint))
         except BadInput as error:
             if is_running and record.accepted and not memory.blueprint:
                 memory.blueprint = read_blueprint(as_accepted(context.tfjob, record.accepted), self._settings)
@@ -161,18 +152,18 @@ class Reconciler:
         written = context.kube.call("PUT", f"{tfjobs.path_of(old)}/status", body=status_update(old, status))
         if not self._trust.confirms(written, context.now):
             raise BackendError("its CRD has been replaced by one that drops status.tfrun")
-        self._take(context, written)
+        self._refresh_job(context, written)
         assert record.report is not None
         announce(context, self._metrics, old, before.report, record.report, judgement.wait_reason)
 
-    def _take(self, context: Context, fresh: Object) -> None:
+    def _refresh_job(self, context: Context, fresh: Object) -> None:
         if fresh["metadata"]["uid"] != context.tfjob["metadata"]["uid"]:
             raise ApiError("the job has been replaced", 404, "the job has been replaced")
         context.tfjob = self._caches.refresh_job(context.tfjob, fresh)
 
 
-def _forget_writes_that_show(context: Context) -> None:
-    """So that an object which is deleted soon after it was made is made again at once."""
+def _forget_cached_creates(context: Context) -> None:
+    """Forget the creates that the caches now show, so that an object which is soon deleted is made again at once."""
     shown = {"Pod": context.pods, "Service": context.services, "PodGroup": [context.name] if context.group else []}
     sent = context.memory.sent
     for what in [what for what in sent if what[0] == "create" and what[2] in shown.get(what[1], ())]:

@@ -80,7 +80,7 @@ def as_accepted(tfjob: Object, accepted: str) -> Object:
 
 
 def status_update(tfjob: Object, status: Object) -> Object:
-    """Its version makes the write fail unless it follows from the newest status."""
+    """The body of a status write. Its resourceVersion makes the write fail if the job has changed since."""
     metadata = {key: tfjob["metadata"][key] for key in ("name", "namespace", "uid", "resourceVersion")}
     return {**tfjob, "metadata": metadata, "status": status}
 

@@ -47,7 +47,7 @@ def outer_spec(blueprint: Blueprint) -> JobSpec:
     return JobSpec(blueprint.spec.name, roles, policy)
 
 
-def hear(context: Context, record: Record, ledger: Ledger) -> tuple[Ledger, JobStatus | None]:
+def poll(context: Context, record: Record, ledger: Ledger) -> tuple[Ledger, JobStatus | None]:
     """The ledger with the supervisor's verdict, if it has one, and the newest that is known of its status."""
     exited = [task for task, entry in ledger.tasks.items() if entry.phase == FINISHED]
     limit, heard = _ask(context, record, ledger, at_once=bool(exited))

@@ -59,7 +59,7 @@ def agent_plan(blueprint: Blueprint) -> Plan:
     return replace(plan, spec=replace(plan.spec, policy=blueprint.policy(base)), warnings=list(blueprint.warnings))
 
 
-def checked(blueprint: Blueprint) -> list[str]:
+def check(blueprint: Blueprint) -> list[str]:
     """Return warnings. Raises BadInput for a job that agents cannot run."""
     plan = agent_plan(blueprint)
     if problems := rendering.size_problems(plan, f"{plan.spec.name}-{max(plan.spec.counts, key=len)}"):

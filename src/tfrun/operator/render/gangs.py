@@ -29,7 +29,7 @@ def api_version(scheduler: str) -> str:
     return "scheduling.volcano.sh/v1beta1" if scheduler == VOLCANO else "scheduling.x-k8s.io/v1alpha1"
 
 
-def enlist(template: Object, blueprint: Blueprint, role: str) -> None:
+def add_to_group(template: Object, blueprint: Blueprint, role: str) -> None:
     scheduler, name, metadata = blueprint.settings.gang_scheduler_name, blueprint.job.name, template["metadata"]
     if scheduler:
         template["spec"]["schedulerName"] = template["spec"].get("schedulerName") or scheduler

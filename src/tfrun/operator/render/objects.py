@@ -8,15 +8,16 @@ import zlib
 from dataclasses import dataclass, field
 
 from tfrun.config.tfjob import model
+from tfrun.config.tfjob.downward import is_leader
 from tfrun.config.tfjob.model import Object, own_container
 from tfrun.config.tfjob.settings import stock_template
 from tfrun.config.tfjob.to_manifest import STOCK_PS
-from tfrun.core.cluster import WORKER, index_of, role_of, task_name
-from tfrun.frameworks.tensorflow.cluster import CHIEF, MASTER
+from tfrun.core.cluster import WORKER, index_of, role_of
 from tfrun.kube import marks, network_policy, pods, tfjobs
 from tfrun.operator import pre_v1
 from tfrun.operator.render import gangs
 from tfrun.operator.spec.blueprint import Blueprint
+from tfrun.operator.trimming import only
 
 RUN_ANNOTATION = marks.RUN_LABEL
 _PEERS_TIMEOUT_S = 300
@@ -57,15 +58,14 @@ def job_labels(name: str) -> dict[str, str]:
 
 
 def made_up_template(blueprint: Blueprint, command: list[str]) -> Object:
-    """For a pod that the user wrote no template for. It runs as their own do, which the namespace may demand."""
+    """For a pod with no template. It takes the security context of the user's own, which the namespace may demand."""
     template = stock_template(blueprint.job)
     own_container(template)["command"] = command
-    for model_pod in [replica.template for replica in blueprint.replicas.values() if replica.template][:1]:
-        for holder, source in (
-            (template["spec"], model_pod["spec"]),
-            (own_container(template), own_container(model_pod)),
-        ):
-            holder.update({key: source[key] for key in ("securityContext", "schedulerName") if key in source})
+    written = next((replica.template for replica in blueprint.replicas.values() if replica.template), None)
+    if written:
+        inherited = ("securityContext", "schedulerName")
+        template["spec"].update(only(written["spec"], inherited))
+        own_container(template).update(only(own_container(written), inherited))
     return template
 
 
@@ -121,8 +121,7 @@ class Renderer:
         labels = {**template["metadata"]["labels"], **self._selected_by(task), **self._old_labels(task)}
         if spec.get("subdomain") == self.blueprint.job.name:
             spec["hostname"], labels[marks.JOB_LABEL] = name, self.blueprint.job.name
-        counts = self.blueprint.job.counts
-        if role in (CHIEF, MASTER) or (task == task_name(WORKER, 0) and not {CHIEF, MASTER} & counts.keys()):
+        if is_leader(task, self.blueprint.job.counts):
             labels[tfjobs.JOB_ROLE_LABEL] = "master"
         return self.marked_pod(name, labels, template["metadata"]["annotations"], spec, attempt)
 
@@ -164,7 +163,7 @@ class Renderer:
                 _add_missing(template["spec"], "volumes", accelerator.volumes, "name")
                 _add_missing(container, "volumeMounts", accelerator.mounts, "mountPath")
                 _add_missing(container, "env", accelerator.env, "name")
-        gangs.enlist(template, self.blueprint, role)
+        gangs.add_to_group(template, self.blueprint, role)
         return template
 
     def _container_ports(self, role: str) -> list[Object]:
@@ -196,11 +195,7 @@ class Renderer:
         roles = [role for role in hosts.roles if not (job.dynamic_workers and role == WORKER)]
         words = [hosts.suffix, *(word for role in roles for word in (f"{job.name}-{role}-", str(job.counts[role])))]
         # The same resources cost nothing more, since it runs before the task, and they satisfy a quota.
-        like: Object = {
-            key: container[key]
-            for key in ("image", "imagePullPolicy", "resources", "securityContext")
-            if key in container
-        }
+        like = only(container, ("image", "imagePullPolicy", "resources", "securityContext"))
         return {"name": "tfrun-peers", "command": ["/bin/sh", "-c", pods.literal(_AWAIT_PEERS), "sh", *words], **like}
 
 

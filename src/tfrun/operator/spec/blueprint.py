@@ -10,7 +10,6 @@ from tfrun.config.tfjob import model, policies, validation
 from tfrun.config.tfjob.model import Object, Replica, TFJob, own_container
 from tfrun.config.tfjob.reader import read_tfjob
 from tfrun.config.tfjob.variables import command_words
-from tfrun.config.values import BadValue, size
 from tfrun.core import causes
 from tfrun.core.cluster import role_of
 from tfrun.core.errors import BadInput
@@ -131,7 +130,7 @@ def _warnings(job: TFJob) -> list[str]:
     warnings = [
         f"TensorFlow has no role {role}, and may refuse it." for role in job.counts if role not in TENSORFLOW_ROLES
     ]
-    deciding = {*(role_of(name) or name for name in policies.deciders(job.counts, job.all_workers, job.decider))}
+    deciding = {role_of(name) or name for name in policies.deciders(job.counts, job.all_workers, job.decider)}
     for replica in job.replicas:
         if replica.restart == model.ALWAYS and replica.role in deciding:
             warnings.append(f"restartPolicy: with Always, {replica.role} runs again when it succeeds. Use OnFailure.")
@@ -147,7 +146,4 @@ def _command(job: TFJob) -> tuple[str, ...]:
 
 
 def _memory_limit(replica: Replica) -> int | None:
-    try:
-        return size(own_container(replica.template)["resources"]["limits"]["memory"]) if replica.template else None
-    except (BadValue, KeyError):
-        return None
+    return model.memory_limit(own_container(replica.template)) if replica.template else None
