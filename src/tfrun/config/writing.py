@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import re
+import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ from tfrun.core.job import COMMAND, SCRIPT
 
 # kubectl reads YAML 1.1, in which more words are numbers and truths than in the 1.2 that ruamel writes.
 _NOT_TEXT = re.compile(r"[yn=]|yes|no|on|off|[-+.0-9][-+.:_0-9a-fxo]*", re.IGNORECASE)
-_OF_ROLES = ("cpus", "memory", "gpus", "env_file")
+_OF_ROLES = ("cpus", "memory", "gpus", "env_file", "node_label", "environment", "pip", "requirements")
 
 
 def job_document(settings: Layer) -> dict[str, Any]:
@@ -81,10 +82,11 @@ def _toleration(each: dict[str, str]) -> str:
 
 
 _WRITERS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("memory", "disk", "max_project_size", "max_output_size"), _size),
+    **dict.fromkeys(("memory", "disk", "max_project_size", "max_output_size", "master_memory"), _size),
     **dict.fromkeys(("project", "pod_file"), shown),
     **dict.fromkeys(("requirements", "include", "env_file"), lambda paths: list(map(shown, paths))),
     "mount": lambda mounts: [f"pvc:{each['claim']}:{each['path']}{':ro' * each['read_only']}" for each in mounts],
     "secret": lambda secrets: [":".join(filter(None, [each["name"], each["path"]])) for each in secrets],
+    "sbatch": lambda options: list(map(shlex.join, options)),
     "toleration": lambda tolerations: list(map(_toleration, tolerations)),
 }

@@ -58,3 +58,24 @@ def test_an_env_file_is_named_and_its_values_are_never_printed(to):
     assert "hunter2" not in done.stdout + done.stderr
     assert "fast" in done.stdout
     assert ".env" in (done.stdout if to == "job" else done.stderr)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "backend: yarn\nmaster_memory: 2Gi",
+        "backend: yarn\nnode_label: gpu",
+        "backend: yarn\nenvironment: node:/opt/env",
+        "backend: yarn\nroles: {worker: {pip: [scipy], requirements: pins.txt}}",
+        "backend: slurm\nsbatch: [--qos=high, -C a100, --comment=two words]",
+    ],
+)
+def test_a_converted_job_file_has_the_same_settings(settings):
+    write("train.py")
+    write("pins.txt", "numpy\n")
+    original = f"script: train.py\nworkers: 2\n{settings}\n"
+    before, after = planned(original), planned(converted(saved(original), "--to", "job").stdout)
+
+    assert vars(after.options) == vars(before.options)
+    for name in ("node_label", "environment", "pip", "requirements"):
+        assert after.of_role("worker", name) == before.of_role("worker", name)
