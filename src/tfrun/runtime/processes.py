@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from tfrun.runtime.debug import suppress
 
+# As a shell gives them for a process that the signal has ended.
+KILLED_CODE, TERMINATED_CODE = 128 + signal.SIGKILL, 128 + signal.SIGTERM
 _LINUX = sys.platform == "linux"
 _PR_SET_CHILD_SUBREAPER = 36
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh", "ksh", "mksh")
@@ -113,6 +115,11 @@ def send_signal(pid: int, number: int) -> bool:
     except (ProcessLookupError, PermissionError):
         return False
     return True
+
+
+def exit_code(wait_status: int) -> int:
+    """The exit code of a process that has ended, as a shell gives it: 128 + N after signal N."""
+    return 128 + os.WTERMSIG(wait_status) if os.WIFSIGNALED(wait_status) else os.WEXITSTATUS(wait_status)
 
 
 def everything() -> list[Process]:

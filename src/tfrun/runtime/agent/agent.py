@@ -14,7 +14,7 @@ from tfrun.runtime.agent.backlog import Backlog
 from tfrun.runtime.agent.fork_server_policy import ForkServerPolicy
 from tfrun.runtime.agent.output import Outbox
 from tfrun.runtime.agent.site import HEARTBEAT_S, Site, StartError
-from tfrun.runtime.agent.task_process import KILLED, TaskProcess
+from tfrun.runtime.agent.task_process import TaskProcess
 from tfrun.runtime.agent.uplink import Uplink
 from tfrun.runtime.debug import complain
 from tfrun.runtime.holding import TOUCH_EVERY_S
@@ -23,8 +23,8 @@ from tfrun.runtime.net.messages import AgentState, Assignment, Heartbeat, Hello,
 from tfrun.runtime.net.wire import Message
 
 # The platform replaces an agent that exits with this code.
-LEFT_EARLY = 128 + signal.SIGTERM
-_FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+LEFT_EARLY = processes.TERMINATED_CODE
+FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _MEMORY_CHECK_S = 0.2
 _PREPARE_RETRY_S = 0.25
 _SAVE_INTERVAL_S = 2.0
@@ -80,7 +80,7 @@ class Agent:
         processes.adopt_orphans()
         self._loop.on_signal(signal.SIGCHLD, lambda: self._process.reap())
         self._loop.on_signal(signal.SIGTERM, self.preempt)
-        for number in _FORWARDED_SIGNALS:
+        for number in FORWARDED_SIGNALS:
             self._loop.on_signal(number, partial(self._forward_signal, number))
         try:
             self._loop.run()
@@ -161,7 +161,7 @@ class Agent:
 
     def _process_changed(self) -> None:
         facts = self._process.facts
-        if facts.get("exit_code") == KILLED and not facts.get("stopped_by_us"):
+        if facts.get("exit_code") == processes.KILLED_CODE and not facts.get("stopped_by_us"):
             self._step_not_before = self._loop.monotonic() + self._site.kill_settle_s
         self._changed()
 
@@ -327,10 +327,10 @@ class Agent:
 
     def _heartbeat(self) -> None:
         """Send a heartbeat. If the supervisor has been silent too long, kill the task, and later exit."""
-        usage, meter = self._process.usage, self._process.meter
+        memory, meter = self._process.memory, self._process.meter
         beat: Heartbeat = {"type": "heartbeat", "idle_s": 0.0, "use": {}, "breakpoint": ""}
-        if self._process.running and usage and meter:
-            usage.sample_oom_kills()
+        if self._process.running and memory and meter:
+            memory.sample_oom_kills()
             meter.look()
             self._process.steps.look()
             beat = {"type": "heartbeat", "idle_s": meter.idle_s, "use": meter.use, "breakpoint": meter.breakpoint}
@@ -366,8 +366,8 @@ class Agent:
             self._loop.in_thread(partial(self._fork_policy.get_ready, self._assignment, *command), lambda error: None)
 
     def _check_memory(self) -> None:
-        usage = self._process.usage
-        if self._process.running and usage and usage.over(self._assignment["memory_bytes"] or 0):
+        memory = self._process.memory
+        if self._process.running and memory and memory.over(self._assignment["memory_bytes"] or 0):
             self._process.stop(0, {"out_of_memory": True})
 
     def _forward_signal(self, number: int) -> None:

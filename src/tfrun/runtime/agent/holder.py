@@ -9,14 +9,14 @@ import sys
 from typing import Callable, Collection
 
 from tfrun.runtime import files, processes, tracking
-from tfrun.runtime.agent.agent import LEFT_EARLY, Agent
+from tfrun.runtime.agent.agent import FORWARDED_SIGNALS, LEFT_EARLY, Agent
 from tfrun.runtime.agent.workspace import WorkspaceSite
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.holding import HELD_DIR, HOLD_FILE, Hold, Terms
 
 # An agent leaves this in the work folder once it has heard that its job has ended.
 _RELEASED_FILE = "released"
-_PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_PASSED_ON = (signal.SIGTERM, *FORWARDED_SIGNALS)
 _DYING_S = 30.0
 
 
@@ -57,7 +57,7 @@ class Holder:
             pass
         self._agent = 0
         if not os.path.exists(released):
-            _leave(128 + os.WTERMSIG(ended[1]) if os.WIFSIGNALED(ended[1]) else os.WEXITSTATUS(ended[1]))
+            _leave(processes.exit_code(ended[1]))
         hold.touch()
 
     def clear(self) -> None:

@@ -7,13 +7,13 @@ a lost machine, and be restarted almost without end.
 from __future__ import annotations
 
 import json
-import signal
 import time
 from typing import Any
 
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.files import replacing
 from tfrun.runtime.net.messages import AgentState, Facts, Predecessor
+from tfrun.runtime.processes import KILLED_CODE
 
 # Memory is read once a heartbeat, so a task that was killed at its limit was last seen somewhat below it.
 _NEAR_LIMIT = 0.8
@@ -54,7 +54,7 @@ class Journal:
             return None
         facts: AgentState = entry["facts"]
         if facts["running"]:
-            killed: AgentState = {"running": False, "paused": False, "exit_code": 128 + signal.SIGKILL}
+            killed: AgentState = {"running": False, "paused": False, "exit_code": KILLED_CODE}
             facts = {"at": time.time(), **facts, **killed, "out_of_memory": _was_for_memory(entry)}
         return {"placement": entry["placement"], "state": {**facts, "prepared": "", "reason": ""}}
 

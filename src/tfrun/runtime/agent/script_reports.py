@@ -12,6 +12,7 @@ import signal
 from typing import Any, Mapping, NamedTuple
 
 from tfrun.runtime.net.messages import Facts
+from tfrun.runtime.processes import TERMINATED_CODE
 
 TERMINATED = "its process was sent SIGTERM"
 ASKED_BY_TENSORFLOW = "TensorFlow's PreemptionCheckpointHandler saved a checkpoint and exited"
@@ -21,7 +22,7 @@ NATIVE_SIGTERM_LINE = "] SIGTERM caught"
 _NATIVE_SIGTERM_S = 30.0
 # Under a shell, a crash this long after a script's end is taken for another command's.
 _EXITING_S = 10.0
-_ABORTED, _TERMINATED = 128 + signal.SIGABRT, 128 + signal.SIGTERM
+_ABORTED = 128 + signal.SIGABRT
 _CRASHES = {128 + number for number in (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)}
 
 
@@ -114,7 +115,7 @@ class ScriptReports:
     def is_crash(self, rank: int) -> bool | None:
         """Whether a rank that has exited was killed before its script's end. None if it has not failed."""
         exit = self._rank_exits.get(rank)
-        return exit and exit.signalled and exit.code != _TERMINATED and self._script_of(rank).ended_at is None
+        return exit and exit.signalled and exit.code != TERMINATED_CODE and self._script_of(rank).ended_at is None
 
     def raised_now(self, pid: int) -> Facts:
         """Return the facts to report before exit for an exception in `pid`. Empty if a wrapper may survive it."""

@@ -26,7 +26,6 @@ from tfrun.runtime.net.messages import Assignment, Facts
 if TYPE_CHECKING:
     from tfrun.runtime.agent.fork_server import ForkServer
 
-KILLED = 128 + signal.SIGKILL
 # What `timeout` exits with, after a SIGTERM that is no preemption.
 _TIMED_OUT = 124
 _RECHECK_S = 0.02
@@ -45,7 +44,7 @@ class TaskProcess:
 
     def __init__(self, loop: Loop, attempt: int, on_change: Callable[[], None]) -> None:
         self.facts: Facts = {"attempt": attempt, "running": False}
-        self.usage: MemoryWatch | None = None
+        self.memory: MemoryWatch | None = None
         self.meter: Meter | None = None
         self.steps = Steps(loop)
         self._loop, self._on_change = loop, on_change
@@ -115,7 +114,7 @@ class TaskProcess:
         self._record = tracking.Record(report_path)
         self._record.write([self._pid])
         self._loop.later(_TRACK_INTERVAL_S, self._track)
-        self.usage = MemoryWatch(self._pid)
+        self.memory = MemoryWatch(self._pid)
         self.meter = Meter(self._loop, self._pid, stacks_dir, env, assignment, lambda: self._scripts.ranks)
         self._update({"running": True, "pid": self._pid})
 
@@ -173,7 +172,7 @@ class TaskProcess:
         if was_alive and self._exit_code is not None:
             self.facts.setdefault("at", time.time())
             # The pid that `status` shows is the shell's, if the script is under one.
-            was_terminated = self._signalled and self._exit_code == 128 + signal.SIGTERM
+            was_terminated = self._signalled and self._exit_code == processes.TERMINATED_CODE
             if was_terminated and any(map(processes.find, self._scripts.running - {self._pid})):
                 self._begin_stop(_ORPHAN_GRACE_S, {"preempted": TERMINATED})
             self._reap_descendants(time.monotonic())
@@ -206,7 +205,7 @@ class TaskProcess:
             self._close_waiter()
             if self._exit_code is None:
                 self.signal(signal.SIGKILL)
-                self._exit_code, self._signalled = KILLED, True
+                self._exit_code, self._signalled = processes.KILLED_CODE, True
 
     def _close_waiter(self) -> None:
         if self._waiter:
@@ -220,8 +219,7 @@ class TaskProcess:
             # A graceful stop pauses the shells itself.
             self._update({"paused": os.WIFSTOPPED(status) and self._stop is None})
         else:
-            self._signalled = os.WIFSIGNALED(status)
-            self._exit_code = 128 + os.WTERMSIG(status) if self._signalled else os.WEXITSTATUS(status)
+            self._exit_code, self._signalled = processes.exit_code(status), os.WIFSIGNALED(status)
 
     def _reap_descendants(self, exited_at: float) -> None:
         """After the main process exits, poll until its descendants are gone. Kill them after the grace period."""
@@ -251,9 +249,10 @@ class TaskProcess:
         last_lines = self._stderr.tail if code else ""
         if "rank" in facts:
             code, last_lines = facts["exit_code"] or 0, lines_of_rank(self._stderr.tail, facts["rank"])
+        was_killed = code == processes.KILLED_CODE and not facts["own_exit"]
         if self._kill_at is not None:
             facts.pop("raised", None)
-        elif code == KILLED and not facts["own_exit"] and self.usage and self.usage.kernel_killed_for_memory():
+        elif was_killed and self.memory and self.memory.kernel_killed_for_memory():
             facts["out_of_memory"] = True
         elif code != _TIMED_OUT:
             facts.update(self._scripts.preemption(ended_at))
