@@ -143,7 +143,7 @@ def find(pid: int) -> Process | None:
 def boot_id() -> str:
     """Names the run of the machine, and the container, in which pids and start times hold. Empty on macOS."""
     try:
-        return _read("/proc/sys/kernel/random/boot_id").decode().strip() + os.readlink("/proc/self/ns/pid")
+        return read_text("/proc/sys/kernel/random/boot_id") + os.readlink("/proc/self/ns/pid")
     except OSError:
         return ""
 
@@ -205,6 +205,20 @@ def reads_a_pipe(pid: int) -> bool:
         return stat.S_ISFIFO(os.stat(f"/proc/{pid}/fd/0").st_mode)
     except OSError:
         return False
+
+
+def open_files(pid: int) -> list[str]:
+    """The targets of a process's descriptors. Raises OSError if /proc does not list them."""
+    targets = []
+    for number in os.listdir(f"/proc/{pid}/fd"):
+        with suppress(OSError):
+            targets.append(os.readlink(f"/proc/{pid}/fd/{number}"))
+    return targets
+
+
+def read_text(path: str) -> str:
+    """The stripped text of a file in /proc or /sys. Empty if it cannot be read."""
+    return _read(path).decode(errors="replace").strip()
 
 
 def _in_signal_set(pid: int, name: bytes, number: int) -> bool:

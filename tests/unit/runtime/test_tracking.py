@@ -119,9 +119,10 @@ def test_collecting_orphans_leaves_the_status_of_a_subprocess_call():
 
 
 @pytest.mark.parametrize("is_the_victim", [False, True])
-def test_a_memory_kill_is_the_tasks_only_if_the_task_died_of_it(start, is_the_victim):
+def test_a_memory_kill_is_the_tasks_only_if_the_task_died_of_it(start, monkeypatch, is_the_victim):
     task, kills = start(preexec_fn=joining(0)), [7]
-    usage = MemoryWatch(task.pid, lambda: kills[0])
+    monkeypatch.setattr("tfrun.runtime.agent.memory_watch.oom_kills", lambda: kills[0])
+    usage = MemoryWatch(task.pid)
     usage.sample_oom_kills()
     kills[0] += 1
     if is_the_victim:

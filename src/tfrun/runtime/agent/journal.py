@@ -13,7 +13,7 @@ from typing import Any
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.files import replacing
 from tfrun.runtime.net.messages import AgentState, Facts, Predecessor
-from tfrun.runtime.processes import KILLED_CODE
+from tfrun.runtime.processes import KILLED_CODE, read_text
 
 # Memory is read once a heartbeat, so a task that was killed at its limit was last seen somewhat below it.
 _NEAR_LIMIT = 0.8
@@ -28,19 +28,15 @@ class Journal:
         self._written: dict[str, Any] = {}
 
     def write(self, placement: str, facts: Facts) -> None:
-        entry: dict[str, Any] = {
-            "placement": placement,
-            "facts": dict(facts),
-            "near_limit": memory_share() >= _NEAR_LIMIT,
-        }
-        entry.update(boot=_text(_BOOT_ID))
+        near_limit = memory_share() >= _NEAR_LIMIT
+        entry = {"placement": placement, "facts": dict(facts), "near_limit": near_limit, "boot": read_text(_BOOT_ID)}
         if entry != self._written:
             with suppress(OSError), replacing(self._path) as file:
                 file.write(json.dumps(entry).encode())
                 self._written = entry
 
     def close(self) -> None:
-        """The agent is ending by itself."""
+        """Record that the agent is exiting by itself, and so was not killed."""
         if self._written:
             with suppress(OSError), replacing(self._path) as file:
                 file.write(json.dumps({**self._written, "closed": True}).encode())
@@ -64,14 +60,14 @@ def _was_for_memory(entry: dict[str, Any]) -> bool:
 
     The second test needs a limit and `memory.oom.group`. It catches one large allocation between two readings.
     """
-    kills_all = _text(f"{_CGROUP}/memory.oom.group") == "1" and memory_limit_bytes() is not None
-    was_killed = not entry.get("closed") and entry.get("boot") == _text(_BOOT_ID)
+    kills_all = read_text(f"{_CGROUP}/memory.oom.group") == "1" and memory_limit_bytes() is not None
+    was_killed = not entry.get("closed") and entry.get("boot") == read_text(_BOOT_ID)
     return bool(entry["near_limit"] or (kills_all and was_killed))
 
 
 def memory_limit_bytes() -> int | None:
     """The container's, which a LimitRange or a pod file may have set."""
-    limit = _text(f"{_CGROUP}/memory.max") or _text(f"{_CGROUP}/memory/memory.limit_in_bytes")
+    limit = read_text(f"{_CGROUP}/memory.max") or read_text(f"{_CGROUP}/memory/memory.limit_in_bytes")
     return int(limit) if limit.isdigit() and int(limit) < _NO_LIMIT_BYTES else None
 
 
@@ -80,13 +76,7 @@ def memory_share() -> float:
     limit = memory_limit_bytes()
     if limit is None:
         return 0.0
-    stat = _text(f"{_CGROUP}/memory.stat")
+    stat = read_text(f"{_CGROUP}/memory.stat")
     keys = ("anon", "shmem") if stat else ("total_rss", "total_shmem")
-    amounts = dict(line.split() for line in (stat or _text(f"{_CGROUP}/memory/memory.stat")).splitlines())
+    amounts = dict(line.split() for line in (stat or read_text(f"{_CGROUP}/memory/memory.stat")).splitlines())
     return sum(int(amounts.get(key, 0)) for key in keys) / limit
-
-
-def _text(path: str) -> str:
-    with suppress(OSError), open(path) as file:
-        return file.read().strip()
-    return ""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Callable, Iterable
+from typing import Iterable
 
 from tfrun.runtime import processes
 
@@ -13,10 +13,10 @@ _CGROUPS = "/sys/fs/cgroup"
 
 
 class MemoryWatch:
-    def __init__(self, group: int, count_kills: Callable[[], int] | None = None) -> None:
-        self._group, self._count_kills = group, count_kills or oom_kills
+    def __init__(self, group: int) -> None:
+        self._group = group
         # The kills so far that were not of this task.
-        self._kills_of_others = self._count_kills()
+        self._kills_of_others = oom_kills()
         self._pids = [group]
         self._suspected_until = 0.0
 
@@ -31,7 +31,7 @@ class MemoryWatch:
 
         The kernel counts kills for a whole cgroup, and names their victims only to root.
         """
-        kills, now = self._count_kills(), time.monotonic()
+        kills, now = oom_kills(), time.monotonic()
         before, self._pids = self._pids, processes.task_pids(self._group)
         if kills == self._kills_of_others:
             return
@@ -43,13 +43,13 @@ class MemoryWatch:
 
     def kernel_killed_for_memory(self) -> bool:
         """Whether the SIGKILL that has just ended the task was for memory."""
-        return self._count_kills() > self._kills_of_others
+        return oom_kills() > self._kills_of_others
 
 
 def oom_kills() -> int:
     """How many processes the kernel has killed for memory in this process's cgroup, or else on this machine."""
-    for path in oom_counters(_lines("/proc/self/cgroup")):
-        for line in _lines(path):
+    for path in oom_counters(processes.read_text("/proc/self/cgroup").splitlines()):
+        for line in processes.read_text(path).splitlines():
             if line.startswith("oom_kill "):
                 return int(line.split()[1])
     return 0
@@ -64,11 +64,3 @@ def oom_counters(own_cgroups: Iterable[str]) -> list[str]:
     else:
         files = [f"{_CGROUPS}{path}/memory.events" for path in (paths.get("", "").rstrip("/"), "")]
     return [*files, "/proc/vmstat"]
-
-
-def _lines(path: str) -> list[str]:
-    try:
-        with open(path, errors="replace") as file:
-            return file.read().splitlines()
-    except OSError:
-        return []

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import socket
 import struct
 import sys
 from typing import Iterable, Iterator
 
 from tfrun.runtime.debug import suppress
+from tfrun.runtime.processes import open_files
 
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST = 4, 20, 0x301
 _INET_DIAG_INFO = 2
@@ -33,13 +33,10 @@ def bytes_carried(pids: Iterable[int]) -> dict[int, int]:
     return found
 
 
-def _socket_inodes(pid: int) -> Iterator[int]:
+def _socket_inodes(pid: int) -> list[int]:
     with suppress(OSError):
-        for number in os.listdir(f"/proc/{pid}/fd"):
-            with suppress(OSError):
-                target = os.readlink(f"/proc/{pid}/fd/{number}")
-                if target.startswith("socket:["):
-                    yield int(target[len("socket:[") : -1])
+        return [int(target[len("socket:[") : -1]) for target in open_files(pid) if target.startswith("socket:[")]
+    return []
 
 
 def _connections(family: int) -> Iterator[bytes]:

@@ -160,11 +160,6 @@ def _folder_of(pid: int) -> str:
 def _has_open(pid: int, path: str) -> bool:
     """Whether the process still has the stacks file open, and so can answer. True if /proc cannot tell."""
     try:
-        numbers = os.listdir(f"/proc/{pid}/fd")
+        return os.path.realpath(path) in processes.open_files(pid)
     except OSError:
         return True
-    for number in numbers:
-        with suppress(OSError):
-            if os.readlink(f"/proc/{pid}/fd/{number}") == os.path.realpath(path):
-                return True
-    return False
