@@ -57,11 +57,12 @@ class StackReader:
         self._insists |= insist
         if len(self._waiting) > 1:
             return
-        running = processes.descendants(self._group)
-        hooked = (each.pid for each in running if os.path.exists(self._path(each.pid, "txt")))
+        hooked = (
+            each.pid for each in processes.descendants(self._group) if os.path.exists(self._path(each.pid, "txt"))
+        )
         pid = next((each for each in hooked if self._pid in (None, each)), None)
         self.is_in_same_call = False
-        if any(each.stopped and each.pid in (pid, self._group) for each in running):
+        if self._is_stopped(pid):
             self._finish(stacks.STOPPED)
         elif pid is None:
             self._finish(stacks.NO_PYTHON if self._pid is None else stacks.FINISHED)
@@ -79,7 +80,7 @@ class StackReader:
             self.is_in_same_call = _SAME_CALL in text
             self._finish(parse(text, _folder_of(pid)) or stacks.NO_ANSWER)
             return
-        if (process := processes.find(pid)) and process.stopped:
+        if self._is_stopped(pid):
             self._finish(stacks.STOPPED)
             return
         if waited_s > _THREAD_TIMEOUT_S and not signalled:
@@ -91,6 +92,11 @@ class StackReader:
             self._finish(stacks.NO_ANSWER)
         else:
             self._loop.later(_LOOK_INTERVAL_S, lambda: self._await(pid, asked_at, text, signalled))
+
+    def _is_stopped(self, pid: int | None) -> bool:
+        """Whether a signal has stopped the Python process, or the task's own, which may be a shell above it."""
+        found = map(processes.find, {pid or self._group, self._group})
+        return any(process and process.stopped for process in found)
 
     def _written(self, pid: int) -> str:
         try:
