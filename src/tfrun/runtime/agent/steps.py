@@ -57,14 +57,8 @@ class Steps:
     def look(self) -> None:
         """Call it at each heartbeat."""
         if self._read_at and time.monotonic() - self._read_at >= _READ_EVERY_S and self._reads_events():
-            found: list[Point] = []
-
-            def done(error: Exception | None) -> None:
-                self._keep(found)
-                self._read_at = time.monotonic()
-
             self._read_at = None
-            self._loop.in_thread(lambda: found.extend(self._read()), done)
+            self._loop.compute_in_thread(self._read, self._after_read)
 
     def finish(self) -> None:
         self._stepped_at = None
@@ -89,6 +83,10 @@ class Steps:
         for point in points:
             point["metrics"] = dict(list(point["metrics"].items())[:_MOST_METRICS])
         return points
+
+    def _after_read(self, points: list[Point] | None) -> None:
+        self._keep(points or [])
+        self._read_at = time.monotonic()
 
     def _keep(self, points: list[Point]) -> None:
         self._points += points

@@ -43,27 +43,21 @@ class Uplink:
             self._connection.close()
 
     def _dial(self) -> None:
-        dialled: list[socket.socket] = []
-
-        def connect() -> None:
-            dialled.append(self._site.connect())
-
-        def finish(error: Exception | None) -> None:
-            if error:
-                self._dial_later()
-            else:
-                handshake = Handshake(self._site.credentials, serving=False)
-                Connection(self._loop, dialled[0], handshake, self._opened, self._received, self._closed)
-
         if self._site.supervisor[0] != LOOPBACK:
-            self._loop.in_thread(connect, finish)
+            self._loop.compute_in_thread(self._site.connect, self._dialled)
             return
         try:
-            connect()
-        except OSError as error:
-            finish(error)
+            sock = self._site.connect()
+        except OSError:
+            sock = None
+        self._dialled(sock)
+
+    def _dialled(self, sock: socket.socket | None) -> None:
+        if sock is None:
+            self._dial_later()
         else:
-            finish(None)
+            handshake = Handshake(self._site.credentials, serving=False)
+            Connection(self._loop, sock, handshake, self._opened, self._received, self._closed)
 
     def _dial_later(self) -> None:
         self._loop.later(self._backoff.next_pause_s(), self._dial)

@@ -9,10 +9,11 @@ import selectors
 import signal
 import time
 from collections import deque
-from typing import Any, Callable
+from typing import Any, Callable, TypeVar
 
 from tfrun.runtime.debug import suppress
 
+T = TypeVar("T")
 Callback = Callable[[], None]
 # Longer waits overflow what the kernel's timeout can hold.
 _LONGEST_WAIT_S = 3600.0
@@ -89,6 +90,11 @@ class Loop:
             self.post(lambda: done(failure))
 
         threading.Thread(target=run, daemon=True).start()
+
+    def compute_in_thread(self, work: Callable[[], T], done: Callable[[T | None], None]) -> None:
+        """As `in_thread`, but call `done` with what `work` returned, or with None if it raised."""
+        results: list[T] = []
+        self.in_thread(lambda: results.append(work()), lambda error: done(None if error else results[0]))
 
     def stop(self) -> None:
         self._stopped = True

@@ -178,16 +178,15 @@ class Supervisor:
         return self._status(self._observed)
 
     def _await_turn(self) -> None:
-        def done(error: Exception | None) -> None:
-            if answers == [True]:
+        def done(has_turn: bool | None) -> None:
+            if has_turn:
                 self.is_my_turn = None
                 self._changed()
             else:
                 self.loop.later(_TURN_POLL_S, self._await_turn)
 
-        answers: list[bool] = []
-        if is_my_turn := self.is_my_turn:
-            self.loop.in_thread(lambda: answers.append(is_my_turn()), done)
+        if self.is_my_turn:
+            self.loop.compute_in_thread(self.is_my_turn, done)
 
     def _new_slot(self, task: str) -> TaskSlot:
         return TaskSlot(task, self.job.tasks[task], self.ledger.tasks[task], self.framework.errors, self.loop)
