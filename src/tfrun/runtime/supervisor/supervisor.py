@@ -82,22 +82,16 @@ class Supervisor:
         self._cluster_is_stale = True
         self._observed = Observed()
         # Orders are urgent. The status is only read by people.
-        self._step_throttle, self._status_throttle = (
-            Throttled(loop, self._step, delay_factor=1),
-            Throttled(loop, self._save_status, delay_factor=10),
-        )
+        self._step_throttle = Throttled(loop, self._step, delay_factor=1)
+        self._status_throttle = Throttled(loop, self._save_status, delay_factor=10)
         self._wake: Timer | None = None
         self._heartbeats = HeartbeatMonitor(loop, self.slots, platform, self._lost_after_s, self.agent_gone)
         self._saved_status: JobStatus | None = None
         self._record_id = record_id
-        self._replication = LedgerReplication(loop) if record_id else None
+        self._replication = LedgerReplication(loop)
         self._recovering = False
         # A ledger that cannot be saved is copied to the agents instead, and a successor takes it from them.
-        self._ledger_is_saved, self._copied_sequence, self._fallback_replication = (
-            True,
-            ledger.sequence,
-            LedgerReplication(loop),
-        )
+        self._ledger_is_saved, self._copied_sequence = True, ledger.sequence
         self._warnings, self._breakpoints = TaskWarnings(self.say), Breakpoints(self._changed)
         self._encoded_status = ""
         self._concluded = False
@@ -122,9 +116,8 @@ class Supervisor:
 
     def start(self, listener: socket.socket) -> None:
         """Register the listener and the timers with the loop. The caller runs the loop."""
-        Listener(self.loop, Credentials.of(self._document), len(self.slots), self._receive, self._closed).listen(
-            listener
-        )
+        credentials = Credentials.of(self._document)
+        Listener(self.loop, credentials, len(self.slots), self._receive, self._closed).listen(listener)
         self._platform.attach(self)
         self.loop.every(HEARTBEAT_S, self._check_heartbeats)
         self.loop.every(HEARTBEAT_S, self.inspector.beat)
@@ -237,7 +230,7 @@ class Supervisor:
     def _hello(self, connection: Connection, hello: Hello) -> None:
         # Adopt a newer ledger that an earlier supervisor could not save and left with this agent. Compare it with
         # `_copied_sequence`, because our own sequence may have advanced from a stale ledger.
-        if self._replication is None and hello["ledger"] and hello["ledger"]["sequence"] > self._copied_sequence:
+        if not self._record_id and hello["ledger"] and hello["ledger"]["sequence"] > self._copied_sequence:
             self._adopt(Ledger.from_plain(hello["ledger"]))
         slot = self.slots[hello["task"]]
         previous = hello["previous"]
@@ -256,7 +249,7 @@ class Supervisor:
         self._slot_of[connection] = slot
         if stale:
             stale.close()
-        if self._replication:
+        if self._record_id:
             self._replication.offer(hello)
         assignment = assignment_of(self.job, slot.task)
         assignment["attachable"] = self._document["attachable"]
@@ -283,7 +276,7 @@ class Supervisor:
             self._changed()
         elif message["type"] == "lines" or message["type"] == "progress":
             self._record_output(slot, message)
-        elif message["type"] == "kept" and self._replication and self._replication.kept(message["sequence"]):
+        elif message["type"] == "kept" and self._record_id and self._replication.kept(message["sequence"]):
             self._changed()
         elif message["type"] == "goodbye":
             slot.send(message)
@@ -327,13 +320,13 @@ class Supervisor:
             self._ledger_is_saved = self._recorder.save_ledger(self.ledger)
             for notice in notices(self.job.policy, before, self.ledger):
                 self.say(notice)
-        if self._replication and self.ledger.ended_at is not None and not self._encoded_status:
+        if self._record_id and self.ledger.ended_at is not None and not self._encoded_status:
             self._encoded_status = encode_status(self._status(observed))
-        if self._replication is None and not self._ledger_is_saved:
+        if not self._record_id and not self._ledger_is_saved:
             # No receipt is awaited: the copy reaches each agent before the order that follows from it.
-            self._fallback_replication.share(self.ledger, self.slots.values())
+            self._replication.share(self.ledger, self.slots.values())
             self._copied_sequence = self.ledger.sequence
-        if self._replication is None or self._replication.share(self.ledger, self.slots.values()):
+        if not self._record_id or self._replication.share(self.ledger, self.slots.values()):
             self._give_orders(desired)
         if self._wake:
             self._wake.cancel()
@@ -355,7 +348,7 @@ class Supervisor:
 
     def _recover(self) -> bool:
         """Take over from an earlier supervisor, if there was one. Return whether it is safe to decide."""
-        if self._replication is None:
+        if not self._record_id:
             return True
         ledger = self._replication.recover(self.ledger, self.slots.values(), self._lost_after_s)
         self._recovering = ledger is None
@@ -428,11 +421,8 @@ class Supervisor:
         status = self._status(self._observed)
         cause = status.cause and replace(status.cause, at=0)
         timeless = replace(status, duration_s=0, queued_s=0, starting_s=0, training_s=0, cause=cause)
-        if (
-            self._saved_status is None
-            or timeless != self._saved_status
-            or timeless.usage is not self._saved_status.usage
-        ):
+        saved = self._saved_status
+        if saved is None or timeless != saved or timeless.usage is not saved.usage:
             self._saved_status = timeless
             self._recorder.save_status(status)
 
