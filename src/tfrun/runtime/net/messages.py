@@ -18,7 +18,7 @@ class Facts(TypedDict, total=False):
     # When it ended or was told to, by the agent's clock.
     at: float
     exit_code: int | None
-    # These are explained at core.causes.Ending.
+    # These are explained at core.causes.Ending, which takes each of its fields from the key of that name.
     own_exit: bool
     raised: dict[str, Any] | None
     script_exit: dict[str, Any] | None

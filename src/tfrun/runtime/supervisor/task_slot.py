@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Mapping
 
 from tfrun.core import causes
@@ -153,21 +154,10 @@ class TaskSlot:
         if state.get("save_error") and exit_code == 0 and not state.get("preempted"):
             message = f"finished, but its outputs could not be saved: {state['save_error']}"
             return Failure(self.task, causes.ERROR, message, at, attempt)
-        raised = Raised(**reported) if (reported := state.get("raised")) else None
-        ending = Ending(
-            at=at,
-            # The code of a process that we stopped tells only of our signal.
-            exit_code=None if state.get("stopped_by_us") else exit_code,
-            raised=raised and replace(raised, at=raised.at + self.clock_offset_s),
-            last_lines=state.get("last_lines", ""),
-            preempted=state.get("preempted", ""),
-            out_of_memory=state.get("out_of_memory", False),
-            start_error=state.get("start_error", ""),
-            own_exit=state.get("own_exit", False),
-            script_exit=from_plain(ScriptExit, script_exit)
-            if (script_exit := state.get("script_exit")) is not None
-            else None,
-            crash_at_exit=state.get("crash_at_exit"),
-            rank=state.get("rank"),
-        )
+        # The code of a process that we stopped tells only of our signal.
+        facts = {**state, "at": at, "exit_code": None if state.get("stopped_by_us") else exit_code}
+        ending = from_plain(Ending, facts, raised=self._read_raised, script_exit=partial(from_plain, ScriptExit))
         return classify(self._errors, self.task, attempt, ending, self.role.memory_bytes)
+
+    def _read_raised(self, reported: Mapping[str, Any]) -> Raised:
+        return replace(Raised(**reported), at=reported["at"] + self.clock_offset_s)
