@@ -11,6 +11,7 @@ LOOPBACK = "127.0.0.1"
 # On Linux a server can bind over a socket that is bound with SO_REUSEADDR and never listens. Elsewhere
 # that socket would get in its way, so the port is let go while the task runs.
 _CAN_SHARE = sys.platform == "linux"
+_FREE_PORTS_TRIED = 50
 _PEERS_PROBED = 16
 _PROBE_TIMEOUT_S = 3.0
 
@@ -20,10 +21,11 @@ class HeldPort:
 
     def __init__(self, host: str, preferred: int = 0) -> None:
         self._host = host
-        try:
-            self._take(preferred)
-        except OSError:
-            self._take_any()
+        for port in (preferred, *[0] * _FREE_PORTS_TRIED):
+            with suppress(OSError):
+                self._take(port)
+                return
+        self._take(0)
 
     def lend(self) -> None:
         if not _CAN_SHARE:
@@ -33,12 +35,6 @@ class HeldPort:
         if not _CAN_SHARE:
             with suppress(OSError):
                 self._tcp = self._bind_tcp(self.number)
-
-    def _take_any(self) -> None:
-        for _ in range(50):
-            with suppress(OSError):
-                return self._take(0)
-        self._take(0)
 
     def _take(self, port: int) -> None:
         self._tcp = self._bind_tcp(port)

@@ -23,17 +23,14 @@ def answer(
     def reply(body: Message) -> None:
         send({"type": "answer", "number": question["number"], "body": body})
 
-    def show(seen: StacksOrProblem) -> None:
-        reply(_plain(seen))
-
-    def show_each(seen: dict[int | None, StacksOrProblem]) -> None:
+    def reply_with_stacks(seen: dict[int | None, StacksOrProblem]) -> None:
         ranks = [{"rank": rank, **_plain(own)} for rank, own in seen.items()]
         reply(_plain(seen[None]) if None in seen else {"ranks": ranks})
 
     if not (process.running and process.meter):
-        show(NOT_RUNNING if request["type"] == "stacks" else "its TensorBoard is not running")
+        reply({"problem": NOT_RUNNING if request["type"] == "stacks" else "its TensorBoard is not running"})
     elif request["type"] == "stacks":
-        process.meter.read_stacks(show_each)
+        process.meter.read_stacks(reply_with_stacks)
     else:
         loop.in_thread(
             lambda: response.update(tensorboard_proxy.relay(*board, request)),

@@ -82,18 +82,9 @@ class TaskProcess:
         self._report_fd = os.open(report_path, os.O_RDWR | os.O_NONBLOCK)
         self._loop.watch(self._report_fd, self._read_reports)
         attempt = self.facts["attempt"]
-        self._stdout, self._stderr = (
-            Stream(
-                self._loop,
-                outbox,
-                name,
-                attempt,
-                _echo(fd, name, attempt, assignment) if echo else None,
-                self._on_output,
-                self._on_error_lines if name == "stderr" else None,
-            )
-            for fd, name in ((1, "stdout"), (2, "stderr"))
-        )
+        out_echo, err_echo = _echoes(attempt, assignment) if echo else (None, None)
+        self._stdout = Stream(self._loop, outbox, "stdout", attempt, out_echo, self._on_output)
+        self._stderr = Stream(self._loop, outbox, "stderr", attempt, err_echo, self._on_output, self._on_error_lines)
         self.steps = Steps(self._loop, env.get("TFRUN_OUTPUT_DIR") if assignment["is_first"] else None)
         self._rank_count = launch.ranks_to_start(assignment)
         try:
@@ -285,22 +276,19 @@ class TaskProcess:
         for line in lines:
             # Several processes that raise at once can mix their reports. Their stderr is the fallback.
             with suppress(ValueError, KeyError, TypeError):
-                report = json.loads(line)
-                if "imports_framework" in report:
-                    if report["pid"] == self._pid or (
-                        self._rank_count and report["pid"] in self._scripts.ranks.values()
-                    ):
-                        self._fork_policy.note_import()
-                    continue
-                if report["event"] == "progress":
-                    self.steps.add(report)
-                    continue
-                # Such an exit is the agent's own doing.
-                if report["event"] == "exited" and (self._kill_at is not None or self._killed_ranks):
-                    continue
-                self._scripts.add(report, time.time())
-                if self._kill_at is None:
-                    self._act_on(report)
+                self._take_report(json.loads(line))
+
+    def _take_report(self, report: Mapping[str, Any]) -> None:
+        if "imports_framework" in report:
+            if report["pid"] == self._pid or (self._rank_count and report["pid"] in self._scripts.ranks.values()):
+                self._fork_policy.note_import()
+        elif report["event"] == "progress":
+            self.steps.add(report)
+        # An exit that is the agent's own doing is left out.
+        elif report["event"] != "exited" or (self._kill_at is None and not self._killed_ranks):
+            self._scripts.add(report, time.time())
+            if self._kill_at is None:
+                self._act_on(report)
 
     def _act_on(self, report: Mapping[str, Any]) -> None:
         if report["event"] == "raised" and (facts := self._scripts.raised_now(report["pid"])):
@@ -331,9 +319,11 @@ def _emptied(folder: str) -> str:
     return folder
 
 
-def _echo(fd: int, stream: str, attempt: int, assignment: Assignment) -> Echo:
+def _echoes(attempt: int, assignment: Assignment) -> tuple[Echo, Echo]:
+    """Those of stdout and stderr, in the job's log format."""
     if assignment["log_format"] != "json":
-        return Echo(fd)
+        return Echo(1), Echo(2)
     from tfrun.runtime.agent.json_log import JsonLines
 
-    return Echo(fd, JsonLines(assignment["job"], assignment["task"], attempt, stream).format)
+    source = assignment["job"], assignment["task"], attempt
+    return Echo(1, JsonLines(*source, "stdout").format), Echo(2, JsonLines(*source, "stderr").format)

@@ -194,10 +194,7 @@ class Connection:
             self._queue(reply)
         self._reader.feed(plain)
         try:
-            while not self.closed:
-                message = self._reader.next()
-                if message is None:
-                    break
+            while not self.closed and (message := self._reader.next()):
                 self._receive(message)
         except WireError:
             self.close()
@@ -242,14 +239,12 @@ class Call:
         self._stream.write(encode(message))
 
     def receive(self) -> Message:
-        while True:
-            message = self._reader.next()
-            if message is not None:
-                return message
+        while (message := self._reader.next()) is None:
             data = self._stream.read_some()
             if not data:
                 raise ConnectionError("the other side closed the connection")
             self._reader.feed(data)
+        return message
 
     def detach(self) -> Stream:
         """A stream that outlives `close`, for another protocol. Nothing may be under way in either direction."""
