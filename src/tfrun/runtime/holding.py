@@ -16,8 +16,6 @@ HOLDS_DIR, HOLD_FILE = "holds", "hold.json"
 # In the work folder of a held pod or container.
 HELD_DIR = "held"
 TOUCH_EVERY_S = 2.0
-# Besides a task's own variables, these differ between the jobs that one fork server serves.
-_PER_JOB = ("TFRUN_", "SLURM", "SRUN_", "SSH_", "XDG_SESSION_", "OLDPWD", "SHLVL")
 
 
 class Terms(TypedDict):
@@ -56,7 +54,3 @@ def left_s(path: str) -> float | None:
         found = os.fstat(file.fileno()).st_mtime + json.load(file)["seconds"] - time.time()
         return found if found > 0 else None
     return None
-
-
-def per_job_variables(names: list[str]) -> list[str]:
-    return sorted(name for name in names if name.startswith(_PER_JOB) or name == "_")

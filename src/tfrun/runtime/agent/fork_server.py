@@ -23,9 +23,9 @@ from tfrun.runtime.agent import launch
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.net.messages import Assignment
 
-# A fork server costs about 300 MiB, so it is closed when the task comes this close to its memory limit.
-SPARE_MEMORY_BYTES = 768 * 2**20
 _LEAST_LIMIT_BYTES = 2 * 2**30
+# Besides a task's own variables, these differ between the jobs that a held fork server serves.
+_PER_JOB = ("TFRUN_", "SLURM", "SRUN_", "SSH_", "XDG_SESSION_", "OLDPWD", "SHLVL")
 _PYTHON = re.compile(r"python[\d.]*")
 _HAS_HOOK = "import sys; sys.exit('_tfrun_hook' not in sys.modules)"
 _IMPORT_TIMEOUT_S = 300.0
@@ -74,7 +74,8 @@ class ForkServer:
         self._assignment, self._framework = assignment, FRAMEWORKS[assignment["framework"]]
         self._own_names = [*per_task_variables(self._framework), "TFRUN_REPORT"]
         if hold:
-            self._own_names = sorted({*self._own_names, *holding.per_job_variables(list(env))})
+            per_job = (name for name in env if name.startswith(_PER_JOB) or name == "_")
+            self._own_names = sorted({*self._own_names, *per_job})
         self._hold, self._folder = hold, hold.folder if hold else os.path.dirname(report_path)
         self._program, self._shared = program_of(argv) or [], self._without_own(env)
         # A server left by an earlier job exits on connection if its imports have changed, so retry once.

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # Wait before starting a fork server: its import would slow the task's own, and a short job never needs it.
 _START_DELAY_S = 10.0
+# A fork server costs about 300 MiB, so it is closed when the task comes this close to its memory limit.
+_SPARE_MEMORY_BYTES = 768 * 2**20
 
 
 class ForkServerPolicy:
@@ -58,12 +60,9 @@ class ForkServerPolicy:
 
     def make_room(self, used_bytes: int, limit_bytes: int | None) -> None:
         """Close the fork server for good if the task is near its memory limit."""
-        if limit_bytes and self.is_wanted:
-            from tfrun.runtime.agent.fork_server import SPARE_MEMORY_BYTES
-
-            if used_bytes + SPARE_MEMORY_BYTES > limit_bytes:
-                self._given_up = True
-                self._close_server()
+        if limit_bytes and self.is_wanted and used_bytes + _SPARE_MEMORY_BYTES > limit_bytes:
+            self._given_up = True
+            self._close_server()
 
     def _close_server(self) -> None:
         server, self.server = self.server, None
