@@ -71,9 +71,8 @@ def add_failures(
     policy: Policy, ledger: Ledger, found: list[Failure], observed: Observed, now: float
 ) -> Incident | None:
     """The incident with what has been found since the last look."""
-    so_far = ledger.incident.failures if ledger.incident else ()
     # An early exit is blamed only for want of a better cause, so that is worked out anew.
-    known = {failure.task: failure for failure in so_far if not failure.left_early}
+    known = {failure.task: failure for failure in ledger.failures if not failure.left_early}
     for failure in found:
         if _adds_to(known.get(failure.task), failure):
             known[failure.task] = failure

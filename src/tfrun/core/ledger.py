@@ -107,6 +107,11 @@ class Ledger:
             return PENDING
         return RESTARTING if self.hold else RUNNING
 
+    @property
+    def failures(self) -> tuple[Failure, ...]:
+        """Those of the open incident, if there is one."""
+        return self.incident.failures if self.incident else ()
+
     @classmethod
     def new(cls, job: JobSpec, now: float) -> Ledger:
         return cls(created_at=now, tasks=dict.fromkeys(job.tasks, TaskEntry()))

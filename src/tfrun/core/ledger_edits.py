@@ -28,7 +28,7 @@ def resized(job: JobSpec, ledger: Ledger) -> Ledger:
     if ledger.tasks.keys() == job.tasks.keys():
         return ledger
     tasks = {task: ledger.tasks.get(task, TaskEntry()) for task in job.tasks}
-    failures = tuple(each for each in (ledger.incident.failures if ledger.incident else ()) if each.task in tasks)
+    failures = tuple(each for each in ledger.failures if each.task in tasks)
     has_grown = bool(tasks.keys() - ledger.tasks.keys())
     return replace(
         ledger,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tfrun.core.causes import Failure
 from tfrun.core.cluster import role_of
 from tfrun.core.job import JobSpec
 from tfrun.core.ledger import (
@@ -35,10 +34,6 @@ def awaited_in(policy: Policy, ledger: Ledger) -> list[str]:
     return [
         task for task, entry in ledger.tasks.items() if entry.phase == HELD and role_of(task) not in policy.bystanders
     ]
-
-
-def failures_in(ledger: Ledger) -> tuple[Failure, ...]:
-    return ledger.incident.failures if ledger.incident else ()
 
 
 def drop_failures(ledger: Ledger, tasks: list[str]) -> Ledger:

@@ -28,7 +28,6 @@ from tfrun.core.lifecycle.look import (
     awaited_in,
     conclude,
     drop_failures,
-    failures_in,
     members_of,
     set_phase,
 )
@@ -84,7 +83,7 @@ def _cancel(look: Look, ledger: Ledger) -> Ledger:
 def _note_finishes(look: Look, ledger: Ledger) -> Ledger:
     finished = []
     # An exit code of 0 can follow the platform's SIGTERM, and a late report may not mention that.
-    failed = {failure.task for failure in failures_in(ledger) if failure.kind != causes.ERROR}
+    failed = {failure.task for failure in ledger.failures if failure.kind != causes.ERROR}
     for task, entry in ledger.tasks.items():
         report = look.observed[task]
         exited_well = report.exit_code == 0 and not (report.running or report.failure or report.stopped_by_us)
