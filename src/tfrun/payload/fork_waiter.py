@@ -36,7 +36,7 @@ def main(channel: int, task: int) -> None:
 
 
 def _kill_children() -> None:
-    """Each death hands this process the next generation."""
+    """Kill children until none is left. Their orphans become this process's children in turn."""
     with contextlib.suppress(ChildProcessError):
         while True:
             if os.waitpid(-1, os.WNOHANG)[0]:

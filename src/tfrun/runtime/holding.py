@@ -49,7 +49,7 @@ class Hold(NamedTuple):
 
 
 def left_s(path: str) -> float | None:
-    """None once it has ended."""
+    """The seconds left of the hold whose file is at `path`, or None once it has ended."""
     with suppress(OSError, ValueError, KeyError), open(path) as file:
         found = os.fstat(file.fileno()).st_mtime + json.load(file)["seconds"] - time.time()
         return found if found > 0 else None

@@ -238,7 +238,7 @@ def _lists_children() -> bool:
 
 
 def _children(pid: int) -> list[int]:
-    """Zombies too."""
+    """The pids of a process's children, zombies too."""
     if not _lists_children():
         return [each for each in _pids() if _stat(each)[1:2] == [b"%d" % pid]]
     try:
@@ -287,7 +287,7 @@ def _read(path: str) -> bytes:
 
 
 def limits_and_umask() -> list[str]:
-    """Those of this process, as text to compare. Empty where there is no /proc."""
+    """This process's resource limits and umask, as text to compare. Empty where there is no /proc."""
     with suppress(OSError), open("/proc/self/limits") as limits, open("/proc/self/status", errors="replace") as status:
         return [*limits, *(line for line in status if line.startswith("Umask:"))]
     return []

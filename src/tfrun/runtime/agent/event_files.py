@@ -25,7 +25,7 @@ class EventFiles:
         self._offsets: dict[str, int] = {}
 
     def new_points(self) -> list[Point]:
-        """One for each step, in order. Blocks."""
+        """Read the scalars written since the last call, as one point for each step, in order. Blocks."""
         points: dict[int, Point] = {}
         for parent, _, names in itertools.islice(os.walk(self._folder), _MOST_FOLDERS):
             folder = "" if parent == self._folder else os.path.basename(parent)

@@ -124,7 +124,7 @@ class ForkServer:
         self._socket.close()
 
     def _connect(self, argv: list[str], env: dict[str, str], report_path: str) -> bool:
-        """Return whether it had to be started."""
+        """Connect to a matching fork server, or start one. Return whether one was started."""
         alike = [self._own_names, self._assignment["import_ahead"], launch.ranks_to_start(self._assignment)]
         identity = json.dumps(
             [self._program, self._shared, os.getcwd(), launch.PAYLOAD_DIR, alike, _inherited_settings()], sort_keys=True

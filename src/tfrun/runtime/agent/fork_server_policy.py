@@ -34,7 +34,7 @@ class ForkServerPolicy:
         return self._imports_framework and not self._given_up
 
     def note_import(self) -> None:
-        """A cold attempt is importing the framework."""
+        """Schedule a fork server's start, because a cold attempt is importing the framework."""
         if self.server is None:
             self._imports_framework, self._due_at = True, time.monotonic() + _START_DELAY_S
 
@@ -46,7 +46,7 @@ class ForkServerPolicy:
         return is_due
 
     def get_ready(self, assignment: Assignment, argv: list[str], env: dict[str, str]) -> None:
-        """Blocks while the framework is imported."""
+        """Get a fork server that suits this command, or give up. Blocks while the framework is imported."""
         from tfrun.runtime.agent import fork_server
 
         with self._lock:

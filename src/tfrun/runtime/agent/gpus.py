@@ -12,7 +12,7 @@ _TIMEOUT_S = 10.0
 
 
 def query_command(env: Mapping[str, str], asked_for: int | None) -> list[str] | None:
-    """None for a task that has no GPU, though its machine may."""
+    """The nvidia-smi command to run. None for a task that has no GPU, though its machine may."""
     visible = env.get("CUDA_VISIBLE_DEVICES")
     in_container = env.get("NVIDIA_VISIBLE_DEVICES", "void") not in ("", "void", "none")
     if visible in ("", "-1") or not (visible or asked_for or in_container):

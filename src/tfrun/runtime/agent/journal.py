@@ -66,7 +66,7 @@ def _was_for_memory(entry: dict[str, Any]) -> bool:
 
 
 def memory_limit_bytes() -> int | None:
-    """The container's, which a LimitRange or a pod file may have set."""
+    """The container's memory limit, which a LimitRange or a pod file may have set."""
     limit = read_text(f"{_CGROUP}/memory.max") or read_text(f"{_CGROUP}/memory/memory.limit_in_bytes")
     return int(limit) if limit.isdigit() and int(limit) < _NO_LIMIT_BYTES else None
 

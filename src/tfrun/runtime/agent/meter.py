@@ -98,7 +98,7 @@ class Meter:
         return {rank: pid for rank, pid in sorted(self._ranks().items())} or {None: None}  # noqa: C416
 
     def look(self) -> None:
-        """Call it at each heartbeat. It measures only when that is due, which is more often in a young task."""
+        """Measure the task if that is due, which is more often in a young task. Call it at each heartbeat."""
         now = time.monotonic()
         self.breakpoint = _breakpoint_in(self._stacks_dir)
         if self.breakpoint:

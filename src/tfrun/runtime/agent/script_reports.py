@@ -27,7 +27,7 @@ _CRASHES = {128 + number for number in (signal.SIGABRT, signal.SIGSEGV, signal.S
 
 
 def lines_of_rank(text: str, rank: int) -> str:
-    """Without their marks, and without the lines of other ranks."""
+    """Remove this rank's marks from `text`, and the lines of the other ranks."""
     own = re.sub(rf"(?m)^\[rank{rank}\]:? ?", "", text)
     return re.sub(r"(?m)^\[rank\d+\].*\n?", "", own)
 
@@ -195,5 +195,5 @@ class ScriptReports:
         return float(min(filter(None, times)))
 
     def _script_of(self, rank: int) -> _Script:
-        """An empty one for a rank that runs no Python."""
+        """The rank's latest script, or an empty one if it runs no Python."""
         return self._scripts.get(self.ranks.get(rank, 0)) or _Script(in_background=False)

@@ -55,7 +55,7 @@ class Steps:
         self._keep([point])
 
     def look(self) -> None:
-        """Call it at each heartbeat."""
+        """Read the event files in a thread, if that is due. Call it at each heartbeat."""
         if self._read_at and time.monotonic() - self._read_at >= _READ_EVERY_S and self._reads_events():
             self._read_at = None
             self._loop.compute_in_thread(self._read, self._after_read)

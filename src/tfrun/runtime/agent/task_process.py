@@ -169,7 +169,7 @@ class TaskProcess:
             self._reap_descendants(time.monotonic())
 
     def _collect(self) -> bool:
-        """Return whether any child is left."""
+        """Take the statuses of children that have changed, and return whether any child is left."""
         self._read_waiter()
         with suppress(ChildProcessError):
             while self._exit_code is None and self._waiter is None:
@@ -300,7 +300,7 @@ class TaskProcess:
                 self._loop.later(0 if is_crash else _OTHER_RANKS_S, self._kill_ranks)
 
     def _kill_ranks(self) -> None:
-        """One has failed, so the others would wait for ever. Their parent passes on their last lines, and exits."""
+        """Kill the ranks, which would wait for ever for the failed one. Their parent passes on their last lines."""
         if self.running and self._kill_at is None:
             self._killed_ranks = True
             for pid in set(processes.task_pids(self._pid)) - {self._pid}:
@@ -320,7 +320,7 @@ def _emptied(folder: str) -> str:
 
 
 def _echoes(attempt: int, assignment: Assignment) -> tuple[Echo, Echo]:
-    """Those of stdout and stderr, in the job's log format."""
+    """The echoes of stdout and stderr, in the job's log format."""
     if assignment["log_format"] != "json":
         return Echo(1), Echo(2)
     from tfrun.runtime.agent.json_log import JsonLines

@@ -16,12 +16,12 @@ _MOST_UNAUTHENTICATED = 256
 
 
 def listen(host: str) -> socket.socket:
-    """On a free port of the node's own address."""
+    """Listen on a free port of `host`, the node's own address."""
     return socket.create_server((host, 0), backlog=socket.SOMAXCONN)
 
 
 def serve(listener: socket.socket, credentials: Credentials, attend: Callable[[wire.Call], None]) -> None:
-    """Return at once. The connection is closed when `attend` returns."""
+    """Accept callers in the background, and call `attend` for each. Its connection is closed when that returns."""
     unauthenticated: dict[socket.socket, None] = {}
     lock = threading.Lock()
 

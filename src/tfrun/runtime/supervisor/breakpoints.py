@@ -18,7 +18,7 @@ class Breakpoints:
         self._places: dict[str, str] = {}
 
     def heard(self, task: str, place: str) -> None:
-        """Take a heartbeat's word on where a task has stopped, such as `train.py:12`. It is empty if it has not."""
+        """Record where a task has stopped in the debugger, such as `train.py:12`. `place` is empty if it has not."""
         if place != self._places.get(task, ""):
             self._places[task] = place
             self._changed()

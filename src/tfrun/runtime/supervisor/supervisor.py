@@ -164,7 +164,7 @@ class Supervisor:
         self._recorder.append({"type": "notice", "time": self.loop.time(), "text": notice})
 
     def warn(self, notice: str) -> None:
-        """Say it, and keep it in the status."""
+        """Write a notice to the log, once, and keep it in the status."""
         self._warnings.add(notice)
 
     def status(self) -> JobStatus:

@@ -95,7 +95,7 @@ class TaskSlot:
         self._use = from_plain(Use, {**use, "peak_memory_bytes": peak or None})
 
     def take_use(self) -> Use:
-        """For the history: its memory is the most since the last call."""
+        """Return the use to put in the history, with the peak since the last call as its memory."""
         use, peak, self._recent_peak = self.use, self._recent_peak, 0
         return replace(use, memory_bytes=peak) if peak else use
 

@@ -18,7 +18,7 @@ class Queue:
         self._locks = {self._own: self._lock(self._own)}
 
     def is_my_turn(self) -> bool:
-        """Once it is, it stays so."""
+        """Whether no older job is queued and none is running. Once true, the turn is this job's until it leaves."""
         for name in sorted(name for name in os.listdir(self._folder) if name < self._own):
             if (lock := self._lock(name)) is None:
                 return False

@@ -81,7 +81,7 @@ class _Fit:
         self._note(logs, is_stepping=False)
 
     def on_train_end(self, logs: "Any" = None) -> None:
-        """Or values that were held back could overwrite what the script reports next."""
+        """Send the values that were held back, which could otherwise overwrite what the script reports next."""
         _reporter().flush()
 
     def _note(self, logs: "Any", is_stepping: bool) -> None:
@@ -91,7 +91,7 @@ class _Fit:
 
 
 def _reporter() -> "Any":
-    """By its path, since the name `tfrun` may be the script's own."""
+    """Load `tfrun.report`'s module by its path, since the name `tfrun` may be the script's own."""
     if "_tfrun_report" not in sys.modules:
         from importlib.util import module_from_spec, spec_from_file_location
 
