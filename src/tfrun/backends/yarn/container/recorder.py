@@ -36,7 +36,7 @@ class StagingRecorder(FolderRecorder):
         self._application_id, self._staging = application_id, staging
         self._to_staging = RecordUpload(folder, staging, rotates=True, more_documents=[layout.MASTER_FILE])
         self._to_store = RecordUpload(folder, store, rotates=True) if store else None
-        self._due = threading.Event()
+        self._due, self._is_concluded = threading.Event(), False
         threading.Thread(target=self._keep_staging_fresh, daemon=True).start()
         if self._to_store:
             self._to_store.flush_every(_STORE_INTERVAL_S)
@@ -64,9 +64,12 @@ class StagingRecorder(FolderRecorder):
             complain(f"the record could not be copied to the store: {error}")
         self._staging.remove([layout.KEYTAB_FILE])
         self._to_staging.conclude(final)
+        self._is_concluded = True
+        self._due.set()
 
     def _keep_staging_fresh(self) -> None:
-        while self._due.wait():
+        while not self._is_concluded:
+            self._due.wait()
             time.sleep(_GATHER_S)
             self._due.clear()
             try:

@@ -35,9 +35,18 @@ _TURN_LOOK_S = 2.0
 _CONCLUDE_TRIES = 8
 
 
+class _JobLoop(Loop):
+    """A loop that gives its descriptors back, for a held ApplicationMaster, which makes one for each job."""
+
+    def __del__(self) -> None:
+        # Not at the job's end: a thread may still post to it, and would write to whatever had reused the descriptor.
+        os.close(self._wake_read)
+        os.close(self._wake_write)
+
+
 class Run:
     def __init__(self, application: Application, job: layout.YarnDocument) -> None:
-        self._application, self._job, self._loop = application, job, Loop()
+        self._application, self._job, self._loop = application, job, _JobLoop()
         self._files, self._managers = application.files, application.managers
         self._staging = HadoopStore(self._files, job["staging"])
         self._store = HadoopStore(self._files, job["hadoop_store"]) if job["hadoop_store"] else None
@@ -94,6 +103,7 @@ class Run:
         application.hear, application.say, self._has_ended = application.give_back, complain, True
         self.containers = self._allocator.hand_on()
         self._conclude(status)
+        self._recorder.close()
         shutil.rmtree(record_dir, ignore_errors=True)
         return status
 

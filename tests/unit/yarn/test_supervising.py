@@ -1,0 +1,46 @@
+"""A held ApplicationMaster runs one job after another in one process. YARN and HDFS are stood in for."""
+
+import gc
+import os
+import threading
+from unittest import mock
+
+from tests.unit.config.plans import plan
+from tests.unit.files import write
+from tfrun.backends.submitting import new_document
+from tfrun.backends.yarn.container import supervising
+from tfrun.core.ledger import CANCELLED
+from tfrun.runtime.net import threaded_server
+from tfrun.runtime.retry import Backoff
+from tfrun.runtime.storage.folder import FolderStore
+
+
+def run_cancelled_job(name):
+    planned, staging = plan(script=write("train.py"), workers=1), os.path.abspath(name)
+    job = new_document(planned, planned.spec, None, "", None, None)
+    job.update(backend="yarn", queue=None, roles={}, staging=staging, hadoop_store=None)
+    write(f"{staging}/cancel")
+    application = mock.Mock(host="127.0.0.1", attempt=1)
+    application.files.exists, application.tokens.current = os.path.exists, bytes
+    with threaded_server.listen(application.host) as listener:
+        return supervising.Run(application, job).run(listener, [])
+
+
+def in_use():
+    gc.collect()
+    return len(os.listdir("/dev/fd")), threading.active_count()
+
+
+def test_a_job_that_has_ended_leaves_no_descriptor_or_thread(monkeypatch):
+    monkeypatch.setattr(supervising, "HadoopStore", lambda files, url: FolderStore(url))
+    descriptors, threads = in_use()
+
+    for name in ("first", "second"):
+        assert run_cancelled_job(name).state == CANCELLED
+        assert FolderStore(name).read("status.json")
+
+    for is_last in Backoff(0.1, timeout_s=5):
+        now = in_use()
+        if now[0] <= descriptors and now[1] <= threads:
+            break
+        assert not is_last, f"{now} descriptors and threads, from {(descriptors, threads)}"
