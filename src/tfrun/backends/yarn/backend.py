@@ -40,9 +40,18 @@ class YarnBackend(Backend):
 
     @classmethod
     def checks(cls, settings: Layer) -> Iterator[Check]:
+        from tfrun.backends.yarn import installation
+
+        try:
+            found = installation.find()
+        except BackendError as error:
+            yield Check.failed("client", error)
+            return
+        yield Check("client", f"{found.java}, with the configuration in {found.conf_dir}")
+        # It imports Py4J, whose absence is the first check's to report.
         from tfrun.backends.yarn import doctor
 
-        return doctor.checks(settings)
+        yield from doctor.checks(settings)
 
     @cached_property
     def session(self) -> Session:

@@ -3,31 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from tfrun.backends.base import Check
-from tfrun.backends.yarn import installation
+from tfrun.backends.yarn import admission, login
+from tfrun.backends.yarn.container.jvm import HadoopError
+from tfrun.backends.yarn.container.launching import RECORDS
+from tfrun.backends.yarn.session import Session, open_session
 from tfrun.config.layers import Layer
+from tfrun.config.scripts import find_python
 from tfrun.core.errors import BackendError, BadInput
 from tfrun.core.units import format_bytes, name_some, plural
-
-# These import Py4J, whose absence is the first check's to report.
-if TYPE_CHECKING:
-    from tfrun.backends.yarn.session import Session
+from tfrun.packing import environments
 
 _ASK_ADMINS = "Ask the cluster's admins."
 
 
 def checks(settings: Layer) -> Iterator[Check]:
-    try:
-        found = installation.find()
-    except BackendError as error:
-        yield Check.failed("client", error)
-        return
-    yield Check("client", f"{found.java}, with the configuration in {found.conf_dir}")
-
-    from tfrun.backends.yarn.session import open_session
-
     try:
         session = open_session(settings)
     except (BackendError, BadInput) as error:
@@ -44,8 +35,6 @@ def checks(settings: Layer) -> Iterator[Check]:
 
 
 def _login(session: Session, settings: Layer) -> Check:
-    from tfrun.backends.yarn import login
-
     if not login.is_secure(session.jvm):
         return Check("login", f"{session.user}, without Kerberos")
     if keytab := login.keytab_of(settings):
@@ -54,9 +43,6 @@ def _login(session: Session, settings: Layer) -> Check:
 
 
 def _files(session: Session) -> Check:
-    from tfrun.backends.yarn import login
-    from tfrun.backends.yarn.container.jvm import HadoopError
-
     # Only a write shows that the data nodes can be reached, and that the quota has room.
     probe = f"{session.root}/doctor"
     try:
@@ -72,9 +58,6 @@ def _files(session: Session) -> Check:
 
 
 def _cluster(session: Session) -> Check:
-    from tfrun.backends.yarn import admission
-    from tfrun.backends.yarn.container.launching import RECORDS
-
     _, limits = admission.new_application(session, None, with_gpus=True, with_labels=True)
     with session.asking("list the nodes") as yarn:
         state = f"{RECORDS}.NodeState"
@@ -97,8 +80,6 @@ def _memory(session: Session) -> Check:
 
 
 def _queue(session: Session, name: str | None) -> Check:
-    from tfrun.backends.yarn import admission
-
     if name:
         _, limits = admission.new_application(session, name, with_gpus=False, with_labels=False)
         refusal = admission.queue_refusal(limits, name)
@@ -113,9 +94,6 @@ def _queue(session: Session, name: str | None) -> Check:
 
 
 def _python(settings: Layer) -> Check:
-    from tfrun.config.scripts import find_python
-    from tfrun.packing import environments
-
     python = find_python(settings.get("python"))
     if python is None:
         return Check("python", f"{settings.get('python')} was not found", "Set `python:` to the one to ship.")
