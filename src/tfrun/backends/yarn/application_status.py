@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tfrun.backends.yarn.container.exits import gist
+from tfrun.backends.yarn.container.layout import SUBMITTING_S
 from tfrun.core import causes
 from tfrun.core.ledger import CANCELLED
 from tfrun.core.lost_supervisor import Gone
@@ -13,8 +14,6 @@ from tfrun.core.status import JobStatus
 UNKNOWN_TO_YARN = "UNKNOWN"
 KILLED_BY_US = "Cancelled with tfrun."
 _ENDED = ("FINISHED", "FAILED", "KILLED")
-# Until then the client that made the job's folder may still be about to submit it.
-_SUBMITTING_S = 600.0
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ def interpret(status: JobStatus, report: Report, now: float) -> JobStatus | Gone
         reason = f"its ApplicationMaster failed: {said or 'YARN gave no reason'}"
         advice = f"Its own output: yarn logs -applicationId {report.id}"
         return Gone(reason, at, never_ran=status.started_at is None, advice=advice)
-    if report.state == UNKNOWN_TO_YARN and (status.started_at or now - status.created_at > _SUBMITTING_S):
+    if report.state == UNKNOWN_TO_YARN and (status.started_at or now - status.created_at > SUBMITTING_S):
         reason = f"YARN does not know {report.id}: it was never submitted, or the ResourceManager has lost it"
         return Gone(reason, now, is_certain=False)
     if report.state == "RUNNING":
@@ -50,11 +49,8 @@ def interpret(status: JobStatus, report: Report, now: float) -> JobStatus | Gone
         return replace(status, detail="YARN is replacing its ApplicationMaster")
     if not said or "is launched" in said or "has assigned a container" in said:
         return replace(status, detail="starting its ApplicationMaster")
-    message = f"its ApplicationMaster waits for room: {_without_clock(said)}"
+    without_time = said.partition("] ")[2] if said.startswith("[") else said
+    message = f"its ApplicationMaster waits for room: {without_time}"
     return replace(
         status, detail=message, cause=causes.Failure(None, causes.UNSCHEDULABLE, message, now, status.restarts + 1)
     )
-
-
-def _without_clock(diagnostics: str) -> str:
-    return diagnostics.partition("] ")[2] if diagnostics.startswith("[") else diagnostics

@@ -143,7 +143,7 @@ class YarnBackend(Backend):
         files, jobs = self.session.files, f"{self._root}/jobs"
         for folder in (f"{jobs}/{name}" for name in files.names(jobs) if name.startswith(".")):
             with suppress(FileNotFoundError, BackendError):
-                if time.time() - files.info(folder).modified_ms / 1000 > _UNSUBMITTED_KEPT_S:
+                if files.info(folder).age_s > _UNSUBMITTED_KEPT_S:
                     files.remove(folder)
 
 

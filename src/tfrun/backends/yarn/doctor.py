@@ -8,6 +8,7 @@ from tfrun.backends.base import Check
 from tfrun.backends.yarn import admission, login
 from tfrun.backends.yarn.container.jvm import HadoopError
 from tfrun.backends.yarn.container.launching import RECORDS
+from tfrun.backends.yarn.container.tokens import is_secure
 from tfrun.backends.yarn.session import Session, open_session
 from tfrun.config.layers import Layer
 from tfrun.config.scripts import find_python
@@ -35,7 +36,7 @@ def checks(settings: Layer) -> Iterator[Check]:
 
 
 def _login(session: Session, settings: Layer) -> Check:
-    if not login.is_secure(session.jvm):
+    if not is_secure(session.jvm):
         return Check("login", f"{session.user}, without Kerberos")
     if keytab := login.keytab_of(settings):
         return Check("login", f"{session.user}, with the keytab {keytab[0]}")
@@ -51,7 +52,7 @@ def _files(session: Session) -> Check:
         session.files.remove(probe)
     except HadoopError as error:
         return Check.failed("files", error, "Set TFRUN_STAGING_DIR to a folder that you can write.")
-    if not login.is_secure(session.jvm):
+    if not is_secure(session.jvm):
         return Check("files", f"{session.root} is writable")
     login.collect_tokens(session.jvm, [session.root])
     return Check("files", f"{session.root} is writable, and gives delegation tokens")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import time
 from typing import Any
 
 from tfrun.backends.submitting import new_access
@@ -19,8 +18,6 @@ from tfrun.runtime.storage.stored_record import read_document
 
 # The last job's ApplicationMaster may still be recording its end.
 _HANDOVER_S = 5.0
-# Until then the client that made a hold's folder may still be about to submit its application.
-_SUBMITTING_S = 600.0
 
 
 class Hold:
@@ -45,8 +42,8 @@ class Hold:
         if taker := self._taker():
             return taker["seconds"]
         with suppress(FileNotFoundError):
-            since = self._session.files.info(f"{self.folder.url}/{layout.IDLE_FILE}").modified_ms / 1000
-            left_s = since + (read_document(self.folder, layout.IDLE_FILE) or {}).get("seconds", 0) - time.time()
+            idle_s = self._session.files.info(f"{self.folder.url}/{layout.IDLE_FILE}").age_s
+            left_s = (read_document(self.folder, layout.IDLE_FILE) or {}).get("seconds", 0) - idle_s
             return left_s if left_s > 0 else None
         return None
 
@@ -89,12 +86,11 @@ class Hold:
         if report.state != UNKNOWN_TO_YARN:
             return not report.is_over
         with suppress(FileNotFoundError):
-            return time.time() - self._session.files.info(self.folder.url).modified_ms / 1000 < _SUBMITTING_S
+            return self._session.files.info(self.folder.url).age_s < layout.SUBMITTING_S
         return False
 
     def _taker(self) -> layout.Taker | None:
-        claimed = self.folder.read(layout.TAKEN_FILE)
-        return json.loads(claimed) if claimed and claimed != layout.CLOSED else None
+        return layout.read_taker(self.folder.read(layout.TAKEN_FILE))
 
     def _is_running(self, taker: layout.Taker) -> bool:
         with suppress(UnreadableRecord):

@@ -23,7 +23,7 @@ class Installation:
     java: str
     conf_dir: str
     classpath: tuple[str, ...]
-    java_options: tuple[str, ...] = ()
+    java_options: tuple[str, ...]
 
 
 def require_extra() -> None:

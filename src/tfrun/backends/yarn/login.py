@@ -9,10 +9,7 @@ from typing import Any
 
 from tfrun.backends.yarn.container import tokens
 from tfrun.backends.yarn.container.jvm import HadoopError, Jvm, explained
-from tfrun.backends.yarn.container.tokens import is_secure
 from tfrun.core.errors import BackendError, BadInput
-
-__all__ = ["collect_tokens", "is_secure", "keytab_of", "log_in"]
 
 _KEYTAB_MAGIC = (b"\x05\x02", b"\x05\x01")
 _OR_A_KEYTAB = "To log in unattended, set TFRUN_KEYTAB and TFRUN_PRINCIPAL."
@@ -47,7 +44,7 @@ def keytab_of(settings: Mapping[str, Any]) -> tuple[str, str] | None:
 
 def log_in(jvm: Jvm, keytab: tuple[str, str] | None) -> str:
     """Return the user's short name. Call it before any call to HDFS or YARN. Without Kerberos, no keytab is used."""
-    secure = is_secure(jvm)
+    secure = tokens.is_secure(jvm)
     if secure and keytab:
         _use_keytab(jvm, *keytab)
     with explained("log in to Hadoop"):

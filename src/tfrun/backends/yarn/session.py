@@ -124,9 +124,9 @@ class Session:
                 return Report(application_id, UNKNOWN_TO_YARN)
             raise
 
-    def place(self, root: str | None = None) -> dict[str, str]:
+    def place(self, root: str) -> dict[str, str]:
         """What this machine remembers of a job, to find it again whatever the variables then say."""
-        return {"hadoop_conf_dir": self.installation.conf_dir, "staging_dir": root or self.root}
+        return {"hadoop_conf_dir": self.installation.conf_dir, "staging_dir": root}
 
     def application(self, application_id: str) -> Any:
         return self.jvm.java(f"{RECORDS}.ApplicationId").fromString(application_id)

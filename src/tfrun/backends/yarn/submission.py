@@ -6,6 +6,8 @@ import contextlib
 import os
 import re
 import time
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from tfrun.backends import home
@@ -17,6 +19,7 @@ from tfrun.backends.yarn import admission, holds, login, pythons
 from tfrun.backends.yarn.container import launching, layout
 from tfrun.backends.yarn.container.jvm import HadoopError, explained
 from tfrun.backends.yarn.container.recorder import status_document
+from tfrun.backends.yarn.container.tokens import is_secure
 from tfrun.backends.yarn.rendering import APPLICATION_TYPE, Draft
 from tfrun.backends.yarn.session import Session
 from tfrun.config.backends import YARN
@@ -46,7 +49,7 @@ def stage(session: Session, request: Request, tell: Tell) -> None:
     links = _remote_inputs(session, plan, draft.project.workspace, problems)
     if problems:
         raise BadInput(*problems)
-    job.update({"user": session.user, "secure": login.is_secure(session.jvm), "classpath": _classpath(session)})
+    job.update({"user": session.user, "secure": is_secure(session.jvm), "classpath": _classpath(session)})
     _place_outputs(session, plan, job)
     request.store_url, request.access = job["store"], {"where": plan.settings}
     keytab = login.keytab_of(plan.settings) if job["secure"] else None
@@ -78,10 +81,7 @@ def submit(session: Session, request: Request) -> None:
     plan, job, files = request.plan, request.details.job, session.files
     unnamed = f"{session.root}/jobs/.{job['run_id']}"
     with interrupted_by_signals(), store_errors(), contextlib.ExitStack() as rollback:
-
-        def undo(action: Any, *arguments: Any) -> None:
-            rollback.callback(_quietly, action, *arguments)
-
+        undo = partial(rollback.callback, _quietly)
         hold, is_new = None, True
         if job["hold"]:
             hold, is_new = holds.take_or_prepare(session, job, os.urandom(6).hex())
@@ -101,7 +101,7 @@ def submit(session: Session, request: Request) -> None:
             undo(session.kill, layout.application_of(job["run_id"]))
             _hand_over(session, request.details, own_folder if hold else job["staging"])
         rollback.pop_all()
-    home.remember(plan.spec.name, YARN, session.place(), plan.options.project)
+    home.remember(plan.spec.name, YARN, session.place(session.root), plan.options.project)
 
 
 def _quietly(action: Any, *arguments: Any) -> None:
@@ -181,8 +181,7 @@ def _equip_master(session: Session, request: Request, folder: str) -> None:
     if job["held"]:
         session.store(folder).write(JOB_FILE, encode_document(job))
     if keytab := login.keytab_of(request.plan.settings) if job["principal"] else None:
-        with open(keytab[0], "rb") as source:
-            session.store(folder).write(layout.KEYTAB_FILE, source.read())
+        session.store(folder).write(layout.KEYTAB_FILE, Path(keytab[0]).read_bytes())
 
 
 def _claim_name(session: Session, unnamed: str, job: layout.YarnDocument) -> None:

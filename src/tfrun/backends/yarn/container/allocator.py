@@ -99,7 +99,7 @@ class Allocator(Platform):
             self._changed()
 
     def hand_on(self) -> dict[str, Any] | None:
-        """After the job's end: the containers that are free, for `adopt`. None if more have been asked for."""
+        """After the job's end, release busy containers and return the rest for `adopt`. None if a request is open."""
         for task in list(self._held):
             if self.supervisor.slots[task].taken or not self._has_connected(task):
                 self._managers.release(self._held.pop(task).id)
@@ -115,13 +115,10 @@ class Allocator(Platform):
             self.supervisor.cannot_start(task, f"YARN refused the job's containers: {news.refusal}")
 
     def arrived(self, container_id: str, sidecar_port: int) -> None:
-        task = self._task_in(container_id)
-        if task:
-            self._good_hosts[role_of(task)].add(self._held[task].host)
-            self._held[task].sidecar_port, self._held[task].told = (
-                sidecar_port,
-                {"type": layout.NEWS_REQUEST, **self._own_address},
-            )
+        if task := self._task_in(container_id):
+            holding = self._held[task]
+            self._good_hosts[role_of(task)].add(holding.host)
+            holding.sidecar_port, holding.told = sidecar_port, {"type": layout.NEWS_REQUEST, **self._own_address}
             self._changed()
 
     def ended(self, ending: Exit) -> None:

@@ -29,7 +29,7 @@ class Application:
         self.managers = Managers(self.jvm, self.files, job)
         # As in container_e07_1700000000000_0042_02_000001.
         self.attempt = int(os.environ["CONTAINER_ID"].split("_")[-2])
-        # A running job puts its own in their place. They are called in other threads.
+        # Callbacks for the heartbeat's news and for notices, called in other threads. A running job replaces them.
         self.hear: Callable[[News], None] = self.give_back
         self.say: Callable[[str], None] = complain
         self._has_started = self._has_ended = False

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
+import time
 from typing import Any, Callable, Iterator, NamedTuple
 
 from tfrun.backends.yarn.container.jvm import HadoopError, Jvm, explained
@@ -28,6 +29,10 @@ class FileInfo(NamedTuple):
     @property
     def version(self) -> str:
         return f"{self.size}:{self.modified_ms}"
+
+    @property
+    def age_s(self) -> float:
+        return time.time() - self.modified_ms / 1000
 
 
 class HadoopFiles:
@@ -94,12 +99,12 @@ class HadoopFiles:
             if not system.rename(path, target):
                 raise HadoopError(f"cannot rename {url} to {new_url}.", ["IOException"])
 
-    def chunks(self, url: str, offset: int = 0, size: int | None = None, step: int = _CHUNK_BYTES) -> Iterator[bytes]:
+    def chunks(self, url: str, offset: int = 0, size: int | None = None) -> Iterator[bytes]:
         """With no `size`, all that can be read now: HDFS lists a file that is still open as shorter than it is."""
         with self._at("read", url) as (system, path), contextlib.closing(system.open(path)) as stream:
             if offset:
                 stream.seek(offset)
-            while (count := min(step, stream.available() if size is None else size - offset)) > 0:
+            while (count := min(_CHUNK_BYTES, stream.available() if size is None else size - offset)) > 0:
                 offset += count
                 yield self._take(stream, count)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import threading
-import time
 from typing import Iterable, Iterator
 
 from tfrun.backends.yarn.container.hadoop_files import HadoopFiles, OpenFile
@@ -89,9 +88,9 @@ class HadoopStore(Store):
 
     def remove_unfinished(self, older_than_s: float) -> int:
         with _as_store_errors():
-            found, now_ms = self._files.walk(self.url), time.time() * 1000
+            found = self._files.walk(self.url)
         partial = [name for name in found if name.endswith(PARTIAL_SUFFIX)]
-        old = [name for name in partial if not older_than_s or now_ms - found[name].modified_ms >= older_than_s * 1000]
+        old = [name for name in partial if not older_than_s or found[name].age_s >= older_than_s]
         self.remove(old)
         return len(old)
 

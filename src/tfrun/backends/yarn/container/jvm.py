@@ -122,7 +122,6 @@ class Jvm:
             raise
         parameters = GatewayParameters(port=port, auth_token=token, auto_convert=True)
         self._gateway = JavaGateway(gateway_parameters=parameters)
-        self._classes: dict[str, Any] = {}
         self.conf = self._configuration()
 
     @property
@@ -131,9 +130,7 @@ class Jvm:
 
     def java(self, name: str) -> Any:
         """The class of that full name."""
-        if name not in self._classes:
-            self._classes[name] = JavaClass(name, self._gateway._gateway_client)
-        return self._classes[name]
+        return JavaClass(name, self._gateway._gateway_client)
 
     def array(self, class_name: str, items: Sequence[Any]) -> Any:
         array = self._gateway.new_array(self.java(class_name), len(items))

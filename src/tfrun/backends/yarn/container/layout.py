@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import TypedDict
 
 from tfrun.runtime.net.encryption import Credentials
@@ -22,6 +23,9 @@ HOLDS_DIR = "holds"
 # There: a Taker or CLOSED, the terms since it was last free, and a mark that it is to end.
 TAKEN_FILE, IDLE_FILE, RELEASED_FILE = "taken", "idle.json", "released"
 CLOSED = b"closed"
+
+# How long a client may take from making a job's or a hold's folder to the end of its submission.
+SUBMITTING_S = 600.0
 
 # In a container's folder, linked there by YARN, and read-only.
 AGENT_PYTHON, RUNTIME = "agent-python", "runtime"
@@ -100,6 +104,11 @@ class YarnDocument(JobDocument, _Staged):
 
 def application_of(run_id: str) -> str:
     return run_id.partition(".")[0]
+
+
+def read_taker(claimed: bytes | None) -> Taker | None:
+    """From the content of TAKEN_FILE. None if the hold is free or closed."""
+    return json.loads(claimed) if claimed and claimed != CLOSED else None
 
 
 def hold_folder(staging: str, application_id: str) -> str:

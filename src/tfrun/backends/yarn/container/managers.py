@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import queue
-import sys
 import threading
 import time
 from typing import Any, Callable, NamedTuple
@@ -12,7 +11,7 @@ from tfrun.backends.yarn.container import launching, layout
 from tfrun.backends.yarn.container.hadoop_files import HadoopFiles
 from tfrun.backends.yarn.container.jvm import HadoopError, Jvm, explained
 from tfrun.backends.yarn.container.launching import RECORDS
-from tfrun.runtime.debug import suppress
+from tfrun.runtime.debug import complain, suppress
 
 _CLIENTS = "org.apache.hadoop.yarn.client.api"
 _HEARTBEAT_S, _EAGER_HEARTBEAT_S = 1.0, 0.1
@@ -116,7 +115,7 @@ class Managers:
                 if any(news):
                     tell(news)
             except HadoopError as error:
-                print(f"tfrun: {error}", file=sys.stderr, flush=True)
+                complain(str(error))
                 if error.kinds & _DISOWNED:
                     return
                 if error.kinds & _REFUSED:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import socket
 import tempfile
@@ -27,8 +26,6 @@ from tfrun.runtime.supervisor.listener import raise_file_limit
 
 _FINAL_STATUSES = {SUCCEEDED: "SUCCEEDED", FAILED: "FAILED", CANCELLED: "KILLED"}
 _POLL_S = 0.1
-# For a client that has taken the hold to finish its submission.
-_SUBMITTING_S = 600.0
 
 
 class _Hold:
@@ -65,11 +62,11 @@ class _Hold:
             # Claimed, so that a client which comes just now either has the hold or knows that it has not.
             if is_last or layout.TAKEN_FILE in names or layout.RELEASED_FILE in names or not names:
                 claimed = self._folder.read(layout.TAKEN_FILE) or self._folder.claim(layout.TAKEN_FILE, layout.CLOSED)
-                return json.loads(claimed) if claimed and claimed != layout.CLOSED else None
+                return layout.read_taker(claimed)
         return None
 
     def _await_submission(self, taker: layout.Taker) -> layout.YarnDocument | None:
-        staging, deadline = HadoopStore(self._application.files, taker["staging"]), time.monotonic() + _SUBMITTING_S
+        staging, deadline = HadoopStore(self._application.files, taker["staging"]), time.monotonic() + layout.SUBMITTING_S
         while staging.read(layout.SUBMITTED_FILE) != taker["run_id"].encode():
             if time.monotonic() > deadline or not self._folder.read(layout.TAKEN_FILE):
                 return None
@@ -99,6 +96,6 @@ def main(arguments: list[str]) -> int:
         _run(layout.read_job())
     except (TfrunError, StoreError) as error:
         # YARN quotes the end of stderr in the application's diagnostics.
-        complain(f"{error}")
+        complain(str(error))
         return 1
     return 0

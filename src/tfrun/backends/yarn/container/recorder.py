@@ -11,7 +11,6 @@ from tfrun.backends.yarn.container import layout
 from tfrun.core.status import JobStatus
 from tfrun.runtime.debug import complain
 from tfrun.runtime.record import documents
-from tfrun.runtime.record.log_files import ROTATE_BYTES
 from tfrun.runtime.record.recorder import FolderRecorder
 from tfrun.runtime.storage.store import Store, StoreError
 from tfrun.runtime.storage.stored_record import RecordUpload
@@ -28,11 +27,9 @@ def status_document(status: JobStatus, application_id: str) -> dict[str, Any]:
 
 
 class StagingRecorder(FolderRecorder):
-    def __init__(
-        self, folder: str, application_id: str, staging: Store, store: Store | None, rotate_bytes: int = ROTATE_BYTES
-    ) -> None:
+    def __init__(self, folder: str, application_id: str, staging: Store, store: Store | None) -> None:
         os.makedirs(folder, exist_ok=True)
-        super().__init__(folder, rotate_bytes=rotate_bytes, durable=False)
+        super().__init__(folder, durable=False)
         self._application_id, self._staging = application_id, staging
         self._to_staging = RecordUpload(folder, staging, rotates=True, more_documents=[layout.MASTER_FILE])
         self._to_store = RecordUpload(folder, store, rotates=True) if store else None

@@ -51,7 +51,7 @@ class Run:
         self._staging = HadoopStore(self._files, job["staging"])
         self._store = HadoopStore(self._files, job["hadoop_store"]) if job["hadoop_store"] else None
         self._has_ended = False
-        # Afterwards: as `Allocator.hand_on`.
+        # After `run`: the containers for the hold's next job, from `Allocator.hand_on`.
         self.containers: dict[str, Any] | None = {}
 
     def run(self, listener: socket.socket, survivors: list[str], held: dict[str, Any] | None = None) -> JobStatus:
@@ -72,9 +72,8 @@ class Run:
         self._allocator.adopt(held or (self._left_behind(layout.MASTER_FILE) or {}).get("containers", {}), survivors)
         # A fork server is a second copy of the framework, whose virtual size would count against the container.
         with explained("read the node's configuration"):
-            self._job["spec"]["warm"] &= not application.jvm.conf.getBoolean(
-                "yarn.nodemanager.vmem-check-enabled", True
-            )
+            limits_virtual_memory = application.jvm.conf.getBoolean("yarn.nodemanager.vmem-check-enabled", True)
+        self._job["spec"]["warm"] &= not limits_virtual_memory
         # HDFS is written a moment late, so the record has an id, and the agents keep what a successor would miss.
         self._supervisor = Supervisor(
             self._job, self._loop, self._allocator, self._recorder, self._left_behind, str(application.attempt)
@@ -114,7 +113,7 @@ class Run:
         return None
 
     def _have_ended(self, jobs: list[str]) -> bool:
-        """Drops from `jobs` those that have. One that has been deleted has too."""
+        """Whether all these jobs have ended or been deleted. Removes those that have from the list."""
         parent = self._job["staging"].rpartition("/")[0]
         while jobs:
             status = read_document(HadoopStore(self._files, f"{parent}/{jobs[-1]}"), documents.STATUS_FILE)
@@ -155,9 +154,8 @@ class Run:
         answer = {"type": "done", "for_memory": False}
 
         def ask_node() -> None:
-            answer["for_memory"] = (
-                self._managers.look_at(request["container"], request["node"]).status in exits.OUT_OF_MEMORY
-            )
+            ending = self._managers.look_at(request["container"], request["node"])
+            answer["for_memory"] = ending.status in exits.OUT_OF_MEMORY
 
         self._loop.in_thread(ask_node, lambda error: reply(answer))
 
