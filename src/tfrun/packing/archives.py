@@ -36,13 +36,16 @@ class Archive:
         return iter(lambda: self.file.read(_CHUNK_BYTES), b"")
 
 
+def total_bytes(files: Mapping[str, str | bytes]) -> int:
+    return sum(len(source) if isinstance(source, bytes) else os.path.getsize(source) for source in files.values())
+
+
 def pack(files: Mapping[str, str | bytes], label: str) -> Archive:
     """`files` maps each name to a path, or to the content itself. Equal content gives an equal archive."""
     # The operator packs empty projects, and has no folder to write in.
     file: IO[bytes] = tempfile.TemporaryFile() if files else io.BytesIO()  # noqa: SIM115 - the Archive keeps it
-    total = sum(len(source) if isinstance(source, bytes) else os.path.getsize(source) for source in files.values())
     with (
-        progress_bar(label, total) as advance,
+        progress_bar(label, total_bytes(files)) as advance,
         gzip.GzipFile("", "wb", 3, file, mtime=0) as compressed,
         tarfile.open(fileobj=compressed, mode="w|") as tar,
     ):
@@ -83,9 +86,4 @@ def runtime_zip(main: str, more: Iterable[str]) -> bytes:
 def _modules(part: str) -> list[str]:
     if part.endswith(".py"):
         return [part]
-    return sorted(
-        os.path.relpath(os.path.join(folder, name), _PACKAGE_DIR)
-        for folder, _, names in os.walk(os.path.join(_PACKAGE_DIR, part))
-        for name in names
-        if name.endswith(".py")
-    )
+    return sorted(os.path.relpath(path, _PACKAGE_DIR) for path in Path(_PACKAGE_DIR, part).rglob("*.py"))

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tfrun.core.errors import TfrunError
-from tfrun.packing.archives import Archive, pack
+from tfrun.packing.archives import Archive, pack, total_bytes
 from tfrun.runtime import files
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.record.documents import read_document, write_document
@@ -62,8 +62,7 @@ def _changes(contents: Mapping[str, str | bytes], stamps: dict[str, str], earlie
         return None
     edited = {name: contents[name] for name, stamp in stamps.items() if not stamp or earlier.get(name) != stamp}
     outdated = [name for name in earlier if name in edited]
-    sizes = (os.path.getsize(source) if isinstance(source, str) else len(source) for source in edited.values())
-    if len(edited) > _MOST_FILES or sum(sizes) > _MOST_BYTES:
+    if len(edited) > _MOST_FILES or total_bytes(edited) > _MOST_BYTES:
         return None
     packed = b"".join(pack(edited, "Packing the changes").chunks())
     if len(packed) > _MOST_PACKED_BYTES:

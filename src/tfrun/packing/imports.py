@@ -46,7 +46,7 @@ def follow(programs: Iterable[Program], cwd: str, root: str) -> Reach:
             queue.append(path)
 
     @functools.cache
-    def context(path: str) -> bool:
+    def add_module_at(path: str) -> bool:
         """Add the module or package at this path. Return whether more can lie under it."""
         for source in filter(os.path.isfile, (f"{path}/__init__.py", f"{path}.py")):
             add_source(source)
@@ -56,7 +56,7 @@ def follow(programs: Iterable[Program], cwd: str, root: str) -> Reach:
         # The last parts of the name may be attributes, not modules.
         for path in bases:
             for part in module.split("."):
-                if not context(path := os.path.join(path, part).rstrip("/")):
+                if not add_module_at(path := os.path.join(path, part).rstrip("/")):
                     break
 
     def add_named(words: Iterable[str], beside: str) -> None:

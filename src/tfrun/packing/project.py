@@ -7,6 +7,7 @@ import os
 import subprocess
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from tfrun.core.errors import BadInput
@@ -17,7 +18,6 @@ from tfrun.runtime.files import is_inside
 MAX_FILES = 100_000
 _IGNORE_FILES = (".gitignore", ".tfrunignore")
 _NEVER = (".git", ".hg", ".svn", "__pycache__", ".ipynb_checkpoints", ".mypy_cache", ".pytest_cache", ".ruff_cache")
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _LARGEST_NAMED = 3
 # In a copy of a project, this folder holds what travels with it.
 EXTRAS = ".tfrun"
@@ -25,15 +25,6 @@ _AS_SENT_MARK = f"{EXTRAS}/as-sent"
 
 # A folder, and the patterns that hold below it.
 _Rules = list[tuple[str, Any]]
-
-
-def project_files(
-    root: str, include: Iterable[str] | None, exclude: Iterable[str] | None, limit_bytes: int
-) -> dict[str, str]:
-    """`list_project` and `included`, if together they are within the limit."""
-    files = {**list_project(root, exclude or ()), **included(root, include or ())}
-    check_size(files, root, limit_bytes)
-    return files
 
 
 def list_project(root: str, exclude: Iterable[str], imported: Iterable[str] = ()) -> dict[str, str]:
@@ -74,10 +65,14 @@ def included(root: str, paths: Iterable[str]) -> dict[str, str]:
 
 
 def mark_as_sent(root: str) -> None:
-    """This folder was unpacked from what a job sent, so its ignore files have already had their say."""
+    """Mark a folder that was unpacked from a job's archive, so that its ignore files are not applied again."""
     os.makedirs(os.path.join(root, EXTRAS), exist_ok=True)
-    with open(os.path.join(root, _AS_SENT_MARK), "w"):
-        pass
+    Path(root, _AS_SENT_MARK).touch()
+
+
+def is_environment(folder: str) -> bool:
+    """Whether it is a virtual environment or one of conda's."""
+    return any(os.path.exists(os.path.join(folder, mark)) for mark in ("pyvenv.cfg", "conda-meta"))
 
 
 def name_in_copy(path: str, root: str) -> str:
@@ -146,7 +141,7 @@ def _package_files(folder: str) -> Iterator[str]:
 def _is_left_out(path: str, is_folder: bool, rules: _Rules) -> bool:
     if os.path.basename(path) in _NEVER or _ignored(path + "/" * is_folder, rules):
         return True
-    return is_folder and any(os.path.exists(os.path.join(path, mark)) for mark in _ENVIRONMENT_MARKS)
+    return is_folder and is_environment(path)
 
 
 def _walk(

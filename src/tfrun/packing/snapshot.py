@@ -75,9 +75,8 @@ def take(
     for path in dict.fromkeys([*reach.sources, *named, *found]):
         if reach.redirected and os.path.basename(path) in reach.redirected:
             continue
-        name = (
-            path.removeprefix(prefix) if path.startswith(prefix) and "/." not in path else os.path.relpath(path, root)
-        )
+        is_plainly_inside = path.startswith(prefix) and "/." not in path
+        name = path.removeprefix(prefix) if is_plainly_inside else os.path.relpath(path, root)
         if len(snapshot.stamps) >= MAX_FILES:
             snapshot.left_out.append(name)
             continue
@@ -90,9 +89,9 @@ def take(
         stamp = strict_stamp(info) if is_settled(info, began) else ""
         if info.st_size > room:
             snapshot.left_out.append(name)
-        elif (earlier and stamp and earlier.stamps.get(name) == stamp and _link(earlier.folder, name, copy)) or _copy(
-            path, name, copy
-        ):
+            continue
+        is_linked = earlier and stamp and earlier.stamps.get(name) == stamp and _link(earlier.folder, name, copy)
+        if is_linked or _copy(path, name, copy):
             snapshot.stamps[name] = stamp
             room -= info.st_size
     return snapshot

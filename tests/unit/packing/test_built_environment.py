@@ -104,9 +104,9 @@ def test_bad_request_is_refused(asked, said):
 def test_tensorflow_io_is_added_for_hdfs_and_loads_with_tensorflow(target):
     install("tensorflow", "2.15.1", "schemes = []")
     wheel("tensorflow_io", "0.37.1", "import tensorflow; tensorflow.schemes.append('hdfs')")
-    assert "tensorflow-io==0.37.1" in task_environment("cache", target).why_no_hdfs()
+    assert "tensorflow-io==0.37.1" in hdfs.obstacle(task_environment("cache", target).packages)
     environment = task_environment("cache", target, hdfs=True)
-    assert (environment.tensorflow, environment.why_no_hdfs()) == ("2.15.1", None)
+    assert (environment.packages["tensorflow"], hdfs.obstacle(environment.packages)) == ("2.15.1", None)
     node = unpacked(environment.archive)
     assert python(node, "import sys; print('tensorflow' in sys.modules)") == "False"
     assert python(node, "import tensorflow; print(tensorflow.schemes)") == "['hdfs']"
@@ -117,7 +117,6 @@ def test_tensorflow_io_is_added_for_hdfs_and_loads_with_tensorflow(target):
 @pytest.mark.parametrize(
     ("packages", "said"),
     [
-        ({}, "has no TensorFlow"),
         ({"tensorflow-cpu": "2.22.0"}, "TensorFlow 2.22.0 cannot read hdfs://"),
         ({"tensorflow": "2.18.0", "tensorflow-io": "0.37.1"}, "--input"),
         ({"tensorflow": "2.11.1", "tensorflow-io": "0.37.1"}, "==0.31.0, and the environment has 0.37.1"),
@@ -126,3 +125,8 @@ def test_tensorflow_io_is_added_for_hdfs_and_loads_with_tensorflow(target):
 def test_environment_that_cannot_read_hdfs_says_why(packages, said):
     assert said in hdfs.obstacle(packages)
     assert hdfs.missing_plugin(packages) is None
+
+
+def test_environment_without_tensorflow_gets_no_advice_about_it():
+    assert hdfs.obstacle({}) is None
+    assert hdfs.missing_plugin({}) is None

@@ -57,7 +57,8 @@ def test_shipped_python_needs_nothing_of_this_machine_but_libc(target):
     """
     assert python(node, child, LD_LIBRARY_PATH="/mine") == "alpha 1.0\n/mine"
     assert sorted(node.rglob("*")) == before
-    assert (environment.packages, environment.python_version) == ({"alpha": "1.0"}, VERSION)
+    assert environment.packages == {"alpha": "1.0"}
+    assert python(node, "import sys; print(*sys.version_info[:2], sep='.')") == VERSION
 
 
 def test_agent_environment_has_py4j_and_its_jar_and_no_other_package(target):
@@ -210,7 +211,7 @@ def test_bad_target_is_refused(wrong, said):
 
 
 def test_packages_are_not_put_under_another_version(target):
-    wrong = dataclasses.replace(target, node_version="3.8")
+    wrong = dataclasses.replace(target, node_python="/usr/bin/python3.8")
     assert f"is for Python {VERSION}, and the nodes would run 3.8" in problems(task_environment, "cache", wrong)[0]
 
 

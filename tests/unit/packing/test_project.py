@@ -6,12 +6,14 @@ import pytest
 from tests.unit.files import write
 from tfrun.core.errors import BadInput
 from tfrun.packing.archives import pack
-from tfrun.packing.project import project_files
+from tfrun.packing.project import check_size, included, list_project
 
 
 def sent(include=(), exclude=(), limit_bytes=2**20, root="."):
-    included = [os.path.abspath(path) for path in include]
-    return sorted(project_files(os.path.abspath(root), included, exclude, limit_bytes))
+    root = os.path.abspath(root)
+    files = {**list_project(root, exclude), **included(root, map(os.path.abspath, include))}
+    check_size(files, root, limit_bytes)
+    return sorted(files)
 
 
 def make(*names):

@@ -24,7 +24,7 @@ from tests.unit.packing.tiny import (
 )
 from tfrun.packing.environments import Target, task_environment
 
-NODES = Target(node_python=BASE_PYTHON, node_version=VERSION)
+NODES = Target(node_python=BASE_PYTHON)
 FILE, LINK, HARD_LINK, PIPE = tarfile.REGTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.FIFOTYPE
 
 

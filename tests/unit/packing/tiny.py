@@ -20,7 +20,7 @@ SITE = f"lib/python{VERSION}/site-packages"
 def make_venv(folder="venv"):
     """Returns a target that ships no interpreter, which is the quick kind to pack."""
     venv.create(folder, symlinks=True)
-    return Target(os.path.abspath(f"{folder}/bin/python"), node_python=BASE_PYTHON, node_version=VERSION)
+    return Target(os.path.abspath(f"{folder}/bin/python"), node_python=BASE_PYTHON)
 
 
 def package_files(name, version, code="", tag="py3-none-any", requires=()):

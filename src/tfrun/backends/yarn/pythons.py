@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import tempfile
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfrun.backends import home
@@ -19,6 +20,7 @@ from tfrun.core.job import SCRIPT
 from tfrun.core.units import format_bytes
 from tfrun.packing import environments
 from tfrun.packing.archives import runtime_zip
+from tfrun.packing.environments import hdfs
 from tfrun.packing.progress import progress_bar
 from tfrun.runtime.files import replacing
 
@@ -38,8 +40,7 @@ def mentions_hdfs(plan: Plan) -> bool:
     for role in plan.spec.roles:
         texts += [os.fsencode(word) for word in (*role.program.args, *role.env.values())]
         if role.program.kind == SCRIPT and os.path.isfile(role.program.target):
-            with open(role.program.target, "rb") as file:
-                texts.append(file.read())
+            texts.append(Path(role.program.target).read_bytes())
     return any(map(_HADOOP_URL.search, texts))
 
 
@@ -69,7 +70,7 @@ class Shipper:
             return {}
         archive = self._download(choice.archive) if choice.archive and re.match(URL, choice.archive) else choice.archive
         packed = choice.pack(self._target, archive, may_use_hdfs)
-        obstacle = packed.why_no_hdfs() if uses_hdfs and packed.tensorflow else None
+        obstacle = hdfs.obstacle(packed.packages) if uses_hdfs else None
         for note in filter(None, [*packed.notes, obstacle]):
             self._tell(f"warning: {note}")
         parts = {layout.ENVIRONMENT: packed.archive, layout.EDITABLE: packed.editable}

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from tfrun.core.errors import BadInput
 from tfrun.packing.environments import editables, installed, interpreters, unpack
 from tfrun.packing.environments.cache import cached
-from tfrun.packing.environments.drafts import Workshop
+from tfrun.packing.environments.drafts import Builder
 from tfrun.packing.environments.local import LocalPython, describe
 from tfrun.packing.environments.model import PY4J_JAR, PYTHON, Environment, Packed, Target
 from tfrun.packing.environments.requirements import sources as requirement_sources
@@ -52,18 +52,18 @@ def task_environment(
     _check(target, local, pip, requirements, archive)
     sources = [*_python_sources(target, local), hdfs]
 
-    def workshop(work: str) -> Workshop:
-        return Workshop(target, local, work, hdfs)
+    def builder(work: str) -> Builder:
+        return Builder(target, local, work, hdfs)
 
     if archive:
         sources += ["ready", file_at(os.path.abspath(archive))]
-        return cached(cache, sources, _LABEL, lambda work: workshop(work).ready(archive))
+        return cached(cache, sources, _LABEL, lambda work: builder(work).ready(archive))
     if pip or requirements:
         sources += ["built", *requirement_sources(pip, requirements)]
-        return cached(cache, sources, _LABEL, lambda work: workshop(work).built(pip, requirements))
+        return cached(cache, sources, _LABEL, lambda work: builder(work).built(pip, requirements))
     editable, site = editables.pack(cache, local), installed.merge(local.sites)
     conda = interpreters.prefix_tree(local.prefix) if local.is_conda else {}
-    whole = cached(cache, [*sources, site, conda], _LABEL, lambda work: workshop(work).current(site, conda))
+    whole = cached(cache, [*sources, site, conda], _LABEL, lambda work: builder(work).current(site, conda))
     if editable is None:
         return whole
     return dataclasses.replace(whole, editable=editable.archive, reused=whole.reused and editable.reused)
@@ -75,7 +75,7 @@ def agent_environment(cache: str, target: Target = _LOCAL) -> Environment:
     interpreters.check_target(target, local)
     site, top = _py4j()
     sources = ["agent", *_python_sources(target, local), site, top]
-    return cached(cache, sources, "Packing Python", lambda work: Workshop(target, local, work).small(site, top))
+    return cached(cache, sources, "Packing Python", lambda work: Builder(target, local, work).for_agents(site, top))
 
 
 def _check(target: Target, local: LocalPython, pip: Sequence[str], files: Sequence[str], archive: str | None) -> str:
@@ -106,7 +106,7 @@ def _check(target: Target, local: LocalPython, pip: Sequence[str], files: Sequen
 
 
 def _python_sources(target: Target, local: LocalPython) -> list[object]:
-    nodes = (target.node_python, target.node_version, target.machine)
+    nodes = (target.node_python, target.machine)
     return [nodes, local.version, local.system, local.machine, interpreters.source_of(target, local)]
 
 

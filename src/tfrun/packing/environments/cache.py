@@ -93,7 +93,7 @@ def _recall(record: str, reused: bool) -> Environment | None:
         os.utime(path)
         os.utime(record)
         archive = Packed(about["name"], path, about["size"])
-        return Environment(archive, None, about["python"], about["packages"], tuple(about["notes"]), reused)
+        return Environment(archive, None, about["packages"], tuple(about["notes"]), reused)
     except (OSError, ValueError, KeyError, TypeError):
         return None
 

@@ -18,8 +18,8 @@ _BESIDE_SITE = ("bin/", "share/", "etc/")
 
 
 @dataclasses.dataclass
-class Workshop:
-    """`work` is a folder whose files last until the draft is packed."""
+class Builder:
+    """Makes the Draft of each kind of environment. `work` is a folder whose files last until the draft is packed."""
 
     target: Target
     local: LocalPython
@@ -65,7 +65,7 @@ class Workshop:
             )
         return self._assemble(python, site, top, python.is_local)
 
-    def small(self, site: Tree, top: Tree) -> Draft:
+    def for_agents(self, site: Tree, top: Tree) -> Draft:
         python = self._python()
         return self._assemble(python, site, top, python.is_local)
 

@@ -11,21 +11,19 @@ from tfrun.packing.environments.local import LocalPython
 from tfrun.packing.environments.model import Environment
 from tfrun.packing.environments.tarball import FileChanged
 from tfrun.packing.environments.tree import File, Tree, file_at, under, walk
-from tfrun.runtime.debug import suppress
+from tfrun.packing.project import is_environment
+from tfrun.runtime.retry import Backoff
 
 MAX_BYTES = 2**30
 _MODULE_ENDINGS = (".py", ".so")
 _NOT_CODE = ("__pycache__", "build", "dist", "node_modules")
 _NAMESPACE_DEPTH = 3
-_RETRIES = 3
+_TRIES = 4
 
 
 def pack(cache: str, local: LocalPython) -> Environment | None:
     """None if there are none. This code is being worked on, so a file saved meanwhile is no error."""
-    for _ in range(_RETRIES):
-        with suppress(FileChanged):
-            return _pack_once(cache, local)
-    return _pack_once(cache, local)
+    return Backoff(0, tries=_TRIES).retry(lambda: _pack_once(cache, local), FileChanged)
 
 
 def _pack_once(cache: str, local: LocalPython) -> Environment | None:
@@ -71,8 +69,7 @@ def _importable(folder: str, depth: int) -> Tree:
 
 
 def _is_plain_folder(path: str) -> bool:
-    marks = (os.path.join(path, mark) for mark in ("pyvenv.cfg", "conda-meta"))
-    return os.path.isdir(path) and not os.path.islink(path) and not any(map(os.path.exists, marks))
+    return os.path.isdir(path) and not os.path.islink(path) and not is_environment(path)
 
 
 def _package(folder: str) -> Tree:

@@ -24,10 +24,6 @@ _IO_RELEASES = {
 _COPY_INSTEAD = "Bring data with --input, and write to TFRUN_OUTPUT_DIR, which --store hdfs://... keeps."
 
 
-def tensorflow_version(packages: Mapping[str, str]) -> str | None:
-    return next((packages[name] for name in _TENSORFLOWS if name in packages), None)
-
-
 def missing_plugin(packages: Mapping[str, str]) -> str | None:
     """The requirement that would let this TensorFlow read HDFS. A tensorflow-io of the user's own is left alone."""
     releases = _IO_RELEASES.get(_series(packages))
@@ -39,9 +35,8 @@ def has_plugin(packages: Mapping[str, str]) -> bool:
 
 
 def obstacle(packages: Mapping[str, str]) -> str | None:
-    version, series = tensorflow_version(packages), _series(packages)
-    if version is None:
-        return f"the environment has no TensorFlow to read hdfs:// with. {_COPY_INSTEAD}"
+    """Why this TensorFlow cannot read hdfs://, and what to do. None if it can, or if there is no TensorFlow."""
+    version, series = _tensorflow_version(packages), _series(packages)
     if series <= _LAST_WITH_HDFS or has_plugin(packages):
         return None
     if series not in _IO_RELEASES:
@@ -52,6 +47,10 @@ def obstacle(packages: Mapping[str, str]) -> str | None:
     )
 
 
+def _tensorflow_version(packages: Mapping[str, str]) -> str:
+    return next((packages[name] for name in _TENSORFLOWS if name in packages), "")
+
+
 def _series(packages: Mapping[str, str]) -> tuple[int, int]:
-    found = re.match(r"(\d+)\.(\d+)", tensorflow_version(packages) or "")
+    found = re.match(r"(\d+)\.(\d+)", _tensorflow_version(packages))
     return (int(found[1]), int(found[2])) if found else (0, 0)

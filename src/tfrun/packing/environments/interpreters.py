@@ -13,6 +13,7 @@ from tfrun.packing.environments import unpack
 from tfrun.packing.environments.local import LocalPython, describe, is_too_old
 from tfrun.packing.environments.model import Target
 from tfrun.packing.environments.tree import Link, Tree, file_at, under, walk
+from tfrun.runtime.debug import suppress
 
 _ELF_MACHINES = {b"\x3e\x00": "x86_64", b"\xb7\x00": "aarch64"}
 _STDLIB_SPARE = (
@@ -87,9 +88,9 @@ def interpreter(target: Target, local: LocalPython, work: str) -> Interpreter:
 def in_prefix(folder: str, shown: str, local: LocalPython) -> Interpreter:
     """The Python of a folder that holds all it needs. It may be for another system, so it is read and not asked."""
     version, machine = _identify(folder, shown)
-    own = [os.path.join(os.path.abspath(folder), "bin", f"python{version}")]
+    own = os.path.join(os.path.abspath(folder), "bin", f"python{version}")
     runs_here = (local.system, local.machine) == ("linux", machine)
-    return Interpreter(version, machine, prefix_tree(folder), _runnable(version, local, own if runs_here else []))
+    return Interpreter(version, machine, prefix_tree(folder), _runnable(version, local, own if runs_here else None))
 
 
 def prefix_tree(folder: str) -> Tree:
@@ -133,22 +134,19 @@ def _local_tree(local: LocalPython) -> Tree:
 
 
 def _node_version(target: Target, local: LocalPython) -> str:
-    """With no word on it, take this machine's. The launcher tells if that was wrong."""
+    """The version in the name of `node_python`, or else this machine's. The launcher tells if that was wrong."""
     named = re.search(r"python(\d\.\d+)$", target.node_python or "")
-    version = target.node_version or (named[1] if named else local.version)
-    found = re.fullmatch(r"(\d\.\d+)(\.\d+)?", version)
-    if not found or is_too_old(found[1]):
+    version = named[1] if named else local.version
+    if is_too_old(version):
         raise BadInput(f"the nodes' Python must be 3.8 or later, written like 3.11, not {version!r}.")
-    return found[1]
+    return version
 
 
-def _runnable(version: str, local: LocalPython, more: list[str] | None = None) -> str | None:
+def _runnable(version: str, local: LocalPython, own: str | None = None) -> str | None:
     if version == local.version:
         return local.executable
-    for candidate in filter(None, [*(more or ()), shutil.which(f"python{version}")]):
-        try:
+    for candidate in filter(None, [own, shutil.which(f"python{version}")]):
+        with suppress(BadInput):
             if describe(candidate).version == version:
                 return candidate
-        except BadInput:
-            continue
     return None

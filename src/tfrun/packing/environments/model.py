@@ -1,10 +1,8 @@
-"""What is asked for, and what comes of it."""
+"""The Python that the nodes are to run, and the archives that are packed for them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-
-from tfrun.packing.environments import hdfs
 
 PYTHON = "bin/python"
 PY4J_JAR = "share/py4j/py4j.jar"
@@ -17,7 +15,6 @@ class Target:
     python: str | None = None
     ship_python: str | None = None
     node_python: str | None = None
-    node_version: str | None = None
     machine: str | None = None
 
 
@@ -36,15 +33,6 @@ class Environment:
 
     archive: Packed
     editable: Packed | None
-    python_version: str
     packages: dict[str, str]
     notes: tuple[str, ...]
     reused: bool
-
-    @property
-    def tensorflow(self) -> str | None:
-        return hdfs.tensorflow_version(self.packages)
-
-    def why_no_hdfs(self) -> str | None:
-        """Why its TensorFlow cannot read hdfs://, and what to do. None if it can."""
-        return hdfs.obstacle(self.packages)

@@ -17,7 +17,7 @@ from tfrun.packing.environments.interpreters import Interpreter
 from tfrun.packing.environments.tree import Tree, file_at, walk
 from tfrun.packing.pip_paths import lines_of
 from tfrun.packing.progress import activity
-from tfrun.packing.project import project_files
+from tfrun.packing.project import check_size, list_project
 
 _NESTED = re.compile(r"(?:-r|-c|--requirement|--constraint)[ =]*(\S.*)")
 _PATH = re.compile(r"(?:(?:-e|--editable|-f|--find-links)[ =]*|[\w.\[\],-]+ *@ *)?(?:file:(?://)?)?([^\[;]+)")
@@ -84,13 +84,12 @@ def _local_files(requirement: str, base: str) -> Tree:
         return {}
     if requirement.startswith(("-f", "--find-links")):
         return walk(path, lambda name: "/" in name)
-    files = project_files(path, None, ("/build/", "*.egg-info/"), _MAX_PROJECT_BYTES)
+    files = list_project(path, ("/build/", "*.egg-info/"))
+    check_size(files, path, _MAX_PROJECT_BYTES)
     return {source: file_at(source) for source in files.values()}
 
 
-def install(
-    python: Interpreter, folder: str, pip: Sequence[str], files: Sequence[str] = (), dependencies: bool = True
-) -> None:
+def install(python: Interpreter, folder: str, pip: Sequence[str], files: Sequence[str], dependencies: bool) -> None:
     """Blocks. Scripts land in `folder`/bin. Raises BadInput with uv's own explanation."""
     argv = [_uv(), "pip", "install", "--quiet", "--color=never", "--no-python-downloads", "--target", folder]
     argv += ["--python", python.runnable or sys.executable]

@@ -53,7 +53,7 @@ def walk(folder: str, omit: Callable[[str], object] = lambda name: False, keep_l
     tree: Tree = {}
     top = os.path.realpath(folder)
 
-    def context(path: str, prefix: str, above: tuple[str, ...]) -> None:
+    def visit(path: str, prefix: str, above: tuple[str, ...]) -> None:
         with os.scandir(path) as entries:
             for entry in entries:
                 name, real = prefix + entry.name, entry.path
@@ -69,12 +69,12 @@ def walk(folder: str, omit: Callable[[str], object] = lambda name: False, keep_l
                         continue
                 status = entry.stat()
                 if stat.S_ISDIR(status.st_mode):
-                    context(real, f"{name}/", (*above, path))
+                    visit(real, f"{name}/", (*above, path))
                 elif stat.S_ISREG(status.st_mode):
                     tree[name] = file_at(entry.path, status)
 
     try:
-        context(top, "", ())
+        visit(top, "", ())
     except OSError as error:
         raise unreadable(error) from error
     return tree
