@@ -14,7 +14,7 @@ from tfrun.backends.base import CALL_INPUT
 from tfrun.client.functions import pickle_for_tasks
 from tfrun.compat.tf_yarn import workspace
 from tfrun.compat.tf_yarn.arguments import ALL_REDUCE_MODULES, Arguments
-from tfrun.config.backends import BACKENDS, YARN
+from tfrun.config.backends import BACKENDS, YARN, BackendKind
 from tfrun.config.layers import Layer, lay_over
 from tfrun.config.plan import Plan, make_plan, name_from, read_options, read_settings, with_suffix
 from tfrun.core.cluster import TENSORBOARD
@@ -48,7 +48,7 @@ def plan_run(arguments: Arguments, folder: str, n_try: int = 0) -> Plan:
     plan = make_plan(settings, folder)
     plan.spec = replace(plan.spec, name=with_suffix(name_from(arguments.name or "RunOnYarn")))
     plan.call = call.to_bytes()
-    plan.warnings += _warnings(arguments, plan.options.backend)
+    plan.warnings += _warnings(arguments, plan)
     if plan.kind.is_local:
         plan.restored_dir = folder
     if board := arguments.present.get(TENSORBOARD):
@@ -63,12 +63,13 @@ def plan_run(arguments: Arguments, folder: str, n_try: int = 0) -> Plan:
 
 def _settings(arguments: Arguments, inputs: Mapping[str, str], n_try: int) -> Layer:
     below = read_settings([], as_flags=False)
-    backend = below["backend"] if os.environ.get("TFRUN_BACKEND") else YARN
+    backend_name = below["backend"] if os.environ.get("TFRUN_BACKEND") else YARN
+    backend = BACKENDS[backend_name]
     for holder in (below, *below["roles"].values()):
         for name in _NOT_FROM_FILES:
             holder.pop(name, None)
     options: dict[str, Any] = {
-        "backend": backend,
+        "backend": backend_name,
         "env": _variables(arguments, n_try),
         "input": inputs or None,
         "tensorboard": TENSORBOARD in arguments.present,
@@ -79,29 +80,27 @@ def _settings(arguments: Arguments, inputs: Mapping[str, str], n_try: int) -> La
         options.update(
             retry_errors=True, max_restarts=_NO_LIMIT if arguments.max_restarts < 0 else arguments.max_restarts
         )
-    if not BACKENDS[backend].runs_images:
+    if not backend.runs_images:
         # A pickled function loads only in the Python that made it.
         options["python"] = below.get("python", sys.executable)
-    if BACKENDS[backend].ships_python:
+    if backend.ships_python:
         options.update(_yarn_options(arguments, below))
     own = read_options([pair for pair in options.items() if pair[1] is not None], as_flags=False)
     own["program"] = {"kind": PAYLOAD, "target": _PROGRAM.target, "args": list(_PROGRAM.args), "place": ""}
     own["roles"] = {role: {"count": 0} for role in TENSORFLOW_ROLES}
-    own["roles"].update(
-        {kind: _role(spec, arguments, backend, below, kind) for kind, spec in arguments.present.items()}
-    )
+    for kind, spec in arguments.present.items():
+        own["roles"][kind] = _role(spec, arguments, backend, below, kind)
     return lay_over(below, own)
 
 
-def _role(spec: TaskSpec, arguments: Arguments, backend: str, below: Layer, kind: str) -> Layer:
+def _role(spec: TaskSpec, arguments: Arguments, backend: BackendKind, below: Layer, kind: str) -> Layer:
+    linger_s = spec.tb_termination_timeout_seconds
     variables = {
         "SKEIN_RESOURCE_MEMORY": spec.memory,
         "SKEIN_RESOURCE_VCORES": spec.vcores,
         "TB_MODEL_DIR": spec.tb_model_dir,
         "TB_EXTRA_ARGS": spec.tb_extra_args,
-        "TB_TERMINATION_TIMEOUT_SECONDS": None
-        if spec.tb_termination_timeout_seconds < 0
-        else spec.tb_termination_timeout_seconds,
+        "TB_TERMINATION_TIMEOUT_SECONDS": None if linger_s < 0 else linger_s,
     }
     role: Layer = {
         "count": spec.instances,
@@ -109,13 +108,13 @@ def _role(spec: TaskSpec, arguments: Arguments, backend: str, below: Layer, kind
         "env": {name: str(value) for name, value in variables.items() if value is not None},
     }
     # On this machine the tasks share the cores that there are.
-    if not BACKENDS[backend].is_local:
+    if not backend.is_local:
         role["cpus"] = float(spec.vcores)
-    if BACKENDS[backend].runs_images and spec.label is NodeLabel.GPU:
+    if backend.runs_images and spec.label is NodeLabel.GPU:
         role["gpus"] = below["roles"].get(kind, {}).get("gpus", 1)
-    if BACKENDS[backend].ships_python and spec.label.value:
+    if backend.ships_python and spec.label.value:
         role["node_label"] = spec.label.value
-    if BACKENDS[backend].ships_python and (archives := arguments.pyenv_zip_path):
+    if backend.ships_python and (archives := arguments.pyenv_zip_path):
         archive = archives[spec.label] if isinstance(archives, Mapping) else archives
         read = read_options([("roles", {EVALUATOR: {"environment": archive}})], as_flags=False)
         role["environment"] = read["roles"][EVALUATOR]["environment"]
@@ -148,7 +147,7 @@ def _variables(arguments: Arguments, n_try: int) -> dict[str, Any]:
     return env
 
 
-def _packages(arguments: Arguments, backend: str) -> list[str] | None:
+def _packages(arguments: Arguments, backend: BackendKind) -> list[str] | None:
     given = arguments.pip_packages
     if not given:
         return None
@@ -158,7 +157,7 @@ def _packages(arguments: Arguments, backend: str) -> list[str] | None:
         for spec in map(str, [given] if isinstance(given, str) else given)
     ]
     # Elsewhere they are added to an environment that has TensorFlow.
-    return [*_own_tensorflow(), *packages] if BACKENDS[backend].ships_python else packages
+    return [*_own_tensorflow(), *packages] if backend.ships_python else packages
 
 
 def _own_tensorflow() -> list[str]:
@@ -194,10 +193,10 @@ def _call(arguments: Arguments, remote_files: dict[str, str]) -> Call:
     )
 
 
-def _warnings(arguments: Arguments, backend: str) -> Iterator[str]:
-    if arguments.pyenv_zip_path and not BACKENDS[backend].ships_python:
-        used = "this Python" if BACKENDS[backend].is_local else "their image"
-        yield f"pyenv_zip_path is for YARN. On the {backend} backend the tasks use {used}."
+def _warnings(arguments: Arguments, plan: Plan) -> Iterator[str]:
+    if arguments.pyenv_zip_path and not plan.kind.ships_python:
+        used = "this Python" if plan.kind.is_local else "their image"
+        yield f"pyenv_zip_path is for YARN. On the {plan.options.backend} backend the tasks use {used}."
     if arguments.python and arguments.python.split(".")[:2] != python_version().split("."):
         yield f"python: the tasks get Python {python_version()}, which pickles experiment_fn, not {arguments.python}."
     if arguments.skein_client is not None:

@@ -48,7 +48,7 @@ def run(arguments: Arguments) -> Metrics:
                 raise
             console.warn(str(error))
         else:
-            status, metrics, outcome = _stay_with(job, n_try, console)
+            status, metrics, outcome = _follow_to_end(job, n_try, console)
             if status.state == SUCCEEDED:
                 console.say(outcome)
                 return metrics
@@ -76,7 +76,7 @@ def _submit(arguments: Arguments, n_try: int, console: Console) -> Handle:
         return job
 
 
-def _stay_with(job: Handle, n_try: int, console: Console) -> tuple[JobStatus, Metrics, str]:
+def _follow_to_end(job: Handle, n_try: int, console: Console) -> tuple[JobStatus, Metrics, str]:
     view = _View(console)
     try:
         status = follow(job, console, view)

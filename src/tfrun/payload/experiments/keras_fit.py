@@ -137,6 +137,6 @@ def _published(experiment: KerasExperiment) -> Iterator[dict[str, Any]]:
         time.sleep(_POLL_S)
 
 
-def _weights_path(experiment: KerasExperiment, is_final: bool = False) -> str:
+def _weights_path(experiment: KerasExperiment, is_final: bool) -> str:
     # Named after the job, so that an earlier run's weights are never taken for this one's.
     return os.path.join(experiment.model_dir, os.environ["TFRUN_JOB"], "final.npz" if is_final else "latest.npz")

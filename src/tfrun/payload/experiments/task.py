@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import json
 import logging.config
@@ -112,11 +113,8 @@ def _set_up_python(call: Call) -> None:
 
 def _make_experiment(call: Call, strategy: Any = None) -> Experiment | KerasExperiment:
     function = call.load_function()
-    if strategy is None:
+    with contextlib.nullcontext() if strategy is None else strategy.scope():
         experiment = function()
-    else:
-        with strategy.scope():
-            experiment = function()
     if not isinstance(experiment, (Experiment, KerasExperiment)):
         raise ValueError(f"experiment_fn must return an Experiment or a KerasExperiment, not {experiment!r:.100}.")
     return experiment
