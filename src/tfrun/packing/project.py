@@ -7,7 +7,6 @@ import os
 import subprocess
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from tfrun.core.errors import BadInput
@@ -67,7 +66,8 @@ def included(root: str, paths: Iterable[str]) -> dict[str, str]:
 def mark_as_sent(root: str) -> None:
     """Mark a folder that was unpacked from a job's archive, so that its ignore files are not applied again."""
     os.makedirs(os.path.join(root, EXTRAS), exist_ok=True)
-    Path(root, _AS_SENT_MARK).touch()
+    with open(os.path.join(root, _AS_SENT_MARK), "w"):
+        pass
 
 
 def is_environment(folder: str) -> bool:

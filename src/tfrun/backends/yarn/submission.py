@@ -6,7 +6,6 @@ import contextlib
 import os
 import re
 import time
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -81,24 +80,23 @@ def submit(session: Session, request: Request) -> None:
     plan, job, files = request.plan, request.details.job, session.files
     unnamed = f"{session.root}/jobs/.{job['run_id']}"
     with interrupted_by_signals(), store_errors(), contextlib.ExitStack() as rollback:
-        undo = partial(rollback.callback, _quietly)
         hold, is_new = None, True
         if job["hold"]:
             hold, is_new = holds.take_or_prepare(session, job, os.urandom(6).hex())
-            undo(hold.kill)
-        undo(files.remove, unnamed)
+            rollback.callback(_quietly, hold.kill)
+        rollback.callback(_quietly, files.remove, unnamed)
         # What the ApplicationMaster is started with must be there for as long as it may be replaced.
         own_folder = hold.folder.url if hold else unnamed
         _fill(session, request, unnamed)
         if is_new:
             _equip_master(session, request, own_folder)
         _claim_name(session, unnamed, job)
-        undo(files.remove, job["staging"])
+        rollback.callback(_quietly, files.remove, job["staging"])
         begin_outputs(request, job, job["staging"], rollback)
         if hold:
             session.store(job["staging"]).write(layout.SUBMITTED_FILE, job["run_id"].encode())
         if is_new:
-            undo(session.kill, layout.application_of(job["run_id"]))
+            rollback.callback(_quietly, session.kill, layout.application_of(job["run_id"]))
             _hand_over(session, request.details, own_folder if hold else job["staging"])
         rollback.pop_all()
     home.remember(plan.spec.name, YARN, session.place(session.root), plan.options.project)

@@ -66,7 +66,10 @@ class _Hold:
         return None
 
     def _await_submission(self, taker: layout.Taker) -> layout.YarnDocument | None:
-        staging, deadline = HadoopStore(self._application.files, taker["staging"]), time.monotonic() + layout.SUBMITTING_S
+        staging, deadline = (
+            HadoopStore(self._application.files, taker["staging"]),
+            time.monotonic() + layout.SUBMITTING_S,
+        )
         while staging.read(layout.SUBMITTED_FILE) != taker["run_id"].encode():
             if time.monotonic() > deadline or not self._folder.read(layout.TAKEN_FILE):
                 return None
