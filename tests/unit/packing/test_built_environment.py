@@ -4,7 +4,7 @@ import os
 import pytest
 
 from tests.unit.files import problems, write
-from tests.unit.packing.tiny import SITE, VERSION, install, make_venv, python, run, unpacked, wheel
+from tests.unit.packing.tiny import SITE, VERSION, install, is_reused, make_venv, python, run, unpacked, wheel
 from tfrun.packing import environments
 from tfrun.packing.environments import Target, check, hdfs, task_environment
 from tfrun.packing.environments.local import describe
@@ -28,7 +28,7 @@ def test_holds_the_named_packages_and_follows_nested_files(target):
     environment = task_environment("cache", target, **asked)
     assert environment.packages == {"alpha": "1.0", "beta": "1.0", "gamma": "1.0"}
     assert run(unpacked(environment.archive) / "bin/gamma") == "gamma 1.0"
-    assert task_environment("cache", target, **asked).reused
+    assert is_reused("cache", target, **asked)
     assert task_environment("other cache", target, **asked).archive.name == environment.archive.name
     write("needs/more.txt", "gamma==2.0")
     assert task_environment("cache", target, **asked).packages["gamma"] == "2.0"

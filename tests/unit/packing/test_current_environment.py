@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.unit.files import problems, write
-from tests.unit.packing.tiny import SITE, VERSION, install, make_venv, python, run, unpacked
+from tests.unit.packing.tiny import SITE, VERSION, install, is_reused, make_venv, python, run, unpacked, watch_packing
 from tfrun.packing import environments
 from tfrun.packing.environments import (
     PY4J_JAR,
@@ -70,11 +70,12 @@ def test_agent_environment_has_py4j_and_its_jar_and_no_other_package(target):
 
 
 def test_name_follows_content_alone(target):
-    first = task_environment("cache", target)
-    again = task_environment("cache", target)
-    assert (first.reused, again.reused, again.archive) == (False, True, first.archive)
+    with watch_packing() as packing:
+        first = task_environment("cache", target)
+        again = task_environment("cache", target)
+    assert (packing.call_count, again.archive) == (1, first.archive)
     compileall.compile_dir("venv/lib", quiet=1)
-    assert task_environment("cache", target).reused
+    assert is_reused("cache", target)
     twin = make_venv("elsewhere")
     install("alpha", prefix="elsewhere")
     assert task_environment("other cache", twin).archive.name == first.archive.name
@@ -105,8 +106,9 @@ def test_editable_installs_travel_apart_and_without_their_projects_data(target):
     write(f"venv/{SITE}/native-editable.pth", "import os")
     first = task_environment("cache", target)
     write("flat/gamma/__init__.py", "VALUE = 22")
-    second = task_environment("cache", target)
-    assert (second.archive, second.reused) == (first.archive, False)
+    with watch_packing() as packing:
+        second = task_environment("cache", target)
+    assert (second.archive, packing.call_count) == (first.archive, 1)
     node, code = unpacked(second.archive), unpacked(second.editable)
     script = "import gamma, delta, space.inner, sys; print(gamma.VALUE, delta.VALUE, 'flat' in str(sys.path))"
     assert python(node, script, PYTHONPATH=str(code)) == "22 7 False"
@@ -165,9 +167,9 @@ def test_progress_shows_on_a_terminal_only(target, monkeypatch, capsys):
 
 
 def test_callers_at_once_pack_once(target):
-    with ThreadPoolExecutor() as pool:
+    with watch_packing() as packing, ThreadPoolExecutor() as pool:
         results = list(pool.map(lambda _: task_environment("cache", target), range(3)))
-    assert sorted(result.reused for result in results) == [False, True, True]
+    assert (packing.call_count, results) == (1, [results[0]] * 3)
 
 
 @pytest.mark.parametrize("damaged", ["*.json", "*.tar.gz"])

@@ -15,6 +15,7 @@ from tests.unit.packing.tiny import (
     SITE,
     VERSION,
     install,
+    is_reused,
     make_venv,
     package_files,
     python,
@@ -82,7 +83,7 @@ def test_venv_archive_runs(kind, root, base):
     archive = shutil.make_archive("../env", kind, root, base)
     node = unpacked(task_environment("cache", NODES, archive=archive).archive)
     assert run(node / "bin/alpha") == python(node, "import twin; twin.main()") == "alpha 1.0"
-    assert task_environment("cache", NODES, archive=archive).reused
+    assert is_reused("cache", NODES, archive=archive)
 
 
 def test_pex_becomes_plain_packages_for_the_nodes_platform():

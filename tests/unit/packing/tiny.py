@@ -8,9 +8,10 @@ import textwrap
 import venv
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 from tests.unit.files import write
-from tfrun.packing.environments import PYTHON, Target
+from tfrun.packing.environments import PYTHON, Target, tarball, task_environment
 
 VERSION = "{}.{}".format(*sys.version_info)
 BASE_PYTHON = os.path.realpath(sys.executable)
@@ -21,6 +22,17 @@ def make_venv(folder="venv"):
     """Returns a target that ships no interpreter, which is the quick kind to pack."""
     venv.create(folder, symlinks=True)
     return Target(os.path.abspath(f"{folder}/bin/python"), node_python=BASE_PYTHON)
+
+
+def watch_packing():
+    """A context manager whose mock counts the archives that are written."""
+    return mock.patch.object(tarball, "write", wraps=tarball.write)
+
+
+def is_reused(*args, **options):
+    with watch_packing() as packing:
+        task_environment(*args, **options)
+    return not packing.called
 
 
 def package_files(name, version, code="", tag="py3-none-any", requires=()):

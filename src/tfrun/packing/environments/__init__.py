@@ -64,9 +64,7 @@ def task_environment(
     editable, site = editables.pack(cache, local), installed.merge(local.sites)
     conda = interpreters.prefix_tree(local.prefix) if local.is_conda else {}
     whole = cached(cache, [*sources, site, conda], _LABEL, lambda work: builder(work).current(site, conda))
-    if editable is None:
-        return whole
-    return dataclasses.replace(whole, editable=editable.archive, reused=whole.reused and editable.reused)
+    return dataclasses.replace(whole, editable=editable)
 
 
 def agent_environment(cache: str, target: Target = _LOCAL) -> Environment:

@@ -48,11 +48,11 @@ def cached(cache: str, sources: list[object], label: str, draft: Callable[[str],
         os.makedirs(os.path.join(cache, "bytecode"), 0o700, exist_ok=True)
         with open(os.path.join(cache, f"{key}.lock"), "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if found := _recall(record, reused=True):
+            if found := _recall(record):
                 return found
             with tempfile.TemporaryDirectory(".work", f"{key}.", cache) as work:
                 _store(record, draft(work), work, label)
-            made = _recall(record, reused=False)
+            made = _recall(record)
         prune(cache)
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
@@ -81,7 +81,7 @@ def _store(record: str, draft: Draft, work: str, label: str) -> None:
     os.replace(partial, record)
 
 
-def _recall(record: str, reused: bool) -> Environment | None:
+def _recall(record: str) -> Environment | None:
     try:
         with open(record) as file:
             about = json.load(file)
@@ -93,7 +93,7 @@ def _recall(record: str, reused: bool) -> Environment | None:
         os.utime(path)
         os.utime(record)
         archive = Packed(about["name"], path, about["size"])
-        return Environment(archive, None, about["packages"], tuple(about["notes"]), reused)
+        return Environment(archive, about["packages"], tuple(about["notes"]))
     except (OSError, ValueError, KeyError, TypeError):
         return None
 

@@ -8,7 +8,7 @@ from tfrun.core.errors import BadInput
 from tfrun.core.units import format_bytes
 from tfrun.packing.environments.cache import Draft, cached
 from tfrun.packing.environments.local import LocalPython
-from tfrun.packing.environments.model import Environment
+from tfrun.packing.environments.model import Packed
 from tfrun.packing.environments.tarball import FileChanged
 from tfrun.packing.environments.tree import File, Tree, file_at, under, walk
 from tfrun.packing.project import is_environment
@@ -21,17 +21,17 @@ _NAMESPACE_DEPTH = 3
 _TRIES = 4
 
 
-def pack(cache: str, local: LocalPython) -> Environment | None:
+def pack(cache: str, local: LocalPython) -> Packed | None:
     """None if there are none. This code is being worked on, so a file saved meanwhile is no error."""
     return Backoff(0, tries=_TRIES).retry(lambda: _pack_once(cache, local), FileChanged)
 
 
-def _pack_once(cache: str, local: LocalPython) -> Environment | None:
+def _pack_once(cache: str, local: LocalPython) -> Packed | None:
     tree = _editable_tree(local)
     if not tree:
         return None
     draft = Draft(tree, local.version, local.executable)
-    return cached(cache, ["editable", local.version, tree], "Packing editable installs", lambda work: draft)
+    return cached(cache, ["editable", local.version, tree], "Packing editable installs", lambda work: draft).archive
 
 
 def _editable_tree(local: LocalPython) -> Tree:

@@ -32,7 +32,6 @@ class Environment:
     """`editable` is apart so that an edit packs little. Its folder belongs at the end of the task's PYTHONPATH."""
 
     archive: Packed
-    editable: Packed | None
     packages: dict[str, str]
     notes: tuple[str, ...]
-    reused: bool
+    editable: Packed | None = None
