@@ -50,6 +50,8 @@ class Selection:
     # Each file's name in the copy, and its path here.
     files: dict[str, str]
     warnings: list[str]
+    # The names of the scripts, of what they import, and of the files that they name.
+    reached: list[str]
 
 
 def sends_project(plan: Plan) -> bool:
@@ -87,12 +89,13 @@ def select_files(
 ) -> Selection:
     """The project, its inputs, and the files of `packages`, without credentials. Raises BadInput."""
     root, include = plan.options.project, plan.options.include or []
-    files, asked = {}, {}
+    files, asked, reached = {}, {}, []
     if sends_project(plan):
         refuse_home_folder(root)
         reach = imports.follow(dict.fromkeys(role.program for role in plan.spec.roles), plan.cwd, root)
         files = list_project(root, plan.options.exclude or (), [path for path in reach.sources if path.endswith(".py")])
         asked = included(root, [*include, *_scripts(plan)])
+        reached = [name_in_copy(path, root) for path in (*_scripts(plan), *reach.sources, *reach.named)]
     asked_by = {name: "--pip and -r" for name in packages or () if name not in files}
     asked_by |= {name: "--include" for name in asked if name not in files}
     for name, address in _local_inputs(plan).items() if with_inputs else ():
@@ -115,7 +118,7 @@ def select_files(
     if keytab and os.path.exists(keytab):
         files = {name: path for name, path in files.items() if not os.path.samefile(path, keytab)}
     check_size(files, root, limit_bytes, asked_by, is_fixed=bool(plan.options.no_agent))
-    return Selection(files, warnings)
+    return Selection(files, warnings, list(dict.fromkeys(reached)))
 
 
 def _scripts(plan: Plan) -> list[str]:
@@ -174,8 +177,12 @@ def pack_project(
         if not is_inside(script, root)
     ] + selection.warnings
     spec = replace(plan.spec, roles=tuple(map(moved, plan.spec.roles)))
-    label, terms = "Packing the project", holds.terms_of(plan)
-    packed = pack_changes(contents, label, holds.folder_of(terms["key"])) if terms else Packed(pack(contents, label))
+    label = "Packing the project"
+    if terms := holds.terms_of(plan):
+        likely = [f"{INPUTS}/{CALL_INPUT}", *selection.reached]
+        packed = pack_changes(contents, likely, label, holds.folder_of(terms["key"]))
+    else:
+        packed = Packed(pack(contents, label))
     workspace: Workspace = {
         "code_sha256": packed.archive.sha256,
         "workdir": workdir,
@@ -197,7 +204,8 @@ def saved_job(document: JobDocument, read_code: Callable[[], bytes], restore_cod
     if restore_code or is_call:
         code = io.BytesIO(read_code())
         saved.moved = (submitted["root"], home.new_dir(home.RESTORED))
-        unpack(code, saved.moved[1])
+        outdated = workspace["changes"].get("outdated", ()) if workspace and "changes" in workspace else ()
+        unpack(code, saved.moved[1], lambda name: name not in outdated)
         if workspace:
             apply_changes(workspace, saved.moved[1])
         if is_call:

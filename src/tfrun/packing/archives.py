@@ -42,8 +42,8 @@ def total_bytes(files: Mapping[str, str | bytes]) -> int:
 
 def pack(files: Mapping[str, str | bytes], label: str) -> Archive:
     """`files` maps each name to a path, or to the content itself. Equal content gives an equal archive."""
-    # The operator packs empty projects, and has no folder to write in.
-    file: IO[bytes] = tempfile.TemporaryFile() if files else io.BytesIO()  # noqa: SIM115 - the Archive keeps it
+    # A small one stays in memory: the operator packs empty projects, and has no folder to write in.
+    file: IO[bytes] = tempfile.SpooledTemporaryFile(_CHUNK_BYTES)  # noqa: SIM115 - the Archive keeps it
     with (
         progress_bar(label, total_bytes(files)) as advance,
         gzip.GzipFile("", "wb", 3, file, mtime=0) as compressed,

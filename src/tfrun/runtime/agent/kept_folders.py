@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import stat
-from typing import Callable, Container, Mapping
+from typing import Callable, Container
 
 from tfrun.runtime import files
 from tfrun.runtime.debug import suppress
@@ -18,8 +18,8 @@ class KeptFolder:
         """Folders with a name in `spared` are caches, which may stay as they are."""
         self._path, self._place, self._index_path, self._spared = path, place, f"{place}.json", spared
 
-    def take(self, identity: str, unwanted: Container[str] = ()) -> set[str] | None:
-        """Move the folder from the hold to `path`, delete changed and unwanted files, and return the names to restore.
+    def take(self, identity: str) -> set[str] | None:
+        """Move the folder from the hold to `path`, delete changed and new files, and return the names to restore.
 
         Return None, and leave nothing at `path`, if none with this identity is kept.
         """
@@ -28,18 +28,15 @@ class KeptFolder:
             index = json.load(file)
             if identity and index["identity"] == identity:
                 os.rename(self._place, self._path)
-                wanted = {name: stamp for name, stamp in index["stamps"].items() if name not in unwanted}
+                wanted: dict[str, str] = index["stamps"]
                 return wanted.keys() - self._scan(self._path, "", lambda name, stamp: wanted.get(name) == stamp).keys()
         for path in (self._index_path, self._place, self._path):
             files.remove_tree(path)
         return None
 
-    def record(self, identity: str, keep_as_missing: Container[str] = ()) -> None:
-        """Write the index of file stamps. Old entries in `keep_as_missing` stay listed, so `take` can report them."""
-        stamps: Mapping[str, str] = {}
-        with suppress(FileNotFoundError), open(self._index_path) as file:
-            stamps = {name: "" for name in json.load(file)["stamps"] if name in keep_as_missing}
-        stamps = {**stamps, **self._scan(self._path, "", lambda name, stamp: True)}
+    def record(self, identity: str) -> None:
+        """Write the index of file stamps."""
+        stamps = self._scan(self._path, "", lambda name, stamp: True)
         with files.replacing(self._index_path) as index:
             index.write(json.dumps({"identity": identity, "stamps": stamps}).encode())
 

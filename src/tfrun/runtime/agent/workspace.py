@@ -38,20 +38,9 @@ def task_environment(work_dir: str) -> tuple[str, dict[str, str]]:
 
 
 def apply_changes(workspace: Workspace, code_dir: str) -> None:
-    """Turn the files of a job's archive into its code."""
-    for name in _outdated(workspace):
-        with suppress(FileNotFoundError):
-            os.unlink(files.path_in(code_dir, name))
-        # An empty folder would still import, as a namespace package.
-        while name := os.path.dirname(name):
-            with suppress(OSError):
-                os.rmdir(os.path.join(code_dir, name))
+    """Add the files that a held job has beside its archive."""
     if changes := workspace.get("changes"):
         files.unpack(io.BytesIO(base64.b64decode(changes["archive"])), code_dir)
-
-
-def _outdated(workspace: Workspace) -> set[str]:
-    return set(workspace["changes"]["outdated"] if "changes" in workspace else ())
 
 
 class WorkspaceSite(Site):
@@ -155,8 +144,7 @@ class WorkspaceSite(Site):
     def _unpack_code(self, tell: Tell) -> None:
         self.fetch_code()
         sha256, kept = self._workspace["code_sha256"], self._kept(CODE_DIR)
-        outdated = _outdated(self._workspace)
-        missing = kept.take(sha256, outdated) if kept else None
+        missing = kept.take(sha256) if kept else None
         if missing is None or missing:
             with open(self.code_file, "rb") as file:
                 digest = hashlib.sha256()
@@ -167,7 +155,7 @@ class WorkspaceSite(Site):
                 file.seek(0)
                 files.unpack(file, self._code_dir, missing.__contains__ if missing else bool)
             if kept:
-                kept.record(sha256, keep_as_missing=outdated)
+                kept.record(sha256)
         apply_changes(self._workspace, self._code_dir)
 
     def _bring_inputs(self, tell: Tell) -> None:

@@ -36,12 +36,12 @@ class Input(TypedDict, total=False):
     shown: str
 
 
-class Changes(TypedDict):
-    """How a held job's code differs from its archive, which is that of an earlier job."""
+class Changes(TypedDict, total=False):
+    """The part of a held job's code that is not in its archive, which may be that of an earlier job."""
 
-    # The files that are new or edited, as a tar.gz in base64.
+    # As a tar.gz in base64.
     archive: str
-    # The archive's files that have been edited or removed.
+    # Only in older records: files of the archive that are not part of the code.
     outdated: list[str]
 
 
