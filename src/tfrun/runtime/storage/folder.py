@@ -16,7 +16,7 @@ import time
 from typing import IO, Iterable, Iterator
 
 from tfrun.runtime.debug import suppress
-from tfrun.runtime.files import PARTIAL_SUFFIX, is_inside, path_in, replacing, stamp, sync
+from tfrun.runtime.files import PARTIAL_SUFFIX, is_inside, path_in, stamp, sync
 from tfrun.runtime.storage.store import (
     ABSENT,
     CHUNK_BYTES,
@@ -40,10 +40,8 @@ class FolderStore(Store):
         self.url = url or self.root
 
     def list(self) -> dict[str, FileInfo]:
-        real_root = os.path.realpath(self.root)
         with self._explained():
-            files = self._walk(self.root, "", real_root, (real_root,))
-            return {name: FileInfo(found.st_size, stamp(found)) for name, found in files}
+            return {name: FileInfo(found.st_size, stamp(found)) for name, found in self.stats().items()}
 
     def stats(self) -> dict[str, os.stat_result]:
         """Each file that `list` names. A link file has its link's own. Raises OSError."""
@@ -149,10 +147,6 @@ class FolderStore(Store):
                         os.unlink(path)
                         count += 1
         return count
-
-    def replacing(self, name: str) -> contextlib.AbstractContextManager[IO[bytes]]:
-        """Write a file that takes its name only once it is whole. Raises OSError or ValueError."""
-        return replacing(path_in(self.root, name))
 
     def _commit(self, partial: str, path: str, expect: str | None) -> None:
         if expect == ABSENT:
