@@ -15,9 +15,6 @@ _TRIES = 8
 class Replaced(StoreError):
     """Another writer has taken over the task, so this one must store nothing more."""
 
-    def __init__(self, message: str, permanent: bool = True) -> None:
-        super().__init__(message, permanent)
-
 
 class _Holder(NamedTuple):
     attempt: int
@@ -75,5 +72,6 @@ class Fence:
     def _replaced_by(self, holder: _Holder) -> Replaced:
         return Replaced(
             f"{self._task} now runs in {holder.writer} (attempt {holder.attempt}), "
-            f"so {self._writer} may no longer store its outputs"
+            f"so {self._writer} may no longer store its outputs",
+            permanent=True,
         )

@@ -51,7 +51,7 @@ NO_ENTRY = Entry(UNSENT, ABSENT)
 class KnownStore:
     """A store with an entry for each file. Every put names the version that it replaces, so a late one is refused."""
 
-    def __init__(self, store: Store, state_path: str, fence: Fence | None) -> None:
+    def __init__(self, store: Store, state_path: str, fence: Fence) -> None:
         self.store, self._state_path, self._fence = store, state_path, fence
         self.store_id, self.leads = "", False
         self.entries: dict[str, Entry] = {}
@@ -83,8 +83,7 @@ class KnownStore:
     def check_fence(self) -> None:
         """Raises Replaced."""
         began = time.monotonic()
-        if self._fence:
-            self._fence.check()
+        self._fence.check()
         self._checked_at = began
 
     def expire_fence_check(self) -> None:

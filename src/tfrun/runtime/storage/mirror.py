@@ -33,7 +33,7 @@ class Mirror:
     Methods block, are called one at a time, and raise StoreError: Replaced, once `fence` names another writer.
     """
 
-    def __init__(self, folder: str, store: Store, state_path: str, fence: Fence | None = None) -> None:
+    def __init__(self, folder: str, store: Store, state_path: str, fence: Fence) -> None:
         self._folder = FolderStore(folder)
         self._known = KnownStore(store, os.path.abspath(state_path), fence)
         self._snapshots = Snapshots(self._folder, os.path.dirname(os.path.abspath(state_path)))
