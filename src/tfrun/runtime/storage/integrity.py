@@ -54,19 +54,13 @@ def _is_torn_hdf5(superblock: bytes, size: int, may_stay_open: bool) -> bool:
 
 def open_for_writing() -> set[tuple[int, int]]:
     """The device and inode of each file that a process has open for writing, as far as /proc shows."""
+    import glob
+
     found = set()
-    for process in filter(str.isdigit, _names_in("/proc")):
-        for link in (f"/proc/{process}/fd/{number}" for number in _names_in(f"/proc/{process}/fd")):
-            with suppress(OSError):
-                # The link's own mode is the one that the file was opened with.
-                if os.lstat(link).st_mode & stat.S_IWUSR:
-                    file = os.stat(link)
-                    found.add((file.st_dev, file.st_ino))
+    for link in glob.iglob("/proc/[0-9]*/fd/*"):
+        with suppress(OSError):
+            # The link's own mode is the one that the file was opened with.
+            if os.lstat(link).st_mode & stat.S_IWUSR:
+                file = os.stat(link)
+                found.add((file.st_dev, file.st_ino))
     return found
-
-
-def _names_in(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []

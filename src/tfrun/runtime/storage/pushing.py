@@ -17,7 +17,7 @@ from tfrun.runtime.files import stamp
 from tfrun.runtime.storage import group_upload, integrity
 from tfrun.runtime.storage.checkpoints import is_pointer
 from tfrun.runtime.storage.fence import Replaced
-from tfrun.runtime.storage.file_groups import INDEX, Group, groups_of, is_data, is_log
+from tfrun.runtime.storage.file_groups import INDEX, Group, groups_of, is_data, is_log, series_of
 from tfrun.runtime.storage.known_store import DOWNLOADING, NO_ENTRY, STORE_ONLY, Entry, KnownStore
 from tfrun.runtime.storage.snapshots import Changing, Snapshot, Snapshots
 from tfrun.runtime.storage.store import LINK_SUFFIX, StoreError, for_each
@@ -230,7 +230,7 @@ class Pass:
         if is_pointer(group.key) and not any(name.endswith(".meta") for name in group.names):
             # A v1 Saver writes the graph after the pointer.
             graphs = (name[: -len(".meta")] + INDEX for name in self._entries if name.endswith(".meta"))
-            if any(Group(index, ()).series == group.series for index in graphs):
+            if any(series_of(index) == group.series for index in graphs):
                 return True
         return snapshot.is_torn or snapshot.is_mid_save
 
@@ -308,9 +308,8 @@ class Pass:
         except StoreError as error:
             self._note(key, error)
         except OSError as error:
-            self._note(
-                key, StoreError(f"{error.filename or key}: {error.strerror}", isinstance(error, PermissionError))
-            )
+            is_permanent = isinstance(error, PermissionError)
+            self._note(key, StoreError(f"{error.filename or key}: {error.strerror}", is_permanent))
         except Exception as error:
             # Raised in a thread, it would be lost, and the push would seem to have stored everything.
             self._note(key, StoreError(f"{type(error).__name__}: {error}"))

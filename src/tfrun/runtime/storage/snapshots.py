@@ -50,13 +50,8 @@ class Content:
 
     def reader(self, at_end: Callable[[], object] = int) -> Reader:
         """Reads from the start. It calls `at_end` before it reports the end, which is when a store commits."""
-
-        def verify() -> None:
-            self.verify()
-            at_end()
-
         self.file.seek(0)
-        return Reader(self.file, verify)
+        return Reader(self, at_end)
 
     def read_all(self) -> bytes:
         self.file.seek(0)
@@ -74,13 +69,14 @@ class Content:
 
 
 class Reader:
-    def __init__(self, file: IO[bytes], at_end: Callable[[], None]) -> None:
-        self._file, self._at_end = file, at_end
+    def __init__(self, content: Content, at_end: Callable[[], object]) -> None:
+        self._content, self._at_end = content, at_end
         self.size = self.crc = 0
 
     def read(self, count: int) -> bytes:
-        data = self._file.read(count)
+        data = self._content.file.read(count)
         if not data:
+            self._content.verify()
             self._at_end()
         self.size, self.crc = self.size + len(data), zlib.crc32(data, self.crc)
         return data
@@ -96,13 +92,11 @@ class Snapshot:
     @property
     def is_mid_save(self) -> bool:
         """Whether a file that is written last is older than the rest. Files that were copied in can also be."""
-        key, index, times = self.group.key, self.group.index, self._times()
+        key, index = self.group.key, self.group.index
+        times = {name: content.found.st_mtime for name, content in self.contents.items()}
         if index and index in times and any(times[name] > times[index] for name in times if is_data(name)):
             return True
         return KERAS_EPOCH in key and times.get(key, float("inf")) < max(times.values())
-
-    def _times(self) -> dict[str, float]:
-        return {name: content.found.st_mtime for name, content in self.contents.items()}
 
 
 class Snapshots:
