@@ -45,18 +45,11 @@ class Writer:
             if _fill(chunks, content, PART_BYTES):
                 return self._put_whole(key, chunks, expect)
             upload = _Multipart(self._client, key)
-            try:
-                upload.begin(self._new_object(upload.write_id))
+            with upload.aborted_on_error():
                 upload.send_part(1, chunks)
-            except BaseException:
-                upload.abort()
-                raise
-        try:
+        with upload.aborted_on_error():
             for_each(self._later_parts(content), lambda part: self._send_part(upload, *part), _PARTS_AT_ONCE)
             return self._commit(upload.completion(), expect, upload.write_id)
-        except BaseException:
-            upload.abort()
-            raise
 
     def copy(self, source: str, info: FileInfo, key: str) -> None:
         """Copy one version of an object, inside the service."""
@@ -70,23 +63,16 @@ class Writer:
             self._client.send(Request("PUT", key, {}, {**origin, **settings.encryption}, None, "CopyObjectResult"))
             return
         upload = _Multipart(self._client, key)
-        try:
-            upload.begin(self._new_object(upload.write_id))
+        with upload.aborted_on_error():
             for number, start in enumerate(range(0, info.size, COPY_PART_BYTES), 1):
                 last = min(start + COPY_PART_BYTES, info.size) - 1
                 upload.copy_part(number, {**origin, f"{header}-range": f"bytes={start}-{last}"})
             self._commit(upload.completion(), None, upload.write_id)
-        except BaseException:
-            upload.abort()
-            raise
 
     def _put_whole(self, key: str, chunks: list[bytes], expect: str | None) -> str:
         write_id = "" if expect is None else os.urandom(12).hex()
-        return self._commit(Request("PUT", key, headers=self._new_object(write_id), body=chunks), expect, write_id)
-
-    def _new_object(self, write_id: str) -> Mapping[str, str]:
-        marked = {self._client.dialect.header_prefix + WRITE_ID: write_id} if write_id else {}
-        return {**self._client.settings.encryption, **marked}
+        headers = _new_object_headers(self._client, write_id)
+        return self._commit(Request("PUT", key, headers=headers, body=chunks), expect, write_id)
 
     def _later_parts(self, content: Readable) -> Iterator[tuple[int, list[bytes]]]:
         """Each part comes with a share of `_memory`, which `_send_part` gives back."""
@@ -149,15 +135,13 @@ class Writer:
 
 class _Multipart:
     def __init__(self, client: Client, key: str) -> None:
+        """Begins the upload, with a request."""
         self._client, self._key = client, key
         self.write_id = os.urandom(12).hex()
-        self._query: dict[str, str] = {}
         self._etags: dict[int, str] = {}
-
-    def begin(self, headers: Mapping[str, str]) -> None:
-        headers = {**headers, "content-type": "application/octet-stream"}
-        request = Request("POST", self._key, {"uploads": ""}, headers, None, "InitiateMultipartUploadResult")
-        self._query = {"uploadId": self._client.send(request).xml.findtext("{*}UploadId", "")}
+        headers = {**_new_object_headers(client, self.write_id), "content-type": "application/octet-stream"}
+        request = Request("POST", key, {"uploads": ""}, headers, None, "InitiateMultipartUploadResult")
+        self._query = {"uploadId": client.send(request).xml.findtext("{*}UploadId", "")}
 
     def send_part(self, number: int, chunks: list[bytes]) -> None:
         """Empties `chunks`, to free their memory."""
@@ -178,11 +162,23 @@ class _Multipart:
         body, headers = [ElementTree.tostring(root)], {"content-type": "application/xml"}
         return Request("POST", self._key, self._query, headers, body, "CompleteMultipartUploadResult")
 
+    @contextlib.contextmanager
+    def aborted_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.abort()
+            raise
+
     def abort(self) -> None:
-        """Parts that are left behind are charged for."""
-        if self._query:
-            with suppress(StoreError):
-                self._client.send(Request("DELETE", self._key, self._query))
+        """Delete the parts, which would otherwise be charged for."""
+        with suppress(StoreError):
+            self._client.send(Request("DELETE", self._key, self._query))
+
+
+def _new_object_headers(client: Client, write_id: str) -> dict[str, str]:
+    marked = {client.dialect.header_prefix + WRITE_ID: write_id} if write_id else {}
+    return {**client.settings.encryption, **marked}
 
 
 def _fill(chunks: list[bytes], content: Readable, size: int) -> bool:
