@@ -6,6 +6,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -114,29 +115,26 @@ class _Callers(Credentials):
     def __init__(self, url: str, profile: _Profile, is_aws: bool) -> None:
         self._url, self._profile, self._is_aws = url, profile, is_aws
         self._lock = threading.Lock()
-        self._has_looked = False
-        self._static: Keys | None = None
-        self._chain: Any = None
 
     def keys(self) -> Keys:
         with self._lock:
-            if not self._has_looked:
-                self._look()
-                self._has_looked = True
-        if self._static:
-            return self._static
-        if self._chain is None:
+            source = self._source
+        if isinstance(source, Keys):
+            return source
+        if source is None:
             raise NoCredentials
         with self._profile.session():
-            frozen = self._chain.get_frozen_credentials()
+            frozen = source.get_frozen_credentials()
         return Keys(frozen.access_key, frozen.secret_key, frozen.token or "")
 
-    def _look(self) -> None:
-        self._static = static_keys(self._url, os.environ)
-        if self._static or self._url.startswith("gs://"):
-            return
+    @cached_property
+    def _source(self) -> Any:
+        """Static keys, botocore's credentials, or None."""
+        keys = static_keys(self._url, os.environ)
+        if keys or self._url.startswith("gs://"):
+            return keys
         with self._profile.session() as session:
             if not self._is_aws:
                 # An instance's role is of use only on AWS, and looking for one takes seconds elsewhere.
                 session.get_component("credential_provider").remove("iam-role")
-            self._chain = session.get_credentials()
+            return session.get_credentials()
