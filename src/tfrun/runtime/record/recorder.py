@@ -36,23 +36,6 @@ class Recorder(Protocol):
         """Add an entry to the job's log."""
 
 
-class LineCounts:
-    """A rotated log opens with each task's count of lines, so a reader can say how many went with the older files."""
-
-    def __init__(self) -> None:
-        # For each agent, what marks the place after its last line.
-        self._marks: dict[str, dict[str, Any]] = {}
-
-    def note(self, entry: dict[str, Any]) -> None:
-        if entry["type"] == "lines":
-            first = max(entry["first"] + entry["count"], self._marks.get(entry["source"], {}).get("first", 0))
-            self._marks[entry["source"]] = {**{key: entry[key] for key in _LABELS}, "first": first}
-
-    def entries(self, rotate_bytes: int) -> list[dict[str, Any]]:
-        reason = f"the log rotates at {format_bytes(rotate_bytes)}, and keeps one older file"
-        return [{"type": "rotated", "time": time.time(), "text": reason, **mark} for mark in self._marks.values()]
-
-
 class FolderRecorder:
     """Writes the record into a folder. A full disk costs the record some of its content, never the job."""
 
@@ -61,7 +44,8 @@ class FolderRecorder:
     ) -> None:
         """`durable=False` skips fsync, for a folder that is lost with its machine anyway."""
         self._folder, self._mode, self._rotate_bytes, self._durable = folder, mode, rotate_bytes, durable
-        self._counts = LineCounts()
+        # For each agent, what marks the place after its last line.
+        self._marks: dict[str, dict[str, Any]] = {}
         self._open_log()
 
     def save_ledger(self, ledger: Ledger) -> bool:
@@ -82,7 +66,9 @@ class FolderRecorder:
             with suppress(OSError):
                 self._rotate()
         self._write(entry)
-        self._counts.note(entry)
+        if entry["type"] == "lines":
+            first = max(entry["first"] + entry["count"], self._marks.get(entry["source"], {}).get("first", 0))
+            self._marks[entry["source"]] = {**{key: entry[key] for key in _LABELS}, "first": first}
 
     def close(self) -> None:
         os.close(self._log_fd)
@@ -100,8 +86,10 @@ class FolderRecorder:
         os.replace(os.path.join(self._folder, LOG_FILE), os.path.join(self._folder, log_files.OLDER_LOG_FILE))
         self._open_log()
         os.close(full_fd)
-        for entry in self._counts.entries(self._rotate_bytes):
-            self._write(entry)
+        # The new file opens with each task's count of lines, so a reader can say how many went with the older files.
+        reason = f"the log rotates at {format_bytes(self._rotate_bytes)}, and keeps one older file"
+        for mark in self._marks.values():
+            self._write({"type": "rotated", "time": time.time(), "text": reason, **mark})
 
     def _write(self, entry: dict[str, Any]) -> None:
         data = (b"\n" if self._mid_line else b"") + encode_entry(entry)

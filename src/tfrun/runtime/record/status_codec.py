@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import base64
-import json
 import zlib
 from dataclasses import replace
 
 from tfrun.core.evidence import brief
 from tfrun.core.status import JobStatus
-from tfrun.runtime.record.documents import FORMAT_VERSION
+from tfrun.runtime.record.documents import encode_document
 
 MARK = "\ntfrun-status:"
 # A pod's termination messages share 12 KiB among its containers, and none gets more than 4 KiB.
@@ -21,12 +20,11 @@ def encode_status(status: JobStatus, most_bytes: int = TERMINATION_MESSAGE_BYTES
     lean = replace(status, usage=None, saved_stacks=None)
     without_tasks = replace(lean, tasks=(), follow_ons=(), history=status.history[-3:])
     bare = replace(without_tasks, history=(), cause=status.cause and brief(status.cause), command=())
-    bare = replace(bare, warnings=(), notices=(), unsaved_tasks=status.unsaved_tasks[:3], save_error="")
+    bare = replace(bare, warnings=(), notices=(), unsaved_tasks=status.unsaved_tasks[:3], save_error="", labels={})
     if bare.progress:
         bare = replace(bare, progress=replace(bare.progress, metrics=dict(list(bare.progress.metrics.items())[:16])))
-    bare = replace(bare, labels={})
     for candidate in (status, lean, without_tasks, bare):
-        packed = zlib.compress(json.dumps({"format": FORMAT_VERSION, **candidate.to_record()}).encode(), 9)
+        packed = zlib.compress(encode_document(candidate.to_record()), 9)
         text = f"The tfrun job {status.state.lower()}: {status.detail}{MARK}{base64.b64encode(packed).decode()}"
         if len(text.encode(errors="replace")) <= most_bytes:
             break
