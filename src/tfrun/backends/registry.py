@@ -14,7 +14,6 @@ from tfrun.config.job_file import find_project_file
 from tfrun.core.errors import BackendError, BadInput, NoSuchJob
 from tfrun.core.status import JobStatus, Listed
 from tfrun.runtime.debug import suppress
-from tfrun.runtime.record.documents import UnreadableRecord
 
 # Where to look for jobs: any of `backend`, `namespace`, `context`, `login` and `hosts`.
 Where = Mapping[str, Any]
@@ -39,10 +38,8 @@ def local_backend() -> Backend:
 
 def backend_of(job: str, named: Where | None = None) -> Backend:
     """Where the user says, or else where this machine remembers, or else the cluster that they would submit to."""
-    known, named = None, _given(named)
-    with suppress(UnreadableRecord):
-        known = home.job_document(job)
-    if known is None and home.holds_local_job(job) and named.get("backend", LOCAL) == LOCAL:
+    named, known = _given(named), home.readable_document(job)
+    if not known and home.holds_local_job(job) and named.get("backend", LOCAL) == LOCAL:
         return local_backend()
     if known and named.get("backend", known["backend"]) == known["backend"]:
         backend = open_backend(known["backend"], {**known["where"], **named})
