@@ -67,6 +67,5 @@ class LocalBackend(Backend):
     def clear_caches(self, older_than_s: float, dry_run: bool) -> list[str]:
         from tfrun.backends.local import environments
 
-        return [
-            each for each in environments.unused(older_than_s) if dry_run or environments.remove(each, older_than_s)
-        ]
+        unused = environments.unused(older_than_s)
+        return unused if dry_run else [each for each in unused if environments.remove(each, older_than_s)]

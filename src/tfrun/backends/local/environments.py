@@ -64,7 +64,8 @@ def unused(older_than_s: float) -> list[str]:
         if name in used_at:
             used_at[name] = max(used_at[name], _last_run_at(home.job_dir(document["name"])))
     old = [name for name in sorted(used_at, key=used_at.__getitem__) if used_at[name] < time.time() - older_than_s]
-    return [os.path.join(top, name) for name in old if not _is_being_installed(os.path.join(top, name))]
+    # One that is locked is being installed.
+    return [os.path.join(top, name) for name in old if not is_locked(os.path.join(top, f"{name}.lock"))]
 
 
 def remove(folder: str, older_than_s: float) -> bool:
@@ -90,10 +91,6 @@ def _last_run_at(job_folder: str) -> float:
         return os.path.getmtime(os.path.join(job_folder, STATUS_FILE))
     except OSError:
         return 0.0
-
-
-def _is_being_installed(folder: str) -> bool:
-    return is_locked(f"{folder}.lock")
 
 
 @contextlib.contextmanager
@@ -123,8 +120,8 @@ def _files_read(plan: Plan) -> Iterator[str]:
 
 def _sources_in(project: str) -> Iterator[str]:
     for folder, inner, names in os.walk(project):
-        is_environment = "pyvenv.cfg" in names
-        inner[:] = sorted(name for name in inner if name[0] != "." and name != "build" and not is_environment)
-        yield from (
-            os.path.join(folder, name) for name in sorted(names) if name.endswith(_SOURCES) and not is_environment
-        )
+        if "pyvenv.cfg" in names:
+            inner.clear()
+            continue
+        inner[:] = sorted(name for name in inner if name[0] != "." and name != "build")
+        yield from (os.path.join(folder, name) for name in sorted(names) if name.endswith(_SOURCES))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 
 from tfrun.config import gpus
 from tfrun.core.cluster import TENSORBOARD
@@ -13,14 +12,8 @@ from tfrun.core.units import plural
 from tfrun.frameworks import FRAMEWORKS
 
 
-@dataclass(frozen=True)
-class Shares:
-    variables: dict[str, dict[str, str]]
-    # What the opening line says of GPUs, beyond what the roles asked for.
-    remark: str
-
-
-def share_out(spec: JobSpec) -> Shares:
+def share_out(spec: JobSpec) -> tuple[dict[str, dict[str, str]], str]:
+    """Return each task's variables, and what the opening line says of GPUs beyond what the roles asked for."""
     chosen, pool = gpus.chosen(spec.roles), gpus.available(spec.roles)
     counts, remark = _gpu_counts(spec, len(pool))
     threads = _thread_counts(spec)
@@ -32,7 +25,7 @@ def share_out(spec: JobSpec) -> Shares:
             defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order in which nvidia-smi counts
         variables[task] = {name: value for name, value in defaults.items() if name not in os.environ}
         variables[task][gpus.VISIBLE] = ",".join(own)
-    return Shares(variables, remark)
+    return variables, remark
 
 
 def _gpu_counts(spec: JobSpec, available: int) -> tuple[dict[str, int], str]:

@@ -21,11 +21,8 @@ _WORTH_CACHING = 50
 
 
 def listed() -> list[Listed]:
-    folder, path, now = (
-        os.path.join(home.home_dir(), home.JOBS),
-        os.path.join(home.home_dir(), _CACHE_FILE),
-        time.time(),
-    )
+    folder, path = os.path.join(home.home_dir(), home.JOBS), os.path.join(home.home_dir(), _CACHE_FILE)
+    now = time.time()
     # Each job's row, after the stamp that its status had.
     known: dict[str, list[Any]] = {}
     with suppress(OSError, TfrunError):

@@ -36,17 +36,16 @@ def render(plan: Plan) -> Request:
     problems = _problems(plan, python)
     if problems or python is None:
         raise BadInput(*dict.fromkeys(problems))
-    shares = share_out(plan.spec)
-    spec = with_warnings(
-        replace(plan.spec, roles=tuple(_as_run_here(role, plan.cwd) for role in plan.spec.roles)), plan
-    )
+    variables, gpu_remark = share_out(plan.spec)
+    roles = tuple(_as_run_here(role, plan.cwd) for role in plan.spec.roles)
+    spec = with_warnings(replace(plan.spec, roles=roles), plan)
     store_dir = os.path.join(plan.options.store, spec.name) if plan.options.store else None
     outputs = os.path.join(store_dir or home.job_dir(spec.name), OUTPUTS_DIR)
     tasks = [
         {
             "name": task,
             "command": _shown_command(spec, task, python),
-            "env": {**shares.variables[task], **dict.fromkeys([*role.env, *plan.task_env.get(task, ())], MASK)},
+            "env": {**variables[task], **dict.fromkeys([*role.env, *plan.task_env.get(task, ())], MASK)},
         }
         for task, role in spec.tasks.items()
     ]
@@ -60,7 +59,7 @@ def render(plan: Plan) -> Request:
         "tasks": tasks,
         **preview_variables(spec, lambda task: f"{LOOPBACK}:<port of {task}>"),
     }
-    shape = ", ".join(filter(None, [describe_tasks(spec), shares.remark]))
+    shape = ", ".join(filter(None, [describe_tasks(spec), gpu_remark]))
     document: LocalDocument = {
         **new_document(plan, spec, store_dir, outputs, outputs, project=None),
         "cut_off_s": CUT_OFF_S,
@@ -71,7 +70,7 @@ def render(plan: Plan) -> Request:
         "restored_dir": plan.restored_dir,
         "machine": socket.gethostname(),
         "python": python,
-        "task_variables": {task: {**own, **plan.task_env.get(task, {})} for task, own in shares.variables.items()},
+        "task_variables": {task: {**own, **plan.task_env.get(task, {})} for task, own in variables.items()},
         "warm_roles": [role.name for role in spec.roles if spec.warm and imports_framework(plan, role.program)],
         # The submission fills these in.
         "port": 0,
@@ -125,7 +124,6 @@ def _problems(plan: Plan, python: str | None) -> list[str]:
         is_command = role.program.kind == COMMAND or (role.program.kind == EXPANDED and "$" not in target)
         if is_command and not shutil.which(path, path=role.env.get("PATH")):
             problems.append(f"{target}: no such command, or it is not executable. Check its name and the PATH.")
-    wants_board = python and TENSORBOARD in plan.spec.counts
-    if wants_board and not has_tensorboard(str(python)):
+    if python and TENSORBOARD in plan.spec.counts and not has_tensorboard(python):
         problems.append(f"--tensorboard: {python} has no TensorBoard. Install it, or add --pip tensorboard.")
     return problems

@@ -35,9 +35,8 @@ def _supervise(folder: str, document: LocalDocument, listener: socket.socket) ->
     loop.on_signal(signal.SIGTERM, lambda: supervisor.cancel())
     trial, queue = document["spec"].get("trial"), None
     if trial:
-        queue = Queue(
-            os.path.join(os.path.dirname(os.path.dirname(folder)), "turns", trial["lane"]), document["created_at"]
-        )
+        home = os.path.dirname(os.path.dirname(folder))
+        queue = Queue(os.path.join(home, "turns", trial["lane"]), document["created_at"])
     elif not os.path.exists(os.path.join(folder, LEDGER_FILE)):
         agents.start_early()
 
