@@ -168,11 +168,11 @@ class Backend(ABC):
         return {}
 
     def hold_left_s(self, key: str) -> float | None:
-        """None if there is no such hold, or it has ended."""
+        """The time that a hold has left. None if there is no such hold, or it has ended."""
         return None
 
     def end_hold(self, key: str) -> None:
-        """Twice is harmless."""
+        """Give up the machines of a hold. Does nothing to one that has ended."""
 
     def clear_caches(self, older_than_s: float, dry_run: bool) -> list[str]:
         """Remove what no job has used for that long, and return its paths or URLs."""

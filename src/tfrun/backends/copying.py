@@ -49,7 +49,7 @@ def _copy_settled(store: Store, copy: FolderStore) -> None:
 
 
 def _copy_changing(store: Store, copy: FolderStore) -> None:
-    """A running job removes old checkpoints as it goes. Those that its pointers name must come whole."""
+    """Copy until the checkpoints that the pointers name are whole. A running job removes old ones meanwhile."""
     copied: dict[str, FileInfo] = {}
     for passes_left in reversed(range(_PASSES)):
         # The pointers come first, so that the listing after them holds all that they name.

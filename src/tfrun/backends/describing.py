@@ -69,7 +69,7 @@ def _resources(role: RoleSpec) -> str:
 
 
 def unshared_outputs_warnings(spec: JobSpec, fix: str) -> list[str]:
-    """For a job whose tasks do not see one folder of outputs."""
+    """Warn of the roles that need a shared folder, in a job whose tasks each have their own."""
     if not {PS, EVALUATOR} & set(spec.counts):
         return []
     return [

@@ -72,7 +72,7 @@ def last_job(key: str) -> str | None:
 
 
 def forget_if_old(key: str) -> None:
-    """For one that has ended. A newer note may be of a job that is still waiting for its machines."""
+    """Drop an ended hold's note once it is a day old. A newer one may be of a job that still waits for machines."""
     with suppress(OSError):
         if time.time() - os.path.getmtime(os.path.join(folder_of(key), _NOTE_FILE)) > _KEPT_S:
             forget(key)

@@ -54,7 +54,7 @@ _OUTAGE_TIMEOUT_S = 600.0
 
 
 def statuses(backend: str, names: Iterable[str], open_job: Callable[[str], Job], each: Any = map) -> list[JobStatus]:
-    """For `Backend.jobs`. `each` is `map`, or a thread pool's."""
+    """The status of each named job, for `Backend.jobs`. `each` is `map`, or a thread pool's."""
 
     def look(name: str) -> JobStatus | None:
         try:
@@ -196,7 +196,7 @@ class RecordedJob(Job):
         return None
 
     def access(self) -> Mapping[str, Any]:
-        """As in StoreFolder."""
+        """How to reach the job's `--store`: see `StoreFolder.access`."""
         return {}
 
     @contextlib.contextmanager
@@ -242,7 +242,7 @@ class RecordedJob(Job):
             ) from error
 
     def connect(self, address: tuple[str, int], timeout_s: float) -> socket.socket:
-        """To one of the job's processes. Raises OSError."""
+        """Open a connection to one of the job's processes. Raises OSError."""
         import socket
 
         return socket.create_connection(address, timeout_s)

@@ -90,7 +90,7 @@ def all_jobs(named: Where | None, warn: Tell) -> list[JobStatus]:
 
 
 def all_listed(named: Where | None, warn: Tell) -> list[Listed]:
-    """As `all_jobs`."""
+    """The jobs of `all_jobs`, with only the fields that a listing shows."""
     if _given(named):
         return [job.listed() for job in all_jobs(named, warn)]
     found = [*local_backend().listed(), *(job.listed() for job in _cluster_jobs(warn))]

@@ -43,7 +43,7 @@ def open_s3(url: str, job_env: Mapping[str, str] = {}) -> Store:
 
 
 def short_lived_keys_warning(job_env: Mapping[str, str]) -> str | None:
-    """For a job that reads or writes s3:// with these variables."""
+    """The warning for a job that would use s3:// with temporary keys, or None."""
     if not (first(job_env, "AWS_SESSION_TOKEN") and first(job_env, "AWS_ACCESS_KEY_ID", "S3_ACCESS_KEY")):
         return None
     return (

@@ -55,7 +55,7 @@ class Selection:
 
 
 def sends_project(plan: Plan) -> bool:
-    """A TFJob's code is in its image, unless options name code that is here."""
+    """Whether the project is sent. A TFJob's code is in its image, unless options name code that is here."""
     has_own_code = any(role.program.kind in (SCRIPT, MODULE) for role in plan.spec.roles)
     return not plan.templates or has_own_code or bool(plan.call or plan.options.include)
 
@@ -74,7 +74,7 @@ def podless_problems(plan: Plan) -> list[str]:
 
 
 def path_in_copy(path: str, root: str, workdir: str) -> str:
-    """From the tasks' working folder, and never such that it reads as a flag."""
+    """The file's path from the tasks' working folder. It never begins with `-`, which would read as a flag."""
     relative = os.path.relpath(name_in_copy(path, root), workdir)
     return os.path.join(os.curdir, relative) if relative.startswith("-") else relative
 

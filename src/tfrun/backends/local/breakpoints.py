@@ -57,7 +57,7 @@ class Debugger:
 
 
 def has_scratch(job: str) -> bool:
-    """Only a job that is running on this machine has the folder in which tasks would listen."""
+    """Whether the job has the folder in which tasks would listen. Only one that runs on this machine does."""
     return Path(home.job_dir(job), SCRATCH_DIR).is_dir()
 
 

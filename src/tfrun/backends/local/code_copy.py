@@ -30,7 +30,7 @@ class CodeCopy:
 
     @staticmethod
     def write_index(job_folder: str, root: str, stamps: dict[str, str], left_out: list[str]) -> None:
-        """A file's stamp, unless it is empty, spares comparing its content."""
+        """List the saved files by their stamps. A file whose stamp is empty is always compared by content."""
         write_document(os.path.join(job_folder, _INDEX_FILE), {"root": root, "stamps": stamps, "left_out": left_out})
 
     def code_names(self) -> list[str]:

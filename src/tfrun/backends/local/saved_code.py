@@ -45,7 +45,7 @@ def save(plan: Plan, folder: str) -> None:
 
 
 def _last_copy(plan: Plan, root: str) -> snapshot.Earlier | None:
-    """That of the job which had this one's hold."""
+    """The saved code of the last job that had this one's hold, if it is of the same folder."""
     terms = holds.terms_of(plan)
     with suppress(UnreadableRecord):
         code = CodeCopy.read(home.job_dir(name)) if terms and (name := holds.last_job(terms["key"])) else None

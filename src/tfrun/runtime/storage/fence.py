@@ -58,7 +58,7 @@ class Fence:
             raise self._replaced_by(holder)
 
     def _holder(self) -> _Holder | None:
-        """A damaged file names nobody, and the next `take` writes over it."""
+        """The writer that the fence names. None if it is missing or damaged, and the next `take` writes over it."""
         try:
             record = json.loads(self._store.read(self._name) or b"")
             if record["format"] > FORMAT:

@@ -66,7 +66,7 @@ class KnownStore:
             self.entries = {name: Entry(*entry) for name, entry in state["files"].items()}
 
     def save(self) -> None:
-        """State that is lost only costs uploads, so a full disk is no error."""
+        """Write the entries to the state file. Losing them only costs uploads, so a full disk is no error."""
         with self._saving_lock, suppress(OSError), replacing(self._state_path) as file:
             state = {"format": _FORMAT, "store_id": self.store_id, "leads": self.leads, "files": self.entries.copy()}
             file.write(json.dumps(state).encode())

@@ -19,7 +19,7 @@ from tfrun.runtime.storage.store import check_name
 
 
 class Pull:
-    """One try. Raises StoreError or OSError."""
+    """One try at making the folder match the store. Raises StoreError or OSError."""
 
     def __init__(self, known: KnownStore, folder: FolderStore, snapshots: Snapshots) -> None:
         self._known, self._folder, self._snapshots = known, folder, snapshots
@@ -63,7 +63,7 @@ class Pull:
         return torn
 
     def _is_leftover(self, group: Group) -> bool:
-        """Half-written files, and data whose index was never stored, would only mislead the task."""
+        """Whether these are half-written files, or data whose index was never stored. They would mislead the task."""
         if group.key.endswith(INCOMPLETE_SUFFIX):
             return True
         beside = posixpath.join(posixpath.dirname(group.key), POINTER)
@@ -75,7 +75,7 @@ class Pull:
         return (entry.stamp, entry.version) != (local, self._listing[name].version)
 
     def _is_ours(self, name: str) -> bool:
-        """What the task reaches through a link that leads out of its folder is stored, but never changed."""
+        """Whether a pull may change the file. What is behind a link that leads out of the folder is only stored."""
         return self._is_inside(posixpath.dirname(check_name(name)))
 
     def _resolves_inside(self, folder: str) -> bool:

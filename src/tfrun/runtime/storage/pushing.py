@@ -235,7 +235,7 @@ class Pass:
         return snapshot.is_torn or snapshot.is_mid_save
 
     def _lacks_index(self, snapshot: Snapshot) -> bool:
-        """Data whose index has yet to be written must wait, and must never go under the index of an earlier save."""
+        """Whether the data must wait for their index. They must never go under the index of an earlier save."""
         index = snapshot.group.index
         if index is None or index in snapshot.contents:
             return False
@@ -286,7 +286,7 @@ class Pass:
         return [name for group in groups if group.key not in kept for name in group.names]
 
     def _remove(self, names: Iterable[str]) -> None:
-        """Pointers go first and data last, so that the store never names what it lacks."""
+        """Remove files from the store: pointers first and data last, so that it never names what it lacks."""
         with contextlib.ExitStack() as held:
             free = {
                 name

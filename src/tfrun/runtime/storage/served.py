@@ -74,7 +74,7 @@ class _Connection:
         self.used_at = time.monotonic()
 
     def is_usable(self, address: tuple[str, int]) -> bool:
-        """An idle connection is readable only once the server has closed it."""
+        """Whether it is recent, to this address, and open. An idle one is readable once the server has closed it."""
         watched = select.poll()
         watched.register(self._socket, select.POLLIN)
         is_fresh = time.monotonic() - self.used_at < _SERVER_TIMEOUT_S / 2

@@ -219,7 +219,7 @@ class Snapshots:
         return Content(found, io.BytesIO(data), True)
 
     def _copy(self, content: Content, files: contextlib.ExitStack) -> Content:
-        """With no room for a copy, the task's own file is read."""
+        """Return a private copy, or the task's own file if the disk has no room for one."""
         if shutil.disk_usage(self._scratch).free < 2 * content.found.st_size:
             return content
         copy = files.enter_context(self._temporary(content.found.st_size))

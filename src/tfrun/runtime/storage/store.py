@@ -93,7 +93,7 @@ class Store(abc.ABC):
         self.remove_folder(folder)
 
     def appender(self, name: str) -> Appender:
-        """For a new file that readers follow as it grows."""
+        """Return a writer for a new file that readers follow as it grows."""
         return Appender(self, name)
 
     def remove_unfinished(self, older_than_s: float) -> int:

@@ -84,7 +84,7 @@ class Connections:
 
 
 class _Route:
-    """The way to one host, and the idle connections to it."""
+    """The connection pool of one host, which is reached directly or through a proxy."""
 
     def __init__(self, scheme: str, host: str, proxy: str, tls: ssl.SSLContext | None) -> None:
         self._host, self._tls = host, tls

@@ -129,7 +129,7 @@ def _is_listed(client: Client, key: str) -> bool:
 
 
 def _is_known_absent(client: Client, key: str) -> bool:
-    """Where a policy allows listing only under a prefix, some services answer 403 for an object that is not there."""
+    """Whether a listing lacks the object. Some services answer 403 for a missing one if listing is restricted."""
     try:
         return not _is_listed(client, key)
     except StoreError as error:

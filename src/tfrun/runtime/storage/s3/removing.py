@@ -80,7 +80,7 @@ def _uploads(client: Client, prefix: str) -> Iterator[tuple[str, str, str]]:
 
 
 def _is_idle(client: Client, key: str, query: dict[str, str], initiated: str, since: float) -> bool:
-    """An upload whose age cannot be told may be under way, and so is not idle."""
+    """Whether the upload has got no part after `since`. One whose age cannot be told may be under way."""
     times = [read_time(initiated)] if initiated else []
     while all(each <= since for each in times):
         try:
