@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import io
+import itertools
 from typing import Callable, ContextManager, Iterable, Mapping, NamedTuple, Protocol, Sequence, TypeVar
 
 CHUNK_BYTES = 2**20
@@ -165,7 +166,7 @@ def for_each(items: Iterable[T], action: Callable[[T], object], threads: int) ->
         try:
             while not errors:
                 with lock:
-                    taken = [item for _, item in zip(range(1), queue)]
+                    taken = list(itertools.islice(queue, 1))
                 if not taken:
                     return
                 action(taken[0])
