@@ -45,6 +45,19 @@ def test_a_sweep_cannot_take_the_name_of_a_job():
     assert len(tfrun.jobs()) == 1
 
 
+def test_a_job_cannot_take_the_name_of_a_sweep():
+    script = write_script("pass")
+    cli("sweep", "--name", "exp", "--grid", "k=1", "-w", "1", script, "{k}")
+    for how in ("fail", "attach", "replace"):
+        assert "a sweep is already named exp" in cli("--name", "exp", "--if-exists", how, script, code=2).stderr
+    assert len(tfrun.jobs()) == 1
+
+    cli("delete", "exp")
+    # This one only looks like a trial.
+    cli("--name", "exp-202501", "-w", "1", script)
+    cli("--name", "exp", "-w", "1", script)
+
+
 def test_a_sweep_on_a_cluster_that_cannot_be_reached_does_not_pass_for_deleted(monkeypatch, tmp_path):
     (tmp_path / "ssh").write_text("#!/bin/sh\necho 'ssh: connect to host lab: Network is unreachable' >&2\nexit 255")
     (tmp_path / "ssh").chmod(0o755)

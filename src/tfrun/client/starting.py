@@ -34,6 +34,8 @@ def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]
             return Handle(name, backend), False
         if exists and plan.options.if_exists != "replace":
             raise home.name_in_use(name)
+        if plan.options.name and not (exists or plan.spec.trial):
+            _refuse_name_of_sweep(name)
         # What can be checked is checked before the old job is stopped.
         source = _resume_source(plan, backend)
         if terms := holds.terms_of(plan):
@@ -68,6 +70,17 @@ def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]
     if terms:
         holds.remember(request, terms, backend.place)
     return Handle(name, backend), True
+
+
+def _refuse_name_of_sweep(name: str) -> None:
+    """The verbs take a name for a job's first, so they could no longer reach the sweep."""
+    from tfrun.client import known_sweeps
+
+    if known_sweeps.exists(name):
+        raise NameInUse(
+            f"a sweep is already named {name}, so a job cannot be. "
+            f"Choose another --name, or remove the sweep: tfrun delete {name}"
+        )
 
 
 def _release_other_shapes(plan: Plan, key: str, backend: Backend, tell: Tell) -> None:

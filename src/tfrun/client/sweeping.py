@@ -9,14 +9,13 @@ import copy
 import hashlib
 import json
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tfrun.backends import home, registry
 from tfrun.backends.base import Backend, Request, Tell
-from tfrun.client import starting
+from tfrun.client import known_sweeps, starting
 from tfrun.client.handle import Handle
 from tfrun.config import gpus, search_space
 from tfrun.config.layers import Layer
@@ -31,7 +30,6 @@ from tfrun.runtime.debug import suppress
 
 # With a trial's suffix, and that of one that is set aside, this fits every backend.
 _LONGEST_NAME = 40
-_TRIAL_DIGITS = 6
 # These may change between two runs of one sweep.
 _NOT_ITS_IDENTITY = ("name", "if_exists", "notify", "label")
 # These say only where a setting was written, and how.
@@ -82,8 +80,7 @@ def find(name: str, named: registry.Where) -> Trials | None:
     """Raises BackendError if a cluster cannot be reached, and a trial that was started from here is not found."""
     unreached: list[str] = []
     jobs = registry.all_jobs(named, unreached.append)
-    unseen = set(home.job_names()) - {job.name for job in jobs}
-    if unreached and any(re.fullmatch(rf"{re.escape(name)}-[0-9a-f]{{{_TRIAL_DIGITS}}}", each) for each in unseen):
+    if unreached and set(known_sweeps.possible_trials(name)) - {job.name for job in jobs}:
         raise BackendError(f"the trials of {name} cannot all be listed, as {unreached[0]}")
     trials = [job for job in reversed(jobs) if job.sweep == name]
     return Trials(name, [Handle(job.name, registry.backend_of(job.name, named)) for job in trials]) if trials else None
@@ -120,7 +117,7 @@ def draft(settings: Layer, space: Space, parallel: int, best: str, ask_backend: 
             raise BadInput(f"nothing takes the values of {key}. Put {{{key}}} in the script's arguments, or in an -e.")
     backend = registry.open_backend(plan.options.backend, settings)
     # A trial is named by all that makes it what it is, so a changed command never passes for one that has run.
-    names = [f"{name}-{_digest([sorted(params.items()), identity])[:_TRIAL_DIGITS]}" for params in drawn]
+    names = [f"{name}-{_digest([sorted(params.items()), identity])[: known_sweeps.TRIAL_DIGITS]}" for params in drawn]
     jobs = backend.jobs() if ask_backend else []
     if name in {*home.job_names(), *(job.name for job in jobs)}:
         raise NameInUse(f"a job is already named {name}, so a sweep cannot be. Choose another --name.")
