@@ -30,6 +30,23 @@ def test_the_fetch_that_a_table_advises_brings_its_best_and_the_last_best_given_
     assert "the best by max:loss" in cli("fetch", "s").stdout
 
 
+def test_a_best_that_is_given_with_no_new_trial_stays_until_another_is_given_or_the_sweep_is_deleted():
+    def best(*args):
+        sweep = cli_json("sweep", "--name", "s", "-w", "1", *args, write_script(REPORTS), "{k}")
+        cli("fetch", "--force", "s", "got")
+        assert cli_json("status", "s")["best"] == sweep["best"]
+        assert Path("got/model").read_text() == sweep["trials"][0]["params"]["k"]
+        return Path("got/model").read_text()
+
+    assert best("--grid", "k=1,2", "--best", "min:loss") == "1"
+    assert best("--grid", "k=1,2", "--best", "max:loss") == "2"
+    assert best("--grid", "k=3") == "3"
+    assert best("--grid", "k=0", "--best", "min:loss") == "0"
+    assert best("--grid", "k=0", "--best", "max:loss") == "3"
+    cli("delete", "s")
+    assert best("--grid", "k=1,2") == "1"
+
+
 def test_a_comment_in_the_job_file_does_not_make_it_another_sweep():
     settings = f"script: {write_script('pass')}\nargs: ['{{k}}']\nworkers: 1\n"
     for text in (settings, f"# tuned on Monday\n{settings}"):

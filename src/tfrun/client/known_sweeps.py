@@ -1,16 +1,20 @@
-"""What TFRUN_HOME knows of sweeps, which spares listing a cluster's jobs."""
+"""What TFRUN_HOME knows of sweeps: the trials that were submitted from here, and a `--best` that no trial carries."""
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Sequence
 
 from tfrun.backends import home, registry
 from tfrun.core.errors import BackendError, BadInput
+from tfrun.core.status import JobStatus
 from tfrun.runtime.debug import suppress
-from tfrun.runtime.record.documents import UnreadableRecord
+from tfrun.runtime.record.documents import UnreadableRecord, read_document, write_document
 
 # A trial's name is its sweep's, a dash, and this many hexadecimal digits.
 TRIAL_DIGITS = 6
+_NOTES_DIR = "sweeps"
 
 
 def possible_trials(sweep: str) -> list[str]:
@@ -28,3 +32,26 @@ def exists(sweep: str) -> bool:
                 if registry.backend_of(name).open(name).status().sweep == sweep:
                     return True
     return False
+
+
+def remember_best(sweep: str, trials: Sequence[JobStatus], best: str) -> None:
+    """Rank the sweep by `best` until it gets a newer trial. Raises BackendError if that cannot be stored."""
+    note = {"best": best, "newest_trial_at": max(trial.created_at for trial in trials)}
+    home.private_dir(_NOTES_DIR)
+    try:
+        write_document(_note_path(sweep), note)
+    except OSError as error:
+        raise home.unwritable(error) from error
+
+
+def remembered_best(sweep: str, trials: Sequence[JobStatus]) -> str:
+    """Empty if there is none, or if a trial is newer: that one carries a `--best` itself, or is of another sweep."""
+    with suppress(OSError, UnreadableRecord):
+        note = read_document(_note_path(sweep)) if trials else None
+        if note and all(trial.created_at <= note["newest_trial_at"] for trial in trials):
+            return str(note["best"])
+    return ""
+
+
+def _note_path(sweep: str) -> str:
+    return os.path.join(home.home_dir(), _NOTES_DIR, f"{sweep}.json")

@@ -50,7 +50,6 @@ class Trials:
 
     name: str
     handles: list[Handle]
-    chosen: str = ""
 
     def status(self, known: Sequence[JobStatus] = ()) -> Sweep:
         """A trial that is `known` to have ended is not asked again. Raises NoSuchJob once all are deleted."""
@@ -60,7 +59,7 @@ class Trials:
                 found.append(ended.get(handle.name) or handle.status())
         if not found:
             raise NoSuchJob(f"the sweep {self.name} has been deleted.")
-        return Sweep(self.name, tuple(found), self.chosen)
+        return Sweep(self.name, tuple(found), known_sweeps.remembered_best(self.name, found))
 
     def request_cancel(self, at_once: bool = False) -> None:
         # The last first, or each would get its turn.
@@ -93,8 +92,15 @@ class Draft:
     trials: Trials
     backend: Backend
     missing: list[Request]
+    # As `--best` was given, or empty.
+    best: str
 
     def start(self, tell: Tell) -> None:
+        if self.best and not self.missing:
+            # No new trial will carry it, so it is noted, unless an earlier `--best` says the same.
+            sweep = self.trials.status()
+            if sweep.criterion != self.best or not any(trial.best for trial in sweep.trials):
+                known_sweeps.remember_best(sweep.name, sweep.trials, self.best)
         for request in self.missing:
             starting.start(self.backend, request, tell)
 
@@ -123,19 +129,21 @@ def draft(settings: Layer, space: Space, parallel: int, best: str, ask_backend: 
         raise NameInUse(f"a job is already named {name}, so a sweep cannot be. Choose another --name.")
     existing = {job.name: job for job in jobs if job.sweep == name}
     waiting = [job.name for job in sorted(existing.values(), key=lambda job: job.created_at) if not job.ended]
+    # New trials outdate the note of an earlier `--best`, so they carry it on.
+    carried = best or known_sweeps.remembered_best(name, list(existing.values()))
     missing: list[Request] = []
     for trial_name, params in zip(names, drawn, strict=True):
         if trial_name in waiting or (trial_name in existing and existing[trial_name].state == SUCCEEDED):
             continue
         lane = len(waiting) % parallel
         trial = Trial(
-            name, params, best, f"{name}-{_digest(settings['project'])[:4]}-{lane}", tuple(waiting[lane::parallel])
+            name, params, carried, f"{name}-{_digest(settings['project'])[:4]}-{lane}", tuple(waiting[lane::parallel])
         )
         own = {**_with_values(settings, params), "name": trial_name, "if_exists": "replace"}
         missing.append(starting.render(_plan(own, trial, lane, parallel))[1])
         waiting.append(trial_name)
     earlier = sorted(existing.keys() - set(names), key=lambda each: existing[each].created_at)
-    return Draft(Trials(name, [Handle(each, backend) for each in (*earlier, *names)], best), backend, missing)
+    return Draft(Trials(name, [Handle(each, backend) for each in (*earlier, *names)]), backend, missing, best)
 
 
 def _plan(settings: Layer, trial: Trial, lane: int, lanes: int) -> Plan:

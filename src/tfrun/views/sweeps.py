@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
 
 from tfrun.core.progress import format_value
 from tfrun.core.status import JobStatus
@@ -37,9 +36,7 @@ def trial_line(trial: JobStatus) -> str:
 def _next_step(sweep: Sweep) -> str:
     if best := sweep.best:
         so_far = "" if sweep.ended else " so far"
-        # `fetch` knows only the `--best` that trials were submitted with.
-        name = sweep.name if replace(sweep, chosen="").best == best else best.name
-        return f"Best{so_far}, by {sweep.criterion}: {best.name}\nIts outputs:  tfrun fetch {name}"
+        return f"Best{so_far}, by {sweep.criterion}: {best.name}\nIts outputs:  tfrun fetch {sweep.name}"
     known = sorted({name for trial in sweep.trials if trial.progress for name in trial.progress.metrics})
     if sweep.ended and sweep.metric not in known and sweep.state == "Succeeded":
         fix = f"Choose among {', '.join(known)} with --best." if known else "Have the script call tfrun.report."

@@ -17,6 +17,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from tfrun.backends import registry
+from tfrun.client import known_sweeps
 from tfrun.client.handle import Handle
 from tfrun.client.tensorboard import Board, open_tensorboard
 from tfrun.core.errors import BadInput, NoSuchJob, TfrunError
@@ -107,7 +108,7 @@ class Dashboard:
         jobs = [job for job in listed if (job.sweep == name if name else job.name in chosen)]
         if not jobs:
             raise NoSuchJob("none of these jobs exists any more.")
-        sweep = Sweep(name or "", tuple(jobs))
+        sweep = Sweep(name, tuple(jobs), known_sweeps.remembered_best(name, jobs)) if name else Sweep("", tuple(jobs))
         rows = {job.name: self._rows_of(job) for job in sweep.ranked[:_MOST_OVERLAID]}
         parts = {"compared": self._pages.render("compared", sweep=sweep, drawn=list(rows))}
         return _json({"parts": parts, "plots": plots.metric_plots(rows), "is_final": sweep.ended})
