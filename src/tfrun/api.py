@@ -51,10 +51,8 @@ class Place(TypedDict, total=False):
 def submit(job: Job) -> Handle:
     """Start a job, and return once it no longer needs this process. Raises BadInput or BackendError."""
     plan = make_plan(read_settings(list(given(job).items()), as_flags=False), os.getcwd())
-    backend, request = starting.render(plan)
     console = Console()
-    console.warn(*request.warnings)
-    return starting.start(backend, request, console.say)[0]
+    return starting.begin(plan, console.warn, console.say)[0]
 
 
 def run(
@@ -70,12 +68,10 @@ def run(
     Blocks, and raises JobFailed. An interrupt cancels the job, since nobody would be left to take the result.
     """
     pairs = [(name, value) for name, value in options.items() if value is not None]
-    backend, request = starting.render(functions.plan_call(function, args, kwargs or {}, pairs))
     console = Console()
-    console.warn(*request.warnings)
-    job, _ = starting.start(backend, request, console.say)
+    job, opening = starting.begin(functions.plan_call(function, args, kwargs or {}, pairs), console.warn, console.say)
     try:
-        console.say(f"Starting {job.name} {request.summary}.")
+        console.say(opening)
         status = follow(job, console)
     except KeyboardInterrupt:
         job.cancel()

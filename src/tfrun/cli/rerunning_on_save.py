@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 from tfrun.cli.common import INTERRUPTED
 from tfrun.cli.saves import Saves
-from tfrun.cli.watching import begin, watch
+from tfrun.cli.watching import watch
+from tfrun.client import starting
 from tfrun.client.handle import Handle
 from tfrun.config.job_file import find_project_file
 from tfrun.config.layers import Layer
@@ -62,7 +63,7 @@ class _Runs:
     def _submit(self, settings: Layer) -> tuple[Handle, str]:
         self._plan = make_plan(settings, os.getcwd())
         self._saves = Saves(self._watched())
-        self.job, opening = begin(self._plan, self._console)
+        self.job, opening = starting.begin(self._plan, self._console.warn, self._console.say)
         self._names.add(self.job.name)
         return self.job, opening
 

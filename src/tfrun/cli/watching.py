@@ -58,14 +58,6 @@ def interrupt_on_termination() -> None:
         signal.signal(number, signal.default_int_handler)
 
 
-def begin(plan: Plan, console: Console) -> tuple[Handle, str]:
-    """Start a job, and return it with the line that says so."""
-    backend, request = starting.render(plan)
-    console.warn(*request.warnings)
-    job, _ = starting.start(backend, request, console.say)
-    return job, f"Starting {job.name} {request.summary}."
-
-
 def watch(
     job: Handle,
     as_json: bool,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import shutil
+from collections.abc import Callable
 
 from tfrun.backends import holds, home, registry
 from tfrun.backends.base import Backend, Request, Tell
@@ -22,6 +23,14 @@ def render(plan: Plan) -> tuple[Backend, Request]:
     return backend, request
 
 
+def begin(plan: Plan, warn: Callable[..., None], tell: Tell) -> tuple[Handle, str]:
+    """Render and start a job. Return it with the line that announces it."""
+    backend, request = render(plan)
+    warn(*request.warnings)
+    job, _ = start(backend, request, tell)
+    return job, f"Starting {job.name} {request.summary}."
+
+
 def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]:
     """Return the job's handle, and whether it is new: `--if-exists attach` may find it already there."""
     plan, name = request.plan, request.plan.spec.name
@@ -37,7 +46,11 @@ def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]
         if plan.options.name and not (exists or plan.spec.trial):
             _refuse_name_of_sweep(name)
         # What can be checked is checked before the old job is stopped.
-        source = _resume_source(plan, backend)
+        source = None
+        if plan.options.resume:
+            from tfrun.client import resuming
+
+            source = resuming.find_source(plan.options.resume, backend)
         if terms := holds.terms_of(plan):
             # Two commands at once would both find the hold free.
             cleanup.enter_context(home.name_lock(f"hold.{terms['key']}"))
@@ -47,14 +60,12 @@ def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]
         if exists and request.store_url:
             _check_store(backend, name, request.store_url, request)
         if source:
-            from tfrun.client.resuming import copy_source
-
             if exists and isinstance(source, Handle) and source.name == name:
                 with suppress(UnreadableRecord):
                     source.cancel()
             request.resume_dir = home.new_dir(home.RESUMING)
             cleanup.callback(shutil.rmtree, request.resume_dir, ignore_errors=True)
-            copy_source(source, request.resume_dir, request.access, tell)
+            resuming.copy_source(source, request.resume_dir, request.access, tell)
         if exists:
             _replace(backend, name, tell)
         elif home.BROUGHT_HOME in home.readable_document(name):
@@ -90,14 +101,6 @@ def _release_other_shapes(plan: Plan, key: str, backend: Backend, tell: Tell) ->
     own = plan.options.project, plan.options.backend, backend.place
     for job in release(lambda note: (note.project, note.backend, note.where) == own and note.key != key):
         tell(f"Released what {job} held, since this job needs other machines.")
-
-
-def _resume_source(plan: Plan, backend: Backend) -> Handle | str | None:
-    if not plan.options.resume:
-        return None
-    from tfrun.client.resuming import find_source
-
-    return find_source(plan.options.resume, backend)
 
 
 def _exists(name: str, target: Backend, backend_name: str) -> bool:
