@@ -46,14 +46,14 @@ def job_argument(required: bool = False) -> Callable[[F], F]:
     return click.argument("job", required=required, shell_complete=complete_job)
 
 
-def job_arguments(required: bool = False) -> Callable[[F], F]:
-    return click.argument(
-        "names", metavar="JOB..." if required else "[JOB]...", nargs=-1, required=required, shell_complete=complete_job
-    )
+def job_arguments(metavar: str) -> Callable[[F], F]:
+    """Any number of names. One is required, unless `metavar` is in brackets."""
+    is_required = not metavar.startswith("[")
+    return click.argument("names", metavar=metavar, nargs=-1, required=is_required, shell_complete=complete_job)
 
 
 def where_options(command: F) -> F:
-    """For jobs that this machine did not submit. `named_place` gives what they say."""
+    """The flags that say where to look for jobs that this machine did not submit. `named_place` returns them."""
 
     def note(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
         context.meta.setdefault("where", {})[parameter.name] = value

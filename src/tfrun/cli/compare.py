@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import click
 
-from tfrun.cli.common import complete_job, find_job, output_option, print_result, where_options
+from tfrun.cli.common import find_job, job_arguments, output_option, print_result, where_options
 from tfrun.core.errors import BadInput
 
 _DIFF_LINES_SHOWN = 80
 
 
 @click.command()
-@click.argument("names", metavar="JOB JOB...", nargs=-1, required=True, shell_complete=complete_job)
+@job_arguments("JOB JOB...")
 @where_options
 @output_option
 def compare(names: tuple[str, ...], as_json: bool) -> None:

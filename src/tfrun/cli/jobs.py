@@ -55,27 +55,23 @@ def status(
 def _list(states: tuple[str, ...], labels: tuple[str, ...], project: str | None, as_json: bool) -> None:
     from tfrun.backends.registry import all_jobs, all_listed
     from tfrun.client import holding, selecting
-    from tfrun.core.units import format_duration
     from tfrun.views import tables
     from tfrun.views.console import Console
 
     is_chosen, warn = selecting.selector(states, labels, project), Console().warn
-    held = {each.job: each for each in holding.current(warn)}
+    held = {note.job: (note, left_s) for note, left_s in holding.current(warn)}
     if as_json:
-        holds = {name: {"hold": {"gpus": each.gpus, "left_s": each.left_s}} for name, each in held.items()}
+        holds = {name: {"hold": {"gpus": note.gpus, "left_s": left_s}} for name, (note, left_s) in held.items()}
         whole = filter(is_chosen, all_jobs(named_place(), warn))
         print_json([{**each.to_dict(), **holds.get(each.name, {})} for each in whole])
     elif not (jobs := list(filter(is_chosen, all_listed(named_place(), warn)))) and (states or labels or project):
         print_result(False, None, "No job matches.")
     else:
-        rows = [
-            [each.job, each.backend, each.shape, str(each.gpus), format_duration(each.left_s)] for each in held.values()
-        ]
-        print_result(False, None, tables.job_list(jobs) + tables.hold_list(rows))
+        print_result(False, None, tables.job_list(jobs) + tables.hold_list(held.values()))
 
 
 @click.command()
-@job_arguments()
+@job_arguments("[JOB]...")
 @click.option("--timeout", metavar="DURATION", help="Stop waiting after this long, and exit with 124.")
 @where_options
 @output_option
@@ -94,7 +90,8 @@ def wait(names: tuple[str, ...], timeout: str | None, as_json: bool) -> int:
         raise BadInput(f"--timeout: {error}") from error
     targets, began, codes = [find_job_or_sweep(name) for name in names or [None]], time.monotonic(), []
     is_one = len(targets) == 1
-    with _reserving_stdout(as_json and not is_one):
+    # Several jobs make one JSON list, which is printed last.
+    with contextlib.redirect_stdout(sys.stderr if as_json and not is_one else sys.stdout):
         for each in targets:
             left_s = None if limit_s is None else max(began + limit_s - time.monotonic(), 0)
             if isinstance(each, Handle):
@@ -106,10 +103,6 @@ def wait(names: tuple[str, ...], timeout: str | None, as_json: bool) -> int:
     if as_json and not is_one:
         print_json([each.status().to_dict() for each in targets])
     return TIMED_OUT if TIMED_OUT in codes else next(filter(None, codes), 0)
-
-
-def _reserving_stdout(is_reserved: bool) -> contextlib.AbstractContextManager[object]:
-    return contextlib.redirect_stdout(sys.stderr) if is_reserved else contextlib.nullcontext()
 
 
 @click.command()
@@ -139,6 +132,22 @@ def why(job: str | None, as_json: bool) -> None:
 
     found = find_job(job).status()
     print_result(as_json, found.to_dict(), "" if as_json else report.why(as_shown(found)))
+
+
+@click.command()
+@job_argument()
+@click.option("--all", "everything", is_flag=True, help="Show libraries' frames and every thread.")
+@click.option("--saved", is_flag=True, help="Show those saved at the last hang or long silence.")
+@where_options
+@output_option
+def stacks(job: str | None, everything: bool, saved: bool, as_json: bool) -> None:
+    """Show where every task is now, the odd one first."""
+    from tfrun.views.stacks import stacks_report
+
+    handle = find_job(job)
+    found = handle.stacks(saved=saved)
+    text = "" if as_json else stacks_report(handle.name, found, everything)
+    print_result(as_json, {"name": handle.name, **found.to_dict()}, text)
 
 
 @click.command()
@@ -174,7 +183,7 @@ def fetch(job: str | None, directory: str | None, force: bool, as_json: bool) ->
 
 
 @click.command()
-@job_arguments(required=True)
+@job_arguments("JOB...")
 @click.option("--now", is_flag=True, help="Kill their tasks with no grace period.")
 @where_options
 @output_option
@@ -205,7 +214,7 @@ def cancel(names: tuple[str, ...], now: bool, as_json: bool) -> None:
 
 
 @click.command()
-@job_arguments(required=True)
+@job_arguments("JOB...")
 @click.option("--outputs", is_flag=True, help="Also remove each job's folder in a --store.")
 @where_options
 @output_option
@@ -244,6 +253,26 @@ def _print_each(results: list[tuple[dict[str, Any], str]], as_json: bool, is_one
     print_result(
         as_json, results[0][0] if is_one else [data for data, _ in results], "\n".join(text for _, text in results)
     )
+
+
+@click.command()
+@job_argument()
+@output_option
+def release(job: str | None, as_json: bool) -> None:
+    """End what a job holds with --hold, or all of this project's holds.
+
+    A job that is running goes on, and holds nothing afterwards.
+    """
+    from tfrun.backends import home, registry
+    from tfrun.client import holding
+    from tfrun.core.units import name_some
+
+    project = registry.current_project()
+    released = holding.release(lambda note: note.job == job if job else note.project == project)
+    if job and not released and job not in home.job_names():
+        raise home.no_such_job(job)
+    text = f"Released what {name_some(released)} held." if released else f"{job or 'This project'} holds nothing."
+    print_result(as_json, {"released": released}, text)
 
 
 @click.command(name="exec")

@@ -8,13 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tfrun.cli.common import (
-    INTERRUPTED,
-    find_job,
-    job_argument,
-    output_option,
-    where_options,
-)
+from tfrun.cli.common import INTERRUPTED, find_job, job_argument, output_option, where_options
 
 if TYPE_CHECKING:
     from tfrun.core.log import Entry

@@ -10,21 +10,7 @@ import sys
 import click
 
 import tfrun
-from tfrun.cli import (
-    compare,
-    dashboard,
-    doctor,
-    files,
-    holds,
-    jobs,
-    logs,
-    operator,
-    prune,
-    run,
-    stacks,
-    sweeps,
-    tensorboard,
-)
+from tfrun.cli import compare, dashboard, doctor, files, jobs, logs, operator, prune, run, sweeps, tensorboard
 from tfrun.cli.common import INTERRUPTED, print_json, verbose_option
 from tfrun.cli.run_flags import RunCommand
 from tfrun.core.errors import BadInput, TfrunError
@@ -86,7 +72,7 @@ class _Verbs(click.Group):
     def _refuse_misplaced_verb(self, args: list[str]) -> None:
         import difflib
 
-        own, kind, words = _split(args)
+        own, kind, words = run.run.split(args)
         if kind != "script" or _is_script(words[0]) or not words[0].replace("-", "").isalpha():
             return
         if words[0] in self.commands:
@@ -124,8 +110,8 @@ def cli(context: click.Context) -> None:
 for _verb in (
     run.run,
     *(jobs.status, logs.logs, jobs.why, jobs.wait, jobs.attach, jobs.fetch, jobs.cancel, jobs.delete),
-    *(stacks.stacks, tensorboard.tensorboard, jobs.exec_command),
-    *(run.rerun, sweeps.sweep, compare.compare, holds.release, dashboard.dashboard, prune.prune, operator.operator),
+    *(jobs.stacks, tensorboard.tensorboard, jobs.exec_command),
+    *(run.rerun, sweeps.sweep, compare.compare, jobs.release, dashboard.dashboard, prune.prune, operator.operator),
     *(files.check, files.convert, files.init, doctor.doctor, files.schema, files.completion),
 ):
     cli.add_command(verbose_option(_verb))
@@ -154,11 +140,6 @@ def _is_script(path: str) -> bool:
     return os.path.exists(os.path.join(path, "__main__.py") if os.path.isdir(path) and path in _OTHER_NAMES else path)
 
 
-def _split(args: list[str]) -> tuple[list[str], str | None, list[str]]:
-    assert isinstance(run.run, RunCommand)
-    return run.run.split(args)
-
-
 def _explain(error: OSError) -> TfrunError:
     try:
         os.getcwd()
@@ -179,12 +160,11 @@ def _fail(args: list[str], error: TfrunError) -> int:
 
 
 def _own_words(args: list[str]) -> list[str]:
-    if args[:1] == ["run"]:
-        return _split(args[1:])[0]
-    if args[:1] == ["sweep"]:
-        assert isinstance(sweeps.sweep, RunCommand)
-        return sweeps.sweep.split(args[1:])[0]
-    return args if args and args[0] in cli.commands else _split(args)[0]
+    """The arguments without those of the user's program."""
+    verb = cli.commands.get(args[0]) if args else None
+    if verb is None:
+        return run.run.split(args)[0]
+    return verb.split(args[1:])[0] if isinstance(verb, RunCommand) else args
 
 
 def _asks_for_json(args: list[str]) -> bool:

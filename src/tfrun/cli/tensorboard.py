@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tfrun.cli.common import INTERRUPTED, complete_job, find_job, output_option, print_result, where_options
+from tfrun.cli.common import INTERRUPTED, find_job, job_arguments, output_option, print_result, where_options
 
 if TYPE_CHECKING:
     from tfrun.client.handle import Handle
 
 
 @click.command()
-@click.argument("names", metavar="[JOB_OR_STORE]...", nargs=-1, shell_complete=complete_job)
+@job_arguments("[JOB_OR_STORE]...")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Default: any free one.")
 @click.option("--in-job", is_flag=True, help="Tunnel to the one that the job's --tensorboard started.")
 @where_options

@@ -3,29 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from tfrun.backends import holds, registry
 from tfrun.backends.base import Tell
 from tfrun.core.errors import BackendError
 
 
-@dataclass(frozen=True)
-class Held:
-    job: str
-    backend: str
-    shape: str
-    gpus: int
-    # While its job runs, this is the whole of `--hold`.
-    left_s: float
-
-
-def current(warn: Tell) -> list[Held]:
+def current(warn: Tell) -> list[tuple[holds.Note, float]]:
+    """Each hold that has not ended, and its seconds left. While its job runs, those are the whole of `--hold`."""
     found = []
     for note in holds.notes():
         try:
             if (left_s := registry.open_backend(note.backend, note.where).hold_left_s(note.key)) is not None:
-                found.append(Held(note.job, note.backend, note.shape, note.gpus, round(left_s, 1)))
+                found.append((note, round(left_s, 1)))
             else:
                 holds.forget_if_old(note.key)
         except BackendError as error:
@@ -38,7 +28,8 @@ def release(is_chosen: Callable[[holds.Note], bool]) -> list[str]:
     released = []
     for note in filter(is_chosen, list(holds.notes())):
         backend = registry.open_backend(note.backend, note.where)
-        released += [note.job] * (backend.hold_left_s(note.key) is not None)
+        if backend.hold_left_s(note.key) is not None:
+            released.append(note.job)
         backend.end_hold(note.key)
         holds.forget(note.key)
     return released

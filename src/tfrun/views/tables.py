@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import shlex
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from tfrun.core.status import JobStatus, Listed, TaskStatus
 from tfrun.core.units import format_bytes, format_duration, name_some
 from tfrun.views.timeline import time_spent
+
+if TYPE_CHECKING:
+    from tfrun.backends.holds import Note
 
 _USE_HEADERS = ("CPU", "MEMORY", "GPU")
 _AGE_UNITS = ((86400, "d"), (3600, "h"), (60, "m"), (1, "s"))
@@ -34,7 +38,8 @@ def job_list(jobs: list[Listed]) -> str:
     return f"{table(rows)}\nMore on one job:  tfrun status {jobs[0].name}"
 
 
-def hold_list(rows: list[list[str]]) -> str:
+def hold_list(holds: Iterable[tuple[Note, float]]) -> str:
+    rows = [[note.job, note.backend, note.shape, str(note.gpus), format_duration(left_s)] for note, left_s in holds]
     headers = ["HELD BY", "BACKEND", "TASKS", "GPUS", "LEFT"]
     return f"\n\n{table([headers, *rows])}\nTo end them now:  tfrun release" if rows else ""
 
@@ -53,21 +58,13 @@ def job_details(job: JobStatus) -> str:
         ["Restarts:", str(job.restarts)],
         ["Outputs:", job.outputs or "-"],
     ]
-    uses = [task_use(task) for task in job.tasks]
+    uses = [_task_use(task) for task in job.tasks]
     measured = [column for column in range(len(_USE_HEADERS)) if any(use[column] != "-" for use in uses)]
     rows = [["TASK", "STATE", "ATTEMPT", "ADDRESS", "PID", "EXIT", *(_USE_HEADERS[column] for column in measured)]]
     for task, use in zip(job.tasks, uses, strict=True):
         address = f"{task.host}:{task.port}" if task.port else task.host
-        cells = (
-            task.name,
-            task.state,
-            task.attempt,
-            address,
-            task.pid,
-            task.exit_code,
-            *(use[column] for column in measured),
-        )
-        rows.append(["-" if cell is None else str(cell) for cell in cells])
+        cells = (task.name, task.state, task.attempt, address, task.pid, task.exit_code)
+        rows.append(["-" if cell is None else str(cell) for cell in cells] + [use[column] for column in measured])
     step = f"Why:  tfrun why {job.name}" if job.cause or job.restarts else f"Logs:  tfrun logs {job.name}"
     return "\n\n".join(filter(None, [table(facts), table(rows), "\n".join(remarks(job)), step]))
 
@@ -83,7 +80,7 @@ def remarks(job: JobStatus) -> list[str]:
     return lines
 
 
-def task_use(task: TaskStatus) -> tuple[str, str, str]:
+def _task_use(task: TaskStatus) -> tuple[str, str, str]:
     """CPU, memory and GPU in words, or "-" where nothing was measured."""
     cpu = "" if task.cpu_cores is None else f"{task.cpu_cores:.2f} cores"
     peak = f"peak {format_bytes(task.peak_memory_bytes)}" if task.peak_memory_bytes else ""
