@@ -107,7 +107,7 @@ def _flag(name: str, option: Option) -> click.Option:
         [*spellings, name],
         metavar=option.kind.metavar,
         multiple=option.kind.repeatable,
-        # Only for completion. The readers in `formats` check every value.
+        # Only for completion. The readers in `config.values` check every value.
         type=click.Path(readable=False) if option.kind.metavar in _PATHS else str,
         shell_complete=complete_job if name == "resume" else _complete_from(choices) if choices else None,
         help=option.help if default is None else f"{option.help} Default: {default}.",

@@ -48,7 +48,7 @@ def sweep(
       tfrun sweep --grid lr=0.1,0.01 --grid layers=2,4 train.py --lr {lr} --layers {layers}
       tfrun sweep --random lr=1e-4:1e-1:log --trials 20 --parallel 4 -b slurm train.py --lr {lr}
     """
-    from tfrun.cli.watching import interrupt_on_termination
+    from tfrun.cli.watching import how_to_follow, interrupt_on_termination
     from tfrun.client import sweeping
     from tfrun.config.plan import kind_of, read_settings
     from tfrun.core.units import plural
@@ -88,7 +88,7 @@ def sweep(
         elif isinstance(error, KeyboardInterrupt) and not is_submitted:
             console.say(f"Not all were submitted. Give the command again, or: tfrun cancel {name}")
         raise
-    console.say(f"Follow it:  tfrun attach {name}\nStop it:    tfrun cancel {name}")
+    console.say(how_to_follow(name))
     print_result(as_json, draft.trials.status().to_dict(), "" if as_json else name)
     return 0
 

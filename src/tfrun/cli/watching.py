@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Callable
 from dataclasses import replace
 
 from tfrun.cli.common import INTERRUPTED, TIMED_OUT, exit_code, print_json, print_result
@@ -36,7 +35,7 @@ def launch(plan: Plan, detach: bool, dry_run: bool, cancel_on_exit: bool, as_jso
     plan.restored_dir = None if is_new else plan.restored_dir
     opening = f"Starting {job.name} {request.summary}." if is_new else f"Attaching to {job.name}, which already exists."
     if detach:
-        console.say(f"{opening}\nFollow it:  tfrun attach {job.name}\nStop it:    tfrun cancel {job.name}")
+        console.say(f"{opening}\n{how_to_follow(job.name)}")
         if as_json:
             print_json(job.status().to_dict())
         else:
@@ -80,7 +79,7 @@ def watch(
         if opening:
             console.say(opening, BOLD)
         if owns_job:
-            status = _cancelling_on_interrupt(job, console, lambda: follow(job, console, view))
+            status = _follow_cancelling_on_interrupt(job, console, view)
         else:
             status = job.open().wait(timeout_s) if quietly else follow(job, console, view)
     except KeyboardInterrupt:
@@ -118,12 +117,14 @@ def as_shown(status: JobStatus) -> JobStatus:
 
 
 def say_still_running(console: Console, name: str) -> None:
-    console.say(
-        f"\nStopped watching. {name} goes on.\nFollow it:  tfrun attach {name}\nStop it:    tfrun cancel {name}"
-    )
+    console.say(f"\nStopped watching. {name} goes on.\n{how_to_follow(name)}")
 
 
-def _cancelling_on_interrupt(job: Handle, console: Console, stay: Callable[[], JobStatus]) -> JobStatus:
+def how_to_follow(name: str) -> str:
+    return f"Follow it:  tfrun attach {name}\nStop it:    tfrun cancel {name}"
+
+
+def _follow_cancelling_on_interrupt(job: Handle, console: Console, view: LiveView) -> JobStatus:
     """Ctrl-C cancels without breaking off the output, since a script's last words come after it."""
     interrupts = 0
 
@@ -143,7 +144,7 @@ def _cancelling_on_interrupt(job: Handle, console: Console, stay: Callable[[], J
         if number == signal.SIGINT or signal.getsignal(number) is signal.default_int_handler:
             signal.signal(number, interrupted)
     try:
-        return stay()
+        return follow(job, console, view)
     except BrokenPipeError:
         if not interrupts:
             raise
