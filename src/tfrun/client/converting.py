@@ -36,9 +36,10 @@ def convert(path: str, args: list[str], pairs: Pairs, to_tfjob: bool) -> tuple[l
         raise BadInput("-f: convert takes its file with no flag. Leave -f out.")
     is_script = path.lower().endswith(".py")
     documents = [] if is_script else read_documents(path, may_repeat=is_manifest)
+    arguments: Pairs = [("args", args)] if args else []
     if is_manifest(documents):
-        return _from_manifest(shown(path), documents, [*pairs, *([("args", args)] if args else [])], to_tfjob)
-    named: Pairs = [("script" if is_script else "file", path), *([("args", args)] if args else [])]
+        return _from_manifest(shown(path), documents, [*pairs, *arguments], to_tfjob)
+    named: Pairs = [("script" if is_script else "file", path), *arguments]
     settings = read_settings([*pairs, *named], as_flags=True, documents=documents)
     holders = (settings, *settings["roles"].values())
     env_files = list(dict.fromkeys(shown(each) for holder in holders for each in holder.get("env_files", ())))
@@ -98,8 +99,9 @@ def _from_manifest(file: str, documents: list[Any], pairs: Pairs, to_tfjob: bool
 
 def _finish_pod(plan: Plan, template: Object, role: RoleSpec) -> Object:
     renderer = PodRenderer(plan)
-    for key in ("command", "args") if renderer.overlay else ():
-        pods.main_container(renderer.overlay or {}).pop(key, None)
+    if renderer.overlay:
+        for key in ("command", "args"):
+            pods.main_container(renderer.overlay).pop(key, None)
     pod = renderer.finished(pods.with_options(template, role.name, plan), role)
     container = pod["spec"]["containers"][0]
     for holder in (pod["metadata"], pod["spec"], container):

@@ -113,15 +113,15 @@ def _is_same(name: str, staged: str, destination: str) -> bool:
 
 def _obstacles(names: Iterable[str], destination: str) -> list[str]:
     """For each name, what is there under it, or the first thing on the way to it that is not a folder."""
-    found = {}
+    found = []
     for name in names:
         parts = name.split("/")
         for way in ("/".join(parts[:end]) for end in range(1, len(parts) + 1)):
             path = os.path.join(destination, way)
             if os.path.lexists(path) and (way == name or not _is_folder(path)):
-                found[way] = True
+                found.append(way)
                 break
-    return list(found)
+    return list(dict.fromkeys(found))
 
 
 def _is_folder(path: str) -> bool:

@@ -25,7 +25,6 @@ from tfrun.frameworks.tensorflow.cluster import CHIEF, MASTER
 from tfrun.payload.call_function import RESULT_FILE
 
 _OTHER_PROGRAMS = ("script", "module", "command")
-
 _NO_FILE = "<dynamic-code>"
 
 

@@ -89,7 +89,12 @@ def plan_again(
 
 
 def _holders(settings: Layer) -> list[Layer]:
+    """The job's own settings, and each role's."""
     return [settings, *settings["roles"].values()]
+
+
+def _programs(settings: Layer) -> list[Layer]:
+    return [holder["program"] for holder in _holders(settings) if "program" in holder]
 
 
 def _leave_backend(settings: Layer, overrides: Layer) -> list[str]:
@@ -97,18 +102,18 @@ def _leave_backend(settings: Layer, overrides: Layer) -> list[str]:
     for name in _OF_ONE_BACKEND:
         settings.pop(name, None)
     store = settings.pop("store", None)
-    return (
-        [f"its store, {store}, is of another backend, and is not used."] if store and "store" not in overrides else []
-    )
+    if store and "store" not in overrides:
+        return [f"its store, {store}, is of another backend, and is not used."]
+    return []
 
 
 def _variables_that_differ(settings: Layer, overrides: Layer, job: str) -> list[str]:
     """Warn of variables that the job was given, and that the caller has with another value. Values are secret."""
     given = [pair for holder in _holders(settings) for pair in holder.get("env", {}).items()]
-    stale = {name for name, value in given if os.environ.get(name, value) != value} - set(overrides.get("env", ()))
-    if not stale:
+    stale = {name for name, value in given if os.environ.get(name, value) != value}
+    names = sorted(stale - set(overrides.get("env", ())))
+    if not names:
         return []
-    names = sorted(stale)
     flags = " ".join(f"-e {name}" for name in names)
     return [
         f"the new job gets {name_some(names)} as {job} had it, not as it is set here. To pass yours on, add {flags}."
@@ -134,7 +139,7 @@ def _check_resume_source(job: Handle, source: str) -> None:
 
 
 def _replace_arguments(settings: Layer, args: list[str], job: str) -> None:
-    programs = [holder["program"] for holder in _holders(settings) if "program" in holder]
+    programs = _programs(settings)
     if not programs or any(program["kind"] == PAYLOAD for program in programs):
         instead = "Call it again with other arguments" if programs else "Edit its file, and run it with -f"
         raise BadInput(f"{job} ran a {'function' if programs else 'TFJob'}, so it takes nothing after --. {instead}.")
@@ -178,7 +183,7 @@ def _moved_if_there(path: str, old: str, new: str) -> str:
 
 def _with_scripts_moved(settings: Layer, old: str, new: str) -> Layer:
     settings = copy.deepcopy(settings)
-    for program in (holder["program"] for holder in _holders(settings) if "program" in holder):
+    for program in _programs(settings):
         if program["kind"] == SCRIPT and os.path.isfile(_moved(program["target"], old, new)):
             program["target"] = _moved(program["target"], old, new)
     return settings
@@ -209,7 +214,7 @@ def _run_in_place(plan: Plan, root: str, restored: str) -> None:
         return replace(role, program=replace(program, target=_moved(program.target, restored, root)))
 
     plan.spec = replace(plan.spec, roles=tuple(map(back, plan.spec.roles)))
-    for program in (holder["program"] for holder in _holders(plan.settings) if "program" in holder):
+    for program in _programs(plan.settings):
         if program["kind"] == SCRIPT:
             program["target"] = _moved(program["target"], restored, root)
     saved_code.stand_in_for(root, restored)

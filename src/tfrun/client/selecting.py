@@ -26,16 +26,13 @@ def selector(states: Sequence[str], labels: Sequence[str], project: str | None) 
     def is_chosen(job: JobStatus | Listed) -> bool:
         pairs = (label.partition("=") for label in labels)
         has_labels = all(key in job.labels and (not equals or job.labels[key] == value) for key, equals, value in pairs)
-        return (
-            has_labels
-            and (not wanted or job.state.lower() in wanted)
-            and project in (None, project and _project_of(job))
-        )
+        has_state = not wanted or job.state.lower() in wanted
+        return has_labels and has_state and (project is None or project == _project_of(job))
 
-    return is_chosen if wanted or labels or project else lambda job: True
+    return is_chosen
 
 
 def _project_of(job: JobStatus | Listed) -> str:
-    """The status of an older job does not say."""
+    """The real path of its project. An older job's status lacks it, and its job.json is read instead."""
     path = job.project or home.readable_document(job.name).get("project")
     return os.path.realpath(path) if path else ""

@@ -81,10 +81,8 @@ def _check_free(port: int) -> None:
 
 
 def _python_with_tensorboard() -> str | None:
-    for python in dict.fromkeys(filter(None, (sys.executable, find_python(None)))):
-        if has_tensorboard(python):
-            return python
-    return None
+    candidates = dict.fromkeys(filter(None, (sys.executable, find_python(None))))
+    return next(filter(has_tensorboard, candidates), None)
 
 
 def _serve_here(
