@@ -17,15 +17,11 @@ _THREADS = {"main": "the main thread", "": "another thread"}
 
 def stacks_report(job: str, stacks: Stacks, everything: bool = False) -> str:
     when = f", as saved {format_duration(time.time() - stacks.at)} ago" if stacks.saved else ""
-    return f"Job {job}{when}: {stacks.summary}\n\n{stacks_text(stacks, everything)}"
-
-
-def stacks_text(stacks: Stacks, everything: bool = False) -> str:
     groups = stacks.groups if everything else stacks.groups[:_GROUPS_SHOWN]
     parts = [_group(group, everything) for group in groups]
     if len(groups) < len(stacks.groups):
         parts.append(f"{plural(len(stacks.groups) - len(groups), 'more group')}; --all shows them.")
-    return "\n\n".join(parts)
+    return f"Job {job}{when}: {stacks.summary}\n\n" + "\n\n".join(parts)
 
 
 def _group(group: StackGroup, everything: bool) -> str:

@@ -16,7 +16,6 @@ class Attempt:
     number: int
     # Seconds since the epoch. An attempt after the first begins when its restart is decided.
     began_at: float
-    ended_at: float | None
     duration_s: float
     # Who started in it.
     tasks: str
@@ -38,7 +37,7 @@ def attempts(status: JobStatus) -> list[Attempt]:
     beginnings = [(1, first_at, "every task")]
     beginnings += [(each.attempt, each.at, name_some(list(each.tasks)) or "every task") for each in history]
     found = [
-        Attempt(number, at, ending.at, ending.at - at, tasks, FAILED, in_full(ending.cause), ending.cause)
+        Attempt(number, at, ending.at - at, tasks, FAILED, in_full(ending.cause), ending.cause)
         for (number, at, tasks), ending in zip(beginnings, history, strict=False)
         if ending.attempt == number + 1
     ]
@@ -46,7 +45,7 @@ def attempts(status: JobStatus) -> list[Attempt]:
     cause = status.cause if status.ended else None
     duration_s = max(status.created_at + status.duration_s - at, 0)
     outcome = in_full(cause) if cause else status.state.lower()
-    return [*found, Attempt(number, at, status.ended_at, duration_s, tasks, status.state, outcome, cause)]
+    return [*found, Attempt(number, at, duration_s, tasks, status.state, outcome, cause)]
 
 
 def time_spent(status: JobStatus) -> str:

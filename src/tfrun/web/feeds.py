@@ -61,14 +61,10 @@ class Feed:
         self._lines.create_function("folded", 1, str.casefold)
         self._bars: dict[tuple[str, str], Entry] = {}
         self._count = 0
-        self._wanted, self._ended = True, False
+        self._wanted, self.has_ended = True, False
         self.metrics: list[Entry] = []
         self.problem = ""
         threading.Thread(target=self._follow, args=(entries,), daemon=True).start()
-
-    @property
-    def has_ended(self) -> bool:
-        return self._ended
 
     def close(self) -> None:
         """The reader ends with the next entry, or with the job."""
@@ -85,7 +81,7 @@ class Feed:
             ORDER BY rowid {"DESC" if after is None else "ASC"} LIMIT {LINES_A_PAGE + 1}
         """
         with self._lock:
-            count, ended, drawn = self._count, self._ended, list(self._bars.values())
+            count, ended, drawn = self._count, self.has_ended, list(self._bars.values())
             values = {**choice._asdict(), "needle": plain(choice.needle).casefold(), "task": plain(choice.task)}
             rows = self._lines.execute(query, {**values, "after": after or 0, "before": before or count + 1}).fetchall()
         bars = [
@@ -111,7 +107,7 @@ class Feed:
         except (TfrunError, OSError, sqlite3.Error) as error:
             self.problem = str(error)
         finally:
-            self._ended = True
+            self.has_ended = True
 
     def _keep(self, entry: Entry) -> None:
         if entry.type == METRICS:
