@@ -136,7 +136,7 @@ def main() -> None:
 
 
 def _is_script(path: str) -> bool:
-    """A folder named `jobs` or `log` is none, unless Python can run it."""
+    """Whether the word names a script. A folder called like a verb's alias, such as `jobs`, needs a __main__.py."""
     return os.path.exists(os.path.join(path, "__main__.py") if os.path.isdir(path) and path in _OTHER_NAMES else path)
 
 
@@ -168,7 +168,7 @@ def _own_words(args: list[str]) -> list[str]:
 
 
 def _asks_for_json(args: list[str]) -> bool:
-    """Read from the raw words, because the error may be that they do not parse."""
+    """Whether `-o json` is among the raw arguments, which may be ones that do not parse."""
     args = list(itertools.takewhile(lambda word: word != "--", args))
     pairs = {"=".join(pair) for pair in itertools.pairwise(args)}
     return bool({"-o=json", "--output=json", "-ojson"} & (pairs | set(args)))

@@ -33,7 +33,7 @@ class Saves:
         return list(self._stamps)
 
     def edited(self) -> str | None:
-        """A file that has gone, or has other content. A script that copies its own source must not restart itself."""
+        """The first file that has gone or has new content. A script that copies its source must not restart itself."""
         for path, was in self._stamps.items():
             now = _stamp(path)
             if now is None and was is not None:
@@ -48,7 +48,7 @@ class Saves:
         return None
 
     def await_edit(self, has_ended: threading.Event) -> bool:
-        """While a job runs. Return False if it ends first."""
+        """Wait for an edit while a job runs. Return False if the job ends first."""
         pause_s = _POLL_S
         while not has_ended.wait(pause_s):
             began = time.monotonic()
@@ -59,7 +59,7 @@ class Saves:
         return False
 
     def await_save(self, list_files: Callable[[], list[str]], on_waiting: Callable[[], None]) -> str:
-        """While no job runs, any save counts, and so does a new file."""
+        """Wait for a save while no job runs, and return its path. Equal content counts too, and so does a new file."""
         self._digests.clear()
         known, list_at = set(self._stamps), 0.0
         with suppress(BadInput):
@@ -86,7 +86,7 @@ def _stamp(path: str) -> str | None:
 
 @functools.cache
 def _digest(path: str, _stamp: str) -> bytes | None:
-    """Cached by the stamp, so that each run reads only what has changed."""
+    """The hash of a file's content. It is cached by the stamp, so that each run reads only what has changed."""
     with suppress(OSError):
         return hashlib.sha256(Path(path).read_bytes()).digest()
     return None

@@ -52,7 +52,7 @@ def tensorboard(names: tuple[str, ...], port: int, in_job: bool, as_json: bool) 
 
 
 def _target(name: str) -> Handle | str:
-    """A job wins over a folder of its name, which is what `fetch` makes. `./NAME` is the folder."""
+    """The job, folder or URL that a word names. A job wins over the folder that `fetch` made, which is `./NAME`."""
     import os
 
     from tfrun.core.errors import NoSuchJob

@@ -112,7 +112,7 @@ def watch(
 
 
 def as_shown(status: JobStatus) -> JobStatus:
-    """Without the address of outputs that are known to be empty, so that `fetch` is not offered."""
+    """The status, with no `outputs` if they are known to be empty, so that `fetch` is not offered."""
     return status if status.outputs is None or may_have_outputs(status) else replace(status, outputs=None)
 
 
@@ -125,7 +125,7 @@ def how_to_follow(name: str) -> str:
 
 
 def _follow_cancelling_on_interrupt(job: Handle, console: Console, view: LiveView) -> JobStatus:
-    """Ctrl-C cancels without breaking off the output, since a script's last words come after it."""
+    """Follow the job to its end. Ctrl-C cancels it, and the output goes on, since a script prints as it stops."""
     interrupts = 0
 
     def interrupted(*_: object) -> None:

@@ -69,7 +69,7 @@ def _refuse_as_tfjob(place: str, framework: str) -> None:
 
 
 def _without_env_files(holder: Layer) -> Layer:
-    """With its env files named, and none of their values, which are often secrets."""
+    """The settings with their env files named in place of those files' values, which are often secrets."""
     paths = list(holder.get("env_files", ()))
     in_files = {pair for path in paths for pair in read_env_file(path).items()}
     env = {name: value for name, value in holder.get("env", {}).items() if (name, value) not in in_files}

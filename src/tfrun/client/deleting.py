@@ -87,7 +87,7 @@ def has_own_outputs(job: Job) -> bool:
 
 
 def _aside_name(name: str, folder: StoreFolder | None) -> str:
-    """For a job with a store it follows from the run, so that a second try finishes a move that broke off."""
+    """A replaced job's new name. With a store it comes from the run id, so a second try finishes a broken move."""
     stem = f"{name[:_KEPT_OF_NAME]}-replaced"
     return f"{stem}-{hashlib.sha256(folder.run_id.encode()).hexdigest()[:6]}" if folder else with_suffix(stem)
 

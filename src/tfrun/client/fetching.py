@@ -53,7 +53,7 @@ def _refuse_own_outputs(outputs: Outputs, destination: str) -> None:
 
 
 def _of_another_size(files: Mapping[str, FileInfo], destination: str) -> list[str]:
-    """What is known to differ before anything is copied. A pointer's size tells nothing, as it may be rewritten."""
+    """The outputs that the destination has in another size, but for checkpoint pointers, which may be rewritten."""
     paths = ((name, os.path.join(destination, name)) for name in files if not is_pointer(name))
     return [name for name, path in paths if os.path.isfile(path) and os.path.getsize(path) != files[name].size]
 
@@ -68,7 +68,7 @@ def _refuse_overwriting(names: list[str], destination: str) -> None:
 
 @contextlib.contextmanager
 def _staging_folder(destination: str) -> Iterator[str]:
-    """On the destination's file system, so that moving in is only renaming."""
+    """A temporary folder on the destination's file system, so that moving in is only renaming."""
     parent = destination if os.path.lexists(destination) else os.path.dirname(destination)
     os.makedirs(parent, exist_ok=True)
     folder = os.path.join(parent, f".{os.urandom(4).hex()}{PARTIAL_SUFFIX}")

@@ -63,7 +63,7 @@ def clear_caches(named: registry.Where, older_than_s: float, dry_run: bool) -> l
 
 
 def _is_ours(job: JobStatus) -> bool:
-    """A namespace or a queue is shared with other people, whose jobs may have the name of one of ours."""
+    """Whether this machine submitted the job. On a shared cluster, a colleague's may have the name of one of ours."""
     if BACKENDS[job.backend].is_local:
         return True
     note = home.readable_document(job.name)

@@ -205,7 +205,7 @@ def _relocate(settings: Layer, cwd: str, old: str, new: str) -> str:
 
 
 def _run_in_place(plan: Plan, root: str, restored: str) -> None:
-    """The restored scripts have been checked. Name the user's again: the tasks read the saved code in their place."""
+    """Point a checked plan back at the user's own scripts. The tasks read the saved code in their place."""
 
     def back(role: RoleSpec) -> RoleSpec:
         program = role.program

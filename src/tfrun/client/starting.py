@@ -84,7 +84,7 @@ def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]
 
 
 def _refuse_name_of_sweep(name: str) -> None:
-    """The verbs take a name for a job's first, so they could no longer reach the sweep."""
+    """Raise NameInUse if a sweep has the name. The verbs look for a job first, so it would hide the sweep."""
     from tfrun.client import known_sweeps
 
     if known_sweeps.exists(name):
@@ -95,7 +95,7 @@ def _refuse_name_of_sweep(name: str) -> None:
 
 
 def _release_other_shapes(plan: Plan, key: str, backend: Backend, tell: Tell) -> None:
-    """They could keep the new job from its machines."""
+    """End the project's other holds in this place, which could keep the new job from getting its machines."""
     from tfrun.client.holding import release
 
     own = plan.options.project, plan.options.backend, backend.place

@@ -117,7 +117,7 @@ def _serve_here(
 
 
 def _place(source: Source, runs: str) -> str:
-    """TensorBoard names each run by its path, so each source gets a folder with its name."""
+    """Make a folder or link in `runs` with the source's name, since TensorBoard names each run by its path."""
     stem = os.path.join(runs, source.name.strip(".") or "store")
     folder, number = stem, 1
     while os.path.lexists(folder):

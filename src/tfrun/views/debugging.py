@@ -212,7 +212,7 @@ def _handling(number: int, handler: Callable[..., Any]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _every_poll(check: Callable[..., None]) -> Iterator[None]:
-    """Only a signal's handler can break into `input`."""
+    """Call `check` at intervals from SIGALRM, since only a signal's handler can break into `input`."""
     with _handling(signal.SIGALRM, check):
         before = signal.setitimer(signal.ITIMER_REAL, _POLL_S, _POLL_S)
         try:

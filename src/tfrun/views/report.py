@@ -31,7 +31,7 @@ def resume_command(name: str) -> str:
 
 
 def _warnings(status: JobStatus) -> str:
-    """Said again, since those of the start have long scrolled away, and a job started with -d showed none."""
+    """Repeat the job's warnings: those of its start have scrolled away, and a job started with -d showed none."""
     return "\n".join(remarks(status))
 
 
@@ -62,7 +62,7 @@ def _time(status: JobStatus) -> str:
 
 
 def _held_back(folded: Folded) -> str:
-    """With no failure to report, nothing else would tell of the errors that were kept off the screen."""
+    """Count the error lines that were kept off the screen, which nothing else mentions unless the job failed."""
     tasks = name_some(list(dict.fromkeys(task for task, _ in folded))) if folded else ""
     return tasks and f"Folded, and kept in the logs: {plural(sum(folded.values()), 'line')} of errors from {tasks}."
 

@@ -22,7 +22,7 @@ _HEADERS = {
 
 
 class Guard:
-    """The token travels in each address. A cookie would also be sent to every other server on this machine."""
+    """Refuses other callers. The token is in each URL, as a cookie would go to every server on this machine too."""
 
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token.encode()

@@ -114,7 +114,7 @@ class Dashboard:
         return _json({"parts": parts, "plots": plots.metric_plots(rows), "is_final": sweep.ended})
 
     def _rows_of(self, job: JobStatus) -> list[dict[str, Any]]:
-        """A log is read again only if its job has made progress."""
+        """A job's rows of metrics. Its log is read again only if it has made progress."""
         key = job.name, job.backend, job.created_at
         if key not in self._rows or self._rows[key][0] != job.progress:
             self._rows[key] = job.progress, self._handle_of(job.name, job.backend).metrics() if job.progress else []

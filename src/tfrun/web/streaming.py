@@ -14,7 +14,7 @@ from tfrun.runtime.storage.store import CHUNK_BYTES
 
 
 def download(name: str, chunks: Iterable[bytes]) -> StreamingResponse:
-    """Never a page: one among a job's outputs must not run with the dashboard's origin."""
+    """Send the chunks as an attachment: HTML among a job's outputs must not run with the dashboard's origin."""
     saved_as = f"attachment; filename*=utf-8''{quote(name, safe='', errors='replace')}"
     return StreamingResponse(chunks, media_type="application/octet-stream", headers={"Content-Disposition": saved_as})
 
