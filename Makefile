@@ -35,8 +35,9 @@ lint: setup
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+# `make test` simulates six times as many histories of a job.
 unit: setup
-	.venv/bin/pytest -q -n 2 --dist worksteal -m "not tensorflow" tests/unit
+	HISTORIES=200 .venv/bin/pytest -q -n 3 --dist worksteal -m "not tensorflow" tests/unit
 
 QUICK := --quick
 test-all:

@@ -1,3 +1,5 @@
+import os
+
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -55,7 +57,12 @@ jobs = st.builds(
 )
 
 
-@settings(max_examples=1200, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+HISTORIES = int(os.environ.get("HISTORIES", 1200))
+
+
+@settings(
+    max_examples=HISTORIES, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
 @given(jobs, st.randoms(use_true_random=True), st.integers(0, 120))
 def test_any_history_ends_once_within_budget_and_leaves_nothing_running(job, random, length):
     world, tasks = Simulation(job), list(job.tasks)
