@@ -10,7 +10,7 @@ from typing import Any
 from tfrun.config.backends import KUBERNETES
 from tfrun.config.env_file import read_env_file
 from tfrun.config.job_file import is_manifest
-from tfrun.config.layers import Layer, Pairs
+from tfrun.config.layers import Layer, Pairs, job_and_roles
 from tfrun.config.options import flag_of
 from tfrun.config.plan import Plan, make_plan, read_options, read_settings
 from tfrun.config.text_files import shown
@@ -21,7 +21,7 @@ from tfrun.config.tfjob.to_manifest import manifest_of
 from tfrun.config.tfjob.to_settings import settings_of
 from tfrun.config.writing import job_document
 from tfrun.config.yaml_text import read_documents
-from tfrun.core.cluster import WORKER
+from tfrun.core.cluster import TENSORBOARD, WORKER
 from tfrun.core.errors import BadInput
 from tfrun.core.job import RoleSpec
 from tfrun.frameworks import FRAMEWORKS
@@ -41,7 +41,7 @@ def convert(path: str, args: list[str], pairs: Pairs, to_tfjob: bool) -> tuple[l
         return _from_manifest(shown(path), documents, [*pairs, *arguments], to_tfjob)
     named: Pairs = [("script" if is_script else "file", path), *arguments]
     settings = read_settings([*pairs, *named], as_flags=True, documents=documents)
-    holders = (settings, *settings["roles"].values())
+    holders = job_and_roles(settings)
     env_files = list(dict.fromkeys(shown(each) for holder in holders for each in holder.get("env_files", ())))
     settings = {
         **_without_env_files(settings),
@@ -51,7 +51,9 @@ def convert(path: str, args: list[str], pairs: Pairs, to_tfjob: bool) -> tuple[l
     if not to_tfjob:
         kept = [role for role in TENSORFLOW_ROLES if role in plan.spec.counts or role == WORKER]
         roles = {role: {**settings["roles"].get(role, {}), "count": plan.spec.counts.get(role, 0)} for role in kept}
-        return [job_document({**settings, "roles": roles})], plan.warnings
+        # TensorBoard's task cannot be named under `roles`. It has what is set for the whole job.
+        for_all = settings["roles"].get(TENSORBOARD, {}) if TENSORBOARD in plan.spec.counts else {}
+        return [job_document({**settings, **for_all, "roles": roles})], plan.warnings
     _refuse_as_tfjob(shown(path), plan.spec.framework)
     job = tfjob_of(plan, shown(path), partial(_finish_pod, plan))
     manifest, warnings = manifest_of(job)

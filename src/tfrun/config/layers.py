@@ -80,6 +80,11 @@ def read_layer(pairs: Pairs, source: Source) -> Layer:
     return {**layer, "roles": roles}
 
 
+def job_and_roles(settings: Layer) -> list[Layer]:
+    """The job's own settings, and then each role's."""
+    return [settings, *settings["roles"].values()]
+
+
 def lay_over(below: Layer, above: Layer) -> Layer:
     """Mappings are merged key by key. Anything else, lists too, is replaced."""
     below = _with_master_as_chief(below, above)

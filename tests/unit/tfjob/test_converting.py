@@ -66,6 +66,7 @@ def test_an_env_file_is_named_and_its_values_are_never_printed(to):
         "backend: yarn\nmaster_memory: 2Gi",
         "backend: yarn\nnode_label: gpu",
         "backend: yarn\nenvironment: node:/opt/env",
+        "backend: yarn\nenvironment: node:/opt/env\ntensorboard: true",
         "backend: yarn\nroles: {worker: {pip: [scipy], requirements: pins.txt}}",
         "backend: slurm\nsbatch: [--qos=high, -C a100, --comment=two words]",
     ],
@@ -79,3 +80,5 @@ def test_a_converted_job_file_has_the_same_settings(settings):
     assert vars(after.options) == vars(before.options)
     for name in ("node_label", "environment", "pip", "requirements"):
         assert after.of_role("worker", name) == before.of_role("worker", name)
+    if before.options.tensorboard:
+        assert after.of_role("tensorboard", "environment") == "node:/opt/env"
