@@ -17,7 +17,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from tfrun.core.units import format_bytes
-from tfrun.packing.environments.tarball import cores
+from tfrun.runtime.processes import usable_cores
 from tfrun.views.tables import table
 
 PEER = "cluster-pack==0.3.19"
@@ -108,7 +108,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.runs < 1:
         parser.error("--runs must be at least 1")
-    machine = f"{platform.system()} {platform.machine()}, {cores()} cores, load {os.getloadavg()[0]:.1f}"
+    machine = f"{platform.system()} {platform.machine()}, {usable_cores()} cores, load {os.getloadavg()[0]:.1f}"
     print(f"{' '.join(arguments.packages)}, beside {PEER}. Python {platform.python_version()} on {machine}.\n")
     with tempfile.TemporaryDirectory() as folder:
         print(report(measure(arguments.packages, arguments.runs, Path(folder))))

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from tfrun.backends import holds, home
 from tfrun.backends.base import CALL_INPUT, SavedJob
+from tfrun.config.layers import job_and_roles
 from tfrun.config.plan import Plan
 from tfrun.config.text_files import shown
 from tfrun.config.values import URL
@@ -104,7 +105,7 @@ def select_files(
         asked_by |= dict.fromkeys(data, f"--input {name}")
     files |= {**(packages or {}), **asked}
 
-    holders = (plan.settings, *plan.settings["roles"].values())
+    holders = job_and_roles(plan.settings)
     env_files = {os.path.realpath(path) for holder in holders for path in holder.get("env_files", ())}
     env_files -= set(map(os.path.realpath, [*include, *_local_inputs(plan).values()]))
     withheld = [

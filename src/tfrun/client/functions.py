@@ -16,7 +16,7 @@ from typing import Any
 
 from tfrun.backends.base import CALL_INPUT
 from tfrun.client.handle import Handle
-from tfrun.config.layers import Pairs
+from tfrun.config.layers import Pairs, job_and_roles
 from tfrun.config.plan import Plan, kind_of, make_plan, name_from, read_settings, role_counts, with_suffix
 from tfrun.core.cluster import WORKER, task_name
 from tfrun.core.errors import BadInput, TfrunError
@@ -41,7 +41,7 @@ def plan_call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping
     settings = read_settings(options, as_flags=False)
     counts = role_counts(settings)
     chief = task_name(next((role for role in (CHIEF, MASTER) if role in counts), WORKER), 0)
-    for holder in (settings, *settings["roles"].values()):
+    for holder in job_and_roles(settings):
         holder.pop("program", None)
         holder.pop("args", None)
     name = getattr(function, "__name__", "function")

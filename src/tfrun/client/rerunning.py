@@ -13,7 +13,7 @@ from dataclasses import replace
 from tfrun.backends import home
 from tfrun.backends.local import saved_code
 from tfrun.client.handle import Handle
-from tfrun.config.layers import Layer, Pairs, lay_over
+from tfrun.config.layers import Layer, Pairs, job_and_roles, lay_over
 from tfrun.config.plan import Plan, kind_of, make_plan, read_overrides
 from tfrun.core.cluster import WORKER
 from tfrun.core.errors import BadInput, NoSuchJob
@@ -88,13 +88,8 @@ def plan_again(
             shutil.rmtree(saved.moved[1], ignore_errors=True)
 
 
-def _holders(settings: Layer) -> list[Layer]:
-    """The job's own settings, and each role's."""
-    return [settings, *settings["roles"].values()]
-
-
 def _programs(settings: Layer) -> list[Layer]:
-    return [holder["program"] for holder in _holders(settings) if "program" in holder]
+    return [holder["program"] for holder in job_and_roles(settings) if "program" in holder]
 
 
 def _leave_backend(settings: Layer, overrides: Layer) -> list[str]:
@@ -109,7 +104,7 @@ def _leave_backend(settings: Layer, overrides: Layer) -> list[str]:
 
 def _variables_that_differ(settings: Layer, overrides: Layer, job: str) -> list[str]:
     """Warn of variables that the job was given, and that the caller has with another value. Values are secret."""
-    given = [pair for holder in _holders(settings) for pair in holder.get("env", {}).items()]
+    given = [pair for holder in job_and_roles(settings) for pair in holder.get("env", {}).items()]
     stale = {name for name, value in given if os.environ.get(name, value) != value}
     names = sorted(stale - set(overrides.get("env", ())))
     if not names:
@@ -143,7 +138,7 @@ def _replace_arguments(settings: Layer, args: list[str], job: str) -> None:
     if not programs or any(program["kind"] == PAYLOAD for program in programs):
         instead = "Call it again with other arguments" if programs else "Edit its file, and run it with -f"
         raise BadInput(f"{job} ran a {'function' if programs else 'TFJob'}, so it takes nothing after --. {instead}.")
-    for holder in _holders(settings):
+    for holder in job_and_roles(settings):
         holder.pop("args", None)
         if "program" in holder:
             program, holder["args"] = holder["program"], args
@@ -191,7 +186,7 @@ def _with_scripts_moved(settings: Layer, old: str, new: str) -> Layer:
 
 def _relocate(settings: Layer, cwd: str, old: str, new: str) -> str:
     """Point the settings at restored code, and return the folder to run in."""
-    for holder in _holders(settings):
+    for holder in job_and_roles(settings):
         for name in (name for name in _PATHS if name in holder):
             value = holder[name]
             if isinstance(value, list):

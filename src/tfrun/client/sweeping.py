@@ -18,7 +18,7 @@ from tfrun.backends.base import Backend, Request, Tell
 from tfrun.client import known_sweeps, starting
 from tfrun.client.handle import Handle
 from tfrun.config import gpus, search_space
-from tfrun.config.layers import Layer
+from tfrun.config.layers import Layer, job_and_roles
 from tfrun.config.plan import Plan, kind_of, make_plan, name_stem
 from tfrun.config.search_space import Params
 from tfrun.core.errors import BackendError, BadInput, NameInUse, NoSuchJob
@@ -164,7 +164,7 @@ def _plan(settings: Layer, trial: Trial, lane: int, lanes: int) -> Plan:
 
 def _with_values(settings: Layer, params: Params) -> Layer:
     settings = copy.deepcopy(settings)
-    for holder in (settings, *settings["roles"].values()):
+    for holder in job_and_roles(settings):
         for words in (holder.get("args", []), holder.get("program", {}).get("args", [])):
             words[:] = [search_space.filled(word, params) for word in words]
         for name, value in holder.get("env", {}).items():

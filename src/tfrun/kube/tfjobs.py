@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tfrun.config.backends import KUBERNETES
 from tfrun.core import causes
 from tfrun.core.causes import Failure
 from tfrun.core.cluster import task_name
@@ -24,7 +25,6 @@ ATTEMPT_ANNOTATION, CANCEL_ANNOTATION = "tfrun/attempt", "tfrun/cancel"
 # The key of `status` under which the operator keeps what upstream's status has no place for.
 OWN_STATUS = "tfrun"
 SUPERVISOR = "supervisor"
-BACKEND = "kubernetes"
 
 
 def path_of(tfjob: Object) -> str:
@@ -97,7 +97,7 @@ def _from_conditions(tfjob: Object) -> JobStatus:
     started = (tfjob.get("status") or {}).get("startTime")
     return JobStatus(
         metadata["name"],
-        BACKEND,
+        KUBERNETES,
         state,
         cause=Failure(None, causes.ERROR, message, end or 0.0) if state == FAILED else None,
         detail=message if conditions_of(tfjob) else "no operator has taken it up yet",

@@ -117,6 +117,10 @@ def send_signal(pid: int, number: int) -> bool:
     return True
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def exit_code(wait_status: int) -> int:
     """The exit code of a process that has ended, as a shell gives it: 128 + N after signal N."""
     return 128 + os.WTERMSIG(wait_status) if os.WIFSIGNALED(wait_status) else os.WEXITSTATUS(wait_status)

@@ -10,6 +10,7 @@ from tfrun.core.errors import BadInput
 from tfrun.core.job import JobSpec
 from tfrun.core.units import plural
 from tfrun.frameworks import FRAMEWORKS
+from tfrun.runtime.processes import usable_cores
 
 
 def share_out(spec: JobSpec) -> tuple[dict[str, dict[str, str]], str]:
@@ -51,7 +52,7 @@ def _gpu_counts(spec: JobSpec, available: int) -> tuple[dict[str, int], str]:
 
 
 def _thread_counts(spec: JobSpec) -> dict[str, int]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     claimed = sum(role.cpus * role.count for role in spec.roles if role.cpus)
     others = sum(role.count for role in spec.roles if not role.cpus and role.name != TENSORBOARD)
     share = max(int((cores - claimed) // max(others, 1)), 1)

@@ -9,6 +9,7 @@ from tfrun.backends import holds, home
 from tfrun.backends.base import SavedJob
 from tfrun.backends.local.code_copy import COPY_DIR, WORKING_FOLDER_STATE, CodeCopy, read_bytes
 from tfrun.backends.local.document import LocalDocument
+from tfrun.config.layers import job_and_roles
 from tfrun.config.plan import Plan
 from tfrun.core.job import SCRIPT
 from tfrun.core.units import name_some
@@ -68,7 +69,7 @@ def load(document: LocalDocument, restore_code: bool) -> SavedJob:
         return origin + path.removeprefix(restored_dir) if origin and is_inside(path, restored_dir) else path
 
     saved = SavedJob(document["submitted"]["settings"], at_origin(document["submitted"]["cwd"]))
-    for holder in (saved.settings, *saved.settings["roles"].values()):
+    for holder in job_and_roles(saved.settings):
         if "program" in holder and holder["program"]["kind"] == SCRIPT:
             holder["program"]["target"] = at_origin(holder["program"]["target"])
     if restored_dir and not origin and os.path.isdir(restored_dir):

@@ -15,7 +15,7 @@ from tfrun.client.functions import pickle_for_tasks
 from tfrun.compat.tf_yarn import workspace
 from tfrun.compat.tf_yarn.arguments import ALL_REDUCE_MODULES, Arguments
 from tfrun.config.backends import BACKENDS, YARN, BackendKind
-from tfrun.config.layers import Layer, lay_over
+from tfrun.config.layers import Layer, job_and_roles, lay_over
 from tfrun.config.plan import Plan, make_plan, name_from, read_options, read_settings, with_suffix
 from tfrun.core.cluster import TENSORBOARD
 from tfrun.core.job import PAYLOAD, Program
@@ -65,7 +65,7 @@ def _settings(arguments: Arguments, inputs: Mapping[str, str], n_try: int) -> La
     below = read_settings([], as_flags=False)
     backend_name = below["backend"] if os.environ.get("TFRUN_BACKEND") else YARN
     backend = BACKENDS[backend_name]
-    for holder in (below, *below["roles"].values()):
+    for holder in job_and_roles(below):
         for name in _NOT_FROM_FILES:
             holder.pop(name, None)
     options: dict[str, Any] = {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from tfrun.config.backends import KUBERNETES
 from tfrun.core import ledger_edits
 from tfrun.core.causes import START_FAILED, Failure
 from tfrun.core.cluster import role_of
@@ -68,7 +69,7 @@ def refused(context: Context, problems: tuple[str, ...]) -> Judgement:
     ledger = Ledger(_created_at(context), hold=None, verdict=verdict, ended_at=context.now)
     report = JobStatus(
         context.name,
-        tfjobs.BACKEND,
+        KUBERNETES,
         FAILED,
         cause=cause,
         detail=problems[0],
@@ -81,7 +82,7 @@ def refused(context: Context, problems: tuple[str, ...]) -> Judgement:
 
 def _suspended(context: Context, blueprint: Blueprint, record: Record) -> Record:
     ledger = ledger_edits.begun(blueprint.spec, _created_at(context), record.ledger)
-    report = job_status(TENSORFLOW, blueprint.spec, ledger, Observed(), ledger.created_at, tfjobs.BACKEND, None)
+    report = job_status(TENSORFLOW, blueprint.spec, ledger, Observed(), ledger.created_at, KUBERNETES, None)
     return replace(record, report=replace(report, state=SUSPENDED, detail="runPolicy.suspend is true"))
 
 
@@ -105,7 +106,7 @@ def _brought_up_to_date(context: Context, blueprint: Blueprint, spec: JobSpec, r
 
 def _report(spec: JobSpec, ledger: Ledger, observed: Observed) -> JobStatus:
     # Told as of the job's start, so that the passing of time alone changes nothing that is stored.
-    report = job_status(TENSORFLOW, spec, ledger, observed, ledger.created_at, tfjobs.BACKEND, None)
+    report = job_status(TENSORFLOW, spec, ledger, observed, ledger.created_at, KUBERNETES, None)
     if report.ended:
         return report
     # The lifecycle calls any wait of a started job a restart, the wait for an added worker too.

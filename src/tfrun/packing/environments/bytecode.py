@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from typing import IO
 
 from tfrun.core.errors import TfrunError
-from tfrun.packing.environments.tarball import cores
 from tfrun.packing.environments.tree import Content, File, Tree
 from tfrun.packing.progress import progress_bar
 from tfrun.runtime.debug import suppress
+from tfrun.runtime.processes import usable_cores
 
 _COMPILER = os.path.join(os.path.dirname(__file__), "compiler.py")
 _NOT_IMPORTED = re.compile(r"^bin/|/tests/|_test\.py$")
@@ -37,7 +37,7 @@ def compiling(tree: Tree, python: str | None, version: str, store: str) -> Itera
     if python is None or not sources:
         yield iter(())
         return
-    count = min(cores(), 1 + len(sources) // _SOURCES_PER_WORKER)
+    count = min(usable_cores(), 1 + len(sources) // _SOURCES_PER_WORKER)
     with contextlib.ExitStack() as stack:
         workers: list[_Worker] = []
         for share in (sources[first::count] for first in range(count)):

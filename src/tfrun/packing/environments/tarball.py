@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from tfrun.core.errors import BadInput
 from tfrun.packing.environments.tree import Content, File, Link, Tree, unreadable
 from tfrun.packing.progress import progress_bar
+from tfrun.runtime.processes import usable_cores
 
 _CHUNK_BYTES = 2**20
 _MOST_THREADS = 8
@@ -21,17 +22,13 @@ class FileChanged(BadInput):
     """A file was written to between the listing and the packing."""
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def write(path: str, tree: Tree, derived: Iterable[tuple[str, Content]], label: str) -> str:
     """Returns the hash of `tree`'s content. `derived` is read last and not hashed: bytecode varies from run to run."""
     # ISA-L deflates several times as fast as zlib, and its threads write one gzip member, which any reader takes.
     from isal import igzip_threaded
 
     digest = hashlib.sha256()
-    threads = min(cores(), _MOST_THREADS)
+    threads = min(usable_cores(), _MOST_THREADS)
     with igzip_threaded.open(path, "wb", compresslevel=2, threads=threads) as out:  # type: ignore[no-untyped-call]
         with progress_bar(label, sum(entry.size for entry in tree.values() if isinstance(entry, File))) as advance:
             for name in sorted(tree):

@@ -19,6 +19,7 @@ from tfrun.runtime.net import threaded_server
 from tfrun.runtime.net.encryption import Credentials
 from tfrun.runtime.net.loop import Loop
 from tfrun.runtime.net.wire import Call, Message
+from tfrun.runtime.processes import TERMINATED_CODE
 from tfrun.runtime.record import documents
 from tfrun.runtime.record.status_codec import encode_status
 from tfrun.runtime.retry import Backoff
@@ -197,7 +198,7 @@ class PodSupervisor:
         with suppress(StoreError, OSError):
             if self._upload and not self._final:
                 self._upload.flush()
-        os._exit(0 if self._final else 128 + signal.SIGTERM)
+        os._exit(0 if self._final else TERMINATED_CODE)
 
 
 def _readable(store: Store, name: str) -> dict[str, Any] | None:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tfrun.config.backends import KUBERNETES
 from tfrun.config.tfjob.reader import read_tfjob
 from tfrun.core.cluster import index_of, role_of, task_name
 from tfrun.core.errors import BadInput
@@ -59,7 +60,7 @@ def reported(tfjob: Object) -> JobStatus:
     try:
         return tfjobs.status_of(tfjob, time.time())
     except UnreadableRecord as error:
-        return JobStatus(tfjob["metadata"]["name"], tfjobs.BACKEND, UNKNOWN, detail=str(error))
+        return JobStatus(tfjob["metadata"]["name"], KUBERNETES, UNKNOWN, detail=str(error))
 
 
 def with_tasks(status: JobStatus, tfjob: Object, pods: dict[str, Object]) -> JobStatus:

@@ -8,6 +8,7 @@ import subprocess
 from typing import Dict, TypedDict
 
 from tfrun.runtime.debug import suppress
+from tfrun.runtime.processes import usable_cores
 
 # A GPU with this much memory in use is busy. A display uses less, and other containers' processes are not listed.
 _IN_USE_MIB = 1024
@@ -34,7 +35,7 @@ def measure(with_gpus: bool, hold_key: str = "") -> Capacity:
     free = {uuid: index for uuid, index in idle.items() if hold_key and _is_claimed(_reserved(uuid, hold_key))}
     free.update({uuid: index for uuid, index in idle.items() if not _is_claimed(_reserved(uuid))})
     return {
-        "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
+        "cores": usable_cores(),
         "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
         "gpus": free,
         "busy_gpus": len(listing.splitlines()) - len(free),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import shutil
-import signal
 import time
 from functools import partial
 from typing import Callable, NoReturn
@@ -20,6 +19,7 @@ from tfrun.runtime.agent.workspace import WorkspaceSite
 from tfrun.runtime.debug import complain, suppress
 from tfrun.runtime.net.messages import Facts
 from tfrun.runtime.net.wire import Message, WireError, ask
+from tfrun.runtime.processes import KILLED_CODE
 from tfrun.runtime.record.documents import CODE_FILE
 from tfrun.runtime.retry import Backoff
 from tfrun.runtime.storage import served
@@ -71,7 +71,7 @@ class ContainerSite(WorkspaceSite):
         with suppress(OSError, WireError):
             if self._ask(type=layout.STOPPING_REQUEST, node=f"{self.host}:{os.environ['NM_PORT']}")["for_memory"]:
                 # The container's exit status will tell the supervisor, and the sidecar ends the task.
-                os._exit(128 + signal.SIGKILL)
+                os._exit(KILLED_CODE)
 
     def prepare(self, attempt: int, tell: Callable[[str], None]) -> None:
         if not os.access(self.python, os.X_OK):

@@ -17,6 +17,7 @@ from tfrun.core.units import format_bytes, plural
 from tfrun.runtime.net import wire
 from tfrun.runtime.net.messages import AgentState
 from tfrun.runtime.net.wire import Message
+from tfrun.runtime.processes import KILLED_CODE
 from tfrun.runtime.supervisor.platform import Platform
 from tfrun.runtime.supervisor.supervisor import Supervisor
 
@@ -29,7 +30,6 @@ _SAY_WAITING_AFTER_S = 5.0
 _PROBE_AFTER_S = 8.0
 _SIDECAR_TIMEOUT_S = 10.0
 _NEWS_INTERVAL_S = 2.0
-_KILLED = 137
 
 
 @dataclass
@@ -138,7 +138,7 @@ class Allocator(Platform):
 
     def _note_verdict(self, task: str, ending: Exit, reason: str) -> None:
         slot, entry = self.supervisor.slots[task], self.supervisor.ledger.tasks[task]
-        facts: AgentState = {"attempt": entry.attempt, "at": time.time(), "exit_code": _KILLED}
+        facts: AgentState = {"attempt": entry.attempt, "at": time.time(), "exit_code": KILLED_CODE}
         if slot.taken and ending.status in exits.OUT_OF_MEMORY:
             self.supervisor.say(f"{task}: {reason}.")
             slot.update({**facts, "out_of_memory": True})

@@ -15,6 +15,7 @@ from tfrun.backends.yarn.container.jvm import HadoopError, Jvm, find_java
 from tfrun.backends.yarn.container.managers import Managers, News
 from tfrun.backends.yarn.container.tokens import Tokens
 from tfrun.runtime.debug import complain
+from tfrun.runtime.processes import TERMINATED_CODE
 
 # The rest of the container is for the JVM's own needs, and for Python.
 _HEAP_SHARE = 0.4
@@ -62,7 +63,7 @@ class Application:
 def _leave(reason: str) -> None:
     # Without a word to the agents or the ResourceManager: the tasks run on, for the next ApplicationMaster.
     complain(f"the ApplicationMaster is leaving, because {reason}.")
-    os._exit(128 + signal.SIGTERM)
+    os._exit(TERMINATED_CODE)
 
 
 def _start_jvm(job: layout.YarnDocument) -> Jvm:
