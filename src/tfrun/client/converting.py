@@ -40,20 +40,22 @@ def convert(path: str, args: list[str], pairs: Pairs, to_tfjob: bool) -> tuple[l
     if is_manifest(documents):
         return _from_manifest(shown(path), documents, [*pairs, *arguments], to_tfjob)
     named: Pairs = [("script" if is_script else "file", path), *arguments]
-    settings = read_settings([*pairs, *named], as_flags=True, documents=documents)
-    holders = job_and_roles(settings)
+    given = read_settings([*pairs, *named], as_flags=True, documents=documents)
+    holders = job_and_roles(given)
     env_files = list(dict.fromkeys(shown(each) for holder in holders for each in holder.get("env_files", ())))
     settings = {
-        **_without_env_files(settings),
-        "roles": {role: _without_env_files(own) for role, own in settings["roles"].items()},
+        **_without_env_files(given),
+        "roles": {role: _without_env_files(own) for role, own in given["roles"].items()},
     }
     plan = make_plan({**settings, "backend": KUBERNETES} if to_tfjob else settings, os.getcwd())
     if not to_tfjob:
-        kept = [role for role in TENSORFLOW_ROLES if role in plan.spec.counts or role == WORKER]
+        # A count of 0 overrides that of tfrun.yaml.
+        counted = {WORKER, *plan.spec.counts, *(role for role, own in settings["roles"].items() if "count" in own)}
+        kept = [role for role in TENSORFLOW_ROLES if role in counted]
         roles = {role: {**settings["roles"].get(role, {}), "count": plan.spec.counts.get(role, 0)} for role in kept}
         # TensorBoard's task cannot be named under `roles`. It has what is set for the whole job.
         for_all = settings["roles"].get(TENSORBOARD, {}) if TENSORBOARD in plan.spec.counts else {}
-        return [job_document({**settings, **for_all, "roles": roles})], plan.warnings
+        return [job_document({**settings, **for_all, "roles": roles})], [*plan.warnings, *_reordered(given, settings)]
     _refuse_as_tfjob(shown(path), plan.spec.framework)
     job = tfjob_of(plan, shown(path), partial(_finish_pod, plan))
     manifest, warnings = manifest_of(job)
@@ -62,7 +64,7 @@ def convert(path: str, args: list[str], pairs: Pairs, to_tfjob: bool) -> tuple[l
         f"kubectl create secret generic NAME --from-env-file={shlex.quote(each)}"
         for each in env_files
     ]
-    return [manifest], [*plan.warnings, *job.warnings, *warnings]
+    return [manifest], [*plan.warnings, *PodRenderer(plan).warnings, *job.warnings, *warnings]
 
 
 def _refuse_as_tfjob(place: str, framework: str) -> None:
@@ -76,6 +78,21 @@ def _without_env_files(holder: Layer) -> Layer:
     in_files = {pair for path in paths for pair in read_env_file(path).items()}
     env = {name: value for name, value in holder.get("env", {}).items() if (name, value) not in in_files}
     return {**holder, "env": env, "env_file": paths} if paths else holder
+
+
+def _reordered(given: Layer, converted: Layer) -> list[str]:
+    """Warn of each variable to which the converted file's env files would give another value."""
+
+    def variables(*holders: Layer) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for holder in holders:
+            for values in (*map(read_env_file, holder.get("env_file", ())), holder.get("env", {})):
+                found.update(values)
+        return found
+
+    before, after = ([variables(settings, own) for own in job_and_roles(settings)] for settings in (given, converted))
+    names = {name for old, new in zip(before, after, strict=True) for name in new if old.get(name) != new[name]}
+    return [f"{name} is set in several places, and another of them now wins. Keep one." for name in sorted(names)]
 
 
 def _from_manifest(file: str, documents: list[Any], pairs: Pairs, to_tfjob: bool) -> tuple[list[Object], list[str]]:

@@ -51,12 +51,13 @@ def read_variables(path: str) -> dict[str, str]:
 
 def read_command(path: str) -> list[str]:
     """The lines run in turn, up to the first that fails."""
-    text = read_text(path).replace("\\\n", "")
-    lines = [line for line in text.split("\n") if line.strip() and not line.lstrip().startswith("#")]
+    text = re.sub(r"(?m)^[ \t]*#.*\n?", "", read_text(path)).replace("\\\n", "")
+    lines = [line for line in re.sub(r"(&&|\|)\s*\n", r"\1 ", text).split("\n") if line.strip()]
     if not lines:
         raise BadInput(f"{shown(path)} holds no command. It must start the script: python /script/{SCRIPT_KEY}")
-    # On one line, a comment would take all the later commands with it.
-    return ["/bin/bash", "-c", "&& ".join(f"{{ {line}\n}}" if re.search(r"\s#", line) else line for line in lines)]
+    # On one line, a comment would take all the later commands with it, and `&&` cannot follow `;` or `&`.
+    commands = (f"{{ {line}\n}}" if re.search(r"\s#|[;&]\s*$", line) else line for line in lines)
+    return ["/bin/bash", "-c", "&& ".join(commands)]
 
 
 def read_pod(path: str) -> Object:

@@ -12,6 +12,7 @@ from tfrun.config.env_file import read_env_file
 from tfrun.config.job_file import PROJECT_FILE, is_manifest, read_job_file
 from tfrun.config.layers import Layer, lay_over
 from tfrun.config.plan import DEFAULT_WORKERS, make_plan, name_stem, read_settings
+from tfrun.config.pod_file import read_pod_file
 from tfrun.config.sources import names_in
 from tfrun.config.text_files import shown
 from tfrun.config.yaml_text import read_documents
@@ -146,6 +147,8 @@ def _check_job(path: str, settings: Layer, part: str = "") -> Checked:
     file = shown(path)
     try:
         plan = make_plan(settings, os.getcwd())
+        if plan.options.pod_file and plan.kind.runs_images:
+            read_pod_file(plan.options.pod_file)
     except BadInput as error:
         placed = [problem if problem.startswith(file) else f"{file}: {part}{problem}" for problem in error.problems]
         raise type(error)(*placed) from error

@@ -15,10 +15,13 @@ _STRINGS = {"anyOf": [STRING, {"type": "array", "items": STRING}]}
 
 def _host(value: Any, base: str = "") -> str:
     host = text(value).strip()
-    if not re.fullmatch(r"[\w\[][\w.@:%/\[\]+-]*", host, re.ASCII):
+    # Brackets belong only around an IPv6 address.
+    if re.search(r"[\[\]]", re.sub(r"\[[\w.%]*:[\w.%]*:[\w.:%]*\]", "", host)):
+        raise BadValue(f"{host!r} is not a host: tfrun takes no ranges or groups. Name each host.", value)
+    if host.isdigit() or not re.fullmatch(r"[\w\[][\w.@:%/\[\]+-]*", host, re.ASCII):
         raise BadValue(f"{host!r} is not a host. Write it as for ssh, like gpu1 or alice@10.0.0.5.", value)
     if re.fullmatch(r"[^:/]+:\d+", host):
-        raise BadValue(f"ssh takes no port in {host!r}. Write ssh://{host}.", value)
+        raise BadValue(f"ssh takes no port in {host!r}. Write ssh://{host}, or leave out a count of slots.", value)
     return host
 
 
@@ -53,12 +56,16 @@ def _one_line(value: Any, base: str = "") -> str:
 
 
 def _sbatch(value: Any, base: str) -> list[list[str]]:
-    """The words of each option. One item may hold several, unless it is `--name=value`, whose value is as typed."""
+    """The words of each option. One item may hold several, unless it is `--name=value`, whose value is as typed.
+
+    Quotes around all of such a value are dropped, as in a batch script.
+    """
     options: list[list[str]] = []
     for item in items_of(value):
         line = _one_line(item)
         try:
-            words = [line] if re.fullmatch(r"--[\w-]+=((?! -).)*", line) else shlex.split(line)
+            is_as_typed = re.fullmatch(r"""--[\w-]+=(?!"[^"]*"$|'[^']*'$)((?! -).)*""", line)
+            words = [line] if is_as_typed else shlex.split(line)
         except ValueError as error:
             raise BadValue(f"{str(error).lower()}. Close the quote.", item) from error
         if not words[0].startswith("-") or words[0].strip("-") == "":

@@ -78,7 +78,7 @@ class Role:
     gpus: int | None = _option(TASKS, values.COUNT, "GPUs for each task.")
     script: Path | None = _option(WHAT, values.FILE, "A script in place of the job's program.")
     module: str | None = _option(WHAT, values.TEXT, "A module in place of the job's program.")
-    command: Sequence[str] | str | None = _option(WHAT, values.WORDS, "A command in place of the job's program.")
+    command: Sequence[str] | str | None = _option(WHAT, values.COMMAND, "A command in place of the job's program.")
     args: Sequence[Any] | str | None = _option(WHAT, values.WORDS, "Arguments in place of the job's.")
     env: Mapping[str, Any] | None = _option(DATA, values.VARIABLES, "Variables, over the job's.")
     env_file: Sequence[Path] | Path | None = _option(DATA, list_of(values.FILE), "Files of K=V lines.")
@@ -100,7 +100,7 @@ class Job:
 
     script: Path | None = _option(WHAT, values.FILE, "The Python script that every task runs.", flags=None)
     module: str | None = _option(WHAT, values.NAME, "Run a module, as `python -m` does.", flags=("-m",))
-    command: Sequence[str] | str | None = _option(WHAT, values.WORDS, "Any command, run with no shell.", flags=None)
+    command: Sequence[str] | str | None = _option(WHAT, values.COMMAND, "Any command, run with no shell.", flags=None)
     args: Sequence[Any] | str | None = _option(WHAT, values.WORDS, "The program's arguments.", flags=None)
     file: Path | None = _option(
         WHAT, values.FILE, "Read a job file or a TFJob; - is stdin.", flags=("-f",), in_files=False
@@ -269,7 +269,9 @@ class Job:
     sbatch: Sequence[str] | str | None = _only(SLURM_OPTIONS, host_values.SBATCH, "Any other option of sbatch.")
     hosts: Sequence[str] | str | None = _only(SSH_OPTIONS, host_values.HOSTS, "The machines, as ssh takes them.")
     interface: str | None = _only(HOST_OPTIONS, values.NAME, "The network interface by which tasks meet.")
-    setup: str | None = _only(HOST_OPTIONS, values.TEXT, "Shell commands to run first, such as `module load cuda`.")
+    setup: str | None = _only(
+        HOST_OPTIONS, values.SHELL_LINES, "Shell commands to run first, such as `module load cuda`."
+    )
 
 
 def _options_of(cls: type[Job] | type[Role]) -> dict[str, Option]:

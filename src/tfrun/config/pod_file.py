@@ -12,6 +12,9 @@ from tfrun.core.errors import BadInput
 
 _TOP_KEYS = ("apiVersion", "kind", "metadata", "spec")
 _NAMED_LISTS = ("containers", "initContainers", "volumes", "env", "volumeMounts")
+_OTHER_LISTS = ("ports", "tolerations", "envFrom", "imagePullSecrets")
+_MAPPINGS = ("resources", "persistentVolumeClaim", "securityContext", "affinity", "nodeAffinity", "podAffinity")
+_TEXT_MAPPINGS = ("labels", "annotations", "nodeSelector", "limits", "requests")
 # The API wants text at and below these keys, so `8080` and `on` stay as typed there.
 _TEXT_KEYS = ("labels", "annotations", "nodeSelector", "matchLabels", "command", "args", "value", "values", "name")
 
@@ -63,14 +66,15 @@ def _misshapen(value: Any, where: str) -> list[str]:
     problems = []
     for key, item in value.items():
         place = f"{where}:{getattr(key, 'line', 1)}: {key}"
-        if key in _NAMED_LISTS and not is_null(item):
-            if not isinstance(item, list) or not all(isinstance(each, Map) for each in item):
-                problems.append(f"{place}: expected a list, each item of which starts with `- name:`.")
-            else:
-                problems += _misshapen(item, where)
-        elif key in ("labels", "annotations", "nodeSelector"):
-            if not isinstance(item, Map) and not is_null(item):
-                problems.append(f"{place}: expected `key: value` lines.")
-        else:
+        if is_null(item):
+            continue
+        is_list = isinstance(item, list) and all(isinstance(each, Map) for each in item)
+        if key in _NAMED_LISTS and not (is_list and (key == "containers" or all("name" in each for each in item))):
+            problems.append(f"{place}: expected a list, each item of which starts with `- name:`.")
+        elif key in _OTHER_LISTS and not is_list:
+            problems.append(f"{place}: expected a list, each item of which starts with `- key: value`.")
+        elif key in (*_MAPPINGS, *_TEXT_MAPPINGS) and not isinstance(item, Map):
+            problems.append(f"{place}: expected `key: value` lines.")
+        elif key not in _TEXT_MAPPINGS:
             problems += _misshapen(item, where)
     return problems

@@ -13,6 +13,7 @@ from tfrun.core.errors import BadInput
 # Each trial waits with a supervisor of its own.
 MOST_TRIALS = 256
 _NAME = r"[A-Za-z_][\w.-]*"
+_CLOSERS = {"[": "]", "(": ")", "{": "}"}
 _RESERVED = ("output_dir", "input_dir")
 
 Params = dict[str, str]
@@ -56,10 +57,35 @@ def _split(flag: str, written: str, form: str) -> tuple[str, str]:
 
 def _grid(written: str) -> tuple[str, list[str]]:
     name, rest = _split("--grid", written, "K=A,B")
-    values = [value.strip() for value in rest.split(",")]
+    values = [_unquoted(value.strip()) for value in _comma_separated(rest)]
+    if len(values) == 1 and "," in values[0] and rest.strip()[0] in _CLOSERS:
+        raise BadInput(f"--grid: {written!r} is one value. For several, leave out the brackets; for one, quote it.")
     if "" in values:
         raise BadInput(f"--grid: {written!r} has an empty value. Remove the extra comma.")
     return name, list(dict.fromkeys(values))
+
+
+def _comma_separated(text: str) -> list[str]:
+    """A comma in brackets, or in a value that is in quotes, belongs to the value."""
+    values, awaited = [""], list[str]()
+    for letter in text:
+        if letter == "," and not awaited:
+            values.append("")
+            continue
+        if awaited and letter == awaited[-1]:
+            awaited.pop()
+        elif letter in "'\"" and not values[-1].strip():
+            awaited.append(letter)
+        elif letter in _CLOSERS and not set(awaited) & set("'\""):
+            awaited.append(_CLOSERS[letter])
+        values[-1] += letter
+    if awaited:
+        raise BadInput(f"--grid: {text!r} lacks a closing {awaited[-1]}. Add it, or put that value in quotes.")
+    return values
+
+
+def _unquoted(value: str) -> str:
+    return value[1:-1] if re.fullmatch(r"""'[^']*'|"[^"]*\"""", value) else value
 
 
 def _random(written: str, seed: str) -> str:

@@ -21,6 +21,8 @@ TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_.-]*"
 URL = r"[a-z][a-z0-9+]*://"
+# What a shell takes as it stands.
+_QUOTED = r"""'[^']*'|"(?:\\[\s\S]|[^"\\])*"|\\."""
 
 STRING: dict[str, Any] = {"type": "string"}
 _SCALAR: dict[str, Any] = {"type": ["string", "number", "boolean"]}
@@ -77,6 +79,10 @@ def _path(value: Any, base: str) -> str:
 
 def _path_or_url(value: Any, base: str) -> str:
     location = _filled(value).removeprefix("file://")
+    if (scheme := re.match(r"(s3a?|gs|hdfs|viewfs|pvc):/", location, re.IGNORECASE)) and not re.match(URL, location):
+        raise BadValue(f"this would be taken for a folder here. Start it with {scheme[1].lower()}://", value)
+    if hasattr(value, "line") and (variable := re.search(r"(?:^|/)(\$\{?[A-Z_]+\}?)(?:/|$)", location)):
+        raise BadValue(f"{variable[1]} is not filled in. Write its value, or ~ for your home folder.", value)
     return location if re.match(URL, location) else _path(location, base)
 
 
@@ -181,11 +187,34 @@ def is_job_name(name: str) -> bool:
 def _words(value: Any, base: str) -> list[str]:
     if isinstance(value, list | tuple):
         return [text(word) for word in value]
-    line = text(value)
+    line = _joined(text(value))
+    unquoted = re.sub(_QUOTED, "_", line)
+    if operator := re.search(r"(?<!\S)(&&?|\|\|?|;|<|[12&]?>>?(?:&[12])?)(?!\S)", unquoted):
+        fix = "Put the commands in a shell script, or in `bash -c '…'`. If it is an argument, put it in quotes."
+        raise BadValue(f"no shell reads this, so {operator[1]} would be an argument. {fix}", value)
     try:
         return shlex.split(line)
     except ValueError as error:
         raise BadValue(f"{str(error).lower()}. Close the quote, or write a list of words.", value) from error
+
+
+def _joined(lines: str) -> str:
+    """Without a shell's continuations, which YAML may have folded, and without the comments among several lines."""
+    comment = r"|(?<!\S)#\s[^\n]*" if "\n" in lines.strip() else ""
+    return re.sub(rf"\\\n|(?<!\S)\\ {comment}|({_QUOTED})", lambda found: found[1] or "", lines)
+
+
+def _command(value: Any, base: str) -> list[str]:
+    if isinstance(value, str) and re.search(r"\n\s*[^-\s]", re.sub(_QUOTED, "_", _joined(value)).strip()):
+        fix = "Put them in a shell script, or in `bash -c '…'`. If it is one, end each line with a backslash."
+        raise BadValue(f"these lines look like several commands. {fix}", value)
+    return _words(value, base)
+
+
+def _shell_lines(value: Any, base: str) -> str:
+    if getattr(value, "spans_lines", False) and not value.quoted:
+        raise BadValue("YAML joins these lines into one command. Put `|` after the colon, and the lines below.", value)
+    return _filled(value)
 
 
 def role_name(value: Any) -> str:
@@ -197,6 +226,8 @@ def role_name(value: Any) -> str:
 
 
 def items_of(value: Any) -> list[Any]:
+    if getattr(value, "spans_lines", False):
+        raise BadValue("these lines would be read as one item. Start each with `- `, and use no `|`.", value)
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
@@ -257,6 +288,8 @@ def pairs(kind: Kind, metavar: str, key_pattern: str, key_rule: str, from_enviro
     def read(value: Any, base: str) -> dict[str, Any]:
         found = {}
         for item in items_of(value):
+            if item is not value and isinstance(item, Mapping) and set(item) == {"name", "value"}:
+                raise BadValue("this is how a pod writes it. Write `NAME: value` lines, with no dashes.", item)
             for key, inner in item.items() if isinstance(item, Mapping) else [split(item)]:
                 if not re.fullmatch(key_pattern, text(key)):
                     raise BadValue(f"{text(key)[:40]!r} is not a usable name. Use {key_rule}.", key)
@@ -287,5 +320,7 @@ LIMIT = Kind(_limit, DURATION.schema, "DURATION")
 SIZE = Kind(size, {"type": "string", "pattern": r"^[0-9.]+ ?[kKmMgGtTpP][iI]?[bB]?$"}, "SIZE")
 CORES = Kind(cores, {"type": ["number", "string"]}, "N")
 WORDS = Kind(_words, {"anyOf": [STRING, {"type": "array", "items": _SCALAR}]}, "WORDS")
+COMMAND = Kind(_command, WORDS.schema, "WORDS")
+SHELL_LINES = Kind(_shell_lines, STRING, "TEXT")
 VARIABLES = pairs(ANY_TEXT, "K=V", VARIABLE_NAME, "letters, digits and _, and no digit first", from_environment=True)
 INPUTS = pairs(LOCATION, "NAME=PATH_OR_URL", _NAME, "letters, digits, dots, dashes and underscores")

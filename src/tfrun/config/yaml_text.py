@@ -21,6 +21,8 @@ class Scalar(str):
 
     line = 0
     quoted = False
+    # It goes over several lines of the file, with no quotes around them.
+    spans_lines = False
 
 
 class Map(dict[str, Any]):
@@ -81,6 +83,7 @@ class _Builder:
             # JSON spells a character outside the basic plane as two escapes, which YAML reads as two halves.
             built = Scalar(node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
             built.quoted = bool(node.style)
+            built.spans_lines = _spans_lines(node)
         elif node.id == "sequence":
             built = Sequence(self.build(item, depth + 1) for item in node.value)
         else:
@@ -113,6 +116,12 @@ class _Builder:
                 own[key] = value
         own.update({key: value for key, value in merged.items() if key not in own})
         return own
+
+
+def _spans_lines(node: Any) -> bool:
+    if node.style == "|":
+        return "\n" in node.value.strip()
+    return not node.style and node.end_mark.line > node.start_mark.line and " " in node.value
 
 
 def _explain(where: str, text: str, error: Any) -> str:

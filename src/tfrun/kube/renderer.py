@@ -30,8 +30,11 @@ class PodRenderer:
         """Raises BadInput for a pod file that cannot be read."""
         self.plan = plan
         self.overlay = read_pod_file(plan.options.pod_file) if plan.options.pod_file else None
+        main = pods.main_container(self.overlay) if self.overlay else None
+        containers = (self.overlay["spec"].get("containers") or ()) if self.overlay else ()
+        self._gpu_sidecars = [each.get("name") for each in containers if each is not main and pods.gpu_resources(each)]
         # Taken out of the overlay, so that --image wins over it.
-        in_overlay = pods.main_container(self.overlay).pop("image", None) if self.overlay else None
+        in_overlay = main.pop("image", None) if main else None
         self._named_image: str | None = plan.options.image or in_overlay
 
     def task_pod(self, role: RoleSpec, labels: Mapping[str, str], launch: Callable[[Object], None]) -> Object:
@@ -70,9 +73,16 @@ class PodRenderer:
 
     @property
     def warnings(self) -> list[str]:
-        is_unknown = not (self._named_image or self.plan.templates or self._version)
-        title = self.plan.framework.title
-        return [f"{title} is not installed here, so the tasks get its latest image. See --image."] if is_unknown else []
+        warnings = []
+        if not (self._named_image or self.plan.templates or self._version):
+            title = self.plan.framework.title
+            warnings.append(f"{title} is not installed here, so the tasks get its latest image. See --image.")
+        for container in self._gpu_sidecars:
+            warnings.append(
+                f"--pod-file: the container {container} is a sidecar, so its GPUs are not the task's. "
+                f"If it is meant to be the task's own, name it {pods.CONTAINER}."
+            )
+        return warnings
 
     @cached_property
     def _version(self) -> str | None:

@@ -7,11 +7,10 @@ import os
 import subprocess
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 from tfrun.core.errors import BadInput
 from tfrun.core.units import format_bytes
-from tfrun.runtime.debug import suppress
+from tfrun.packing.ignore_rules import Rules, is_ignored, patterns, rules_above, rules_in
 from tfrun.runtime.files import is_inside
 
 MAX_FILES = 100_000
@@ -22,27 +21,26 @@ _LARGEST_NAMED = 3
 EXTRAS = ".tfrun"
 _AS_SENT_MARK = f"{EXTRAS}/as-sent"
 
-# A folder, and the patterns that hold below it.
-_Rules = list[tuple[str, Any]]
-
 
 def list_project(root: str, exclude: Iterable[str], imported: Iterable[str] = ()) -> dict[str, str]:
     """Map each file's name in the copy to its path here. Links are followed, as they would dangle there.
 
     .gitignore does not hold for what git tracks, or for `imported` modules. .tfrunignore and `exclude` always do.
     """
-    excluded = [(root, _patterns([f"/{EXTRAS}/", *exclude]))]
+    # A shell turns `~/project/data` into a whole path.
+    from_root = [pattern.removeprefix(root) if pattern.startswith(f"{root}/") else pattern for pattern in exclude]
+    excluded = [(root, patterns([f"/{EXTRAS}/", *from_root]))]
     if os.path.exists(os.path.join(root, _AS_SENT_MARK)):
         return dict(_walk(root, "", None, excluded, ()))
-    files = dict(_walk(root, "", _inherited_rules(root, _IGNORE_FILES), excluded, ()))
+    files = dict(_walk(root, "", rules_above(root, _IGNORE_FILES), excluded, ()))
 
     @functools.cache
-    def own_rules(folder: str) -> _Rules | None:
+    def own_rules(folder: str) -> Rules | None:
         """The .tfrunignore files that hold in a folder, or None if the folder is left out."""
-        above = _inherited_rules(root, _IGNORE_FILES[1:]) if folder == root else own_rules(os.path.dirname(folder))
+        above = rules_above(root, _IGNORE_FILES[1:]) if folder == root else own_rules(os.path.dirname(folder))
         if above is None or (folder != root and _is_left_out(folder, True, [*above, *excluded])):
             return None
-        return [*above, *_rules_in(folder, _IGNORE_FILES[1:])]
+        return [*above, *rules_in(folder, _IGNORE_FILES[1:])]
 
     def add(path: str) -> None:
         rules = own_rules(os.path.dirname(path))
@@ -138,19 +136,19 @@ def _package_files(folder: str) -> Iterator[str]:
         yield from (os.path.join(parent, name) for name in names if name.endswith((".py", ".so", ".yaml", ".yml")))
 
 
-def _is_left_out(path: str, is_folder: bool, rules: _Rules) -> bool:
-    if os.path.basename(path) in _NEVER or _ignored(path + "/" * is_folder, rules):
+def _is_left_out(path: str, is_folder: bool, rules: Rules) -> bool:
+    if os.path.basename(path) in _NEVER or is_ignored(path, is_folder, rules):
         return True
     return is_folder and is_environment(path)
 
 
 def _walk(
-    folder: str, prefix: str, rules: _Rules | None, excluded: _Rules, above: tuple[str, ...]
+    folder: str, prefix: str, rules: Rules | None, excluded: Rules, above: tuple[str, ...]
 ) -> Iterator[tuple[str, str]]:
     real = os.path.realpath(folder)
     if real in above:
         return
-    rules = None if rules is None else [*rules, *_rules_in(folder, _IGNORE_FILES)]
+    rules = None if rules is None else [*rules, *rules_in(folder, _IGNORE_FILES)]
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError as error:
@@ -173,47 +171,3 @@ def _walk(
                     "or in .tfrunignore, or name the code's own folder with --project."
                 )
             yield item
-
-
-def _ignored(path: str, rules: _Rules) -> bool:
-    """As in git, the last pattern that matches decides, and deeper files come later."""
-    for folder, patterns in reversed(rules):
-        verdict = patterns.check_file(path[len(folder.rstrip("/")) + 1 :]).include
-        if verdict is not None:
-            return bool(verdict)
-    return False
-
-
-def _inherited_rules(root: str, names: tuple[str, ...]) -> _Rules:
-    """The ignore files between a repository's top and a project inside it."""
-    rules: _Rules = []
-    folder = root
-    while not os.path.exists(os.path.join(folder, ".git")):
-        if os.path.dirname(folder) == folder:
-            return []
-        folder = os.path.dirname(folder)
-        rules[:0] = _rules_in(folder, names)
-    return [] if _ignored(f"{root}/", rules) else rules
-
-
-def _rules_in(folder: str, names: tuple[str, ...]) -> _Rules:
-    rules = []
-    for name in names:
-        with (
-            suppress(OSError),
-            open(os.path.join(folder, name), encoding="utf-8-sig", errors="replace") as file,
-        ):
-            rules.append((folder, _patterns(file.read().splitlines())))
-    return rules
-
-
-def _patterns(lines: Iterable[str]) -> Any:
-    from pathspec import GitIgnoreSpec
-
-    usable = []
-    for line in lines:
-        # git passes over a pattern that it cannot read.
-        with suppress(ValueError):
-            GitIgnoreSpec.from_lines([line])
-            usable.append(line.removeprefix("./"))
-    return GitIgnoreSpec.from_lines(usable)

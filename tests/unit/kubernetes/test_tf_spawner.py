@@ -108,6 +108,12 @@ def test_comments_swallow_nothing_and_a_failure_stops_the_rest():
     assert (done.stdout, done.returncode) == ("a\nb c\n", 1)
 
 
+def test_lines_that_end_as_in_a_shell_script_all_run():
+    Path("command").write_text("echo a;\n# old \\\ntrue &\necho b &&\n  echo c |\n  cat\n")
+    done = subprocess.run(read_command("command"), capture_output=True, text=True)
+    assert (done.stdout, done.returncode) == ("a\nb\nc\n", 0)
+
+
 @pytest.mark.parametrize(
     ("words", "tag"),
     [

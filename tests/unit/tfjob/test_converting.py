@@ -82,3 +82,26 @@ def test_a_converted_job_file_has_the_same_settings(settings):
         assert after.of_role("worker", name) == before.of_role("worker", name)
     if before.options.tensorboard:
         assert after.of_role("tensorboard", "environment") == "node:/opt/env"
+
+
+def test_a_role_that_was_turned_off_stays_off_under_the_projects_file():
+    write("train.py")
+    write("tfrun.yaml", "ps: 2\nchief: true\n")
+    document = converted(saved("script: train.py\nworkers: 2\nps: 0\nchief: false\n"), "--to", "job").stdout
+    assert planned(document).spec.counts == {"worker": 2}
+
+
+def test_a_variable_that_an_env_file_would_win_back_is_named_without_its_value():
+    write("train.py")
+    write("a.env", "TOKEN=hunter2\nOTHER=1\n")
+    done = converted(saved("script: train.py\nroles: {worker: {env_file: a.env}}\n"), "-e", "TOKEN=new", "--to", "job")
+    assert "TOKEN is set in several places" in done.stderr
+    assert "OTHER" not in done.stderr and "hunter2" not in done.stdout + done.stderr
+
+
+def test_a_tfjob_gets_the_timeouts_as_annotations_and_names_what_was_turned_off():
+    flags = ("--start-timeout", "none", "--hang-timeout", "20m", "--grace", "0", "--disk", "5Gi", "-i", "a")
+    done = converted(*flags, "--to", "tfjob", "-o", "json", saved(f"script: {write('t.py')}\nargs: ['{{output_dir}}']"))
+    annotations = json.loads(done.stdout)["metadata"]["annotations"]
+    assert annotations == {"tfrun/start-timeout": "none", "tfrun/hang-timeout": "1200s"}
+    assert "no such setting: --grace." in done.stderr and "does not fill in {output_dir}" in done.stderr

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Callable
 
 from tfrun.config.options import JOB_OPTIONS, flag_of
@@ -21,8 +22,9 @@ _CARRIED = (
     *("max_restarts", "retry_errors", "timeout"),
     *("backend", "image", "registry", "namespace", "queue", "mount", "secret", "service_account", "pull_secret"),
     *("node_selector", "toleration", "priority_class", "label", "annotation", "pod_file", "ttl"),
-    *("evaluator_in_cluster", "no_keras_patch", "retry_on", "framework", "procs"),
+    *("evaluator_in_cluster", "no_keras_patch", "retry_on", "framework", "procs", "disk"),
 )
+_ANNOTATED = ("hang_timeout", "start_timeout", "evaluator_timeout", "log_format")
 
 
 def tfjob_of(plan: Plan, file: str, finish_pod: Callable[[Object, RoleSpec], Object]) -> TFJob:
@@ -59,6 +61,11 @@ def _annotations(plan: Plan) -> dict[str, str]:
         found[KERAS_PATCH] = "false"
     if plan.options.retry_on:
         found[RETRY_ON] = ",".join(map(str, plan.options.retry_on))
+    for name in _ANNOTATED:
+        if name in plan.settings:
+            value = plan.settings[name]
+            written = "none" if value is None else value if isinstance(value, str) else f"{value:.15g}s"
+            found[f"tfrun/{name.replace('_', '-')}"] = written
     return found
 
 
@@ -78,11 +85,19 @@ def _literal(text: str) -> str:
     return text.replace("$", "$$") if "$(" in text or "$$" in text else text
 
 
+def _is_changed(plan: Plan, name: str) -> bool:
+    """Whether the option is set, or is turned off where it has a default."""
+    return bool(plan.settings[name] or JOB_OPTIONS[name].default)
+
+
 def _not_carried(plan: Plan) -> list[str]:
-    lost = [flag_of(name) for name in JOB_OPTIONS if plan.settings.get(name) and name not in _CARRIED]
+    changed = [name for name in plan.settings if name in JOB_OPTIONS and _is_changed(plan, name)]
+    lost = [flag_of(name) for name in JOB_OPTIONS if name in changed and name not in (*_CARRIED, *_ANNOTATED)]
     said = [f"not carried, since a TFJob has no such setting: {', '.join(lost)}."] if lost else []
     if any(role.program.kind in (SCRIPT, MODULE) for role in plan.spec.roles):
         said.append("the code is not carried. Build an image that has it in its working folder, and name it with -i.")
+    if any(re.search(r"\{(output|input)_dir\}", word) for role in plan.spec.roles for word in role.program.args):
+        said.append("an operator does not fill in {output_dir} or {input_dir}. Write a path on a volume in its place.")
     if any(role.env for role in plan.spec.roles):
         said.append("variables are written in plain text. Keep any secret in a Secret, and name that with --secret.")
     if {CHIEF, MASTER} & set(plan.spec.counts) and PS not in plan.spec.counts:

@@ -114,6 +114,8 @@ def _volumes(pod: Fields) -> list[Object]:
         volume = typed(Map({key[:1].lower() + key[1:]: value for key, value in items}))
         if not isinstance(volume.get("name"), str):
             pod.notes.complain(pod.keys["volumes"], "an item has no name. Start each with `- name:`.")
+        if not isinstance(volume.get("persistentVolumeClaim") or {}, dict):
+            pod.notes.complain(pod.keys["volumes"], "a persistentVolumeClaim needs `claimName: NAME` below it.")
         volumes.append(volume)
     return volumes
 
