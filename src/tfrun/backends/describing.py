@@ -64,7 +64,7 @@ def _resources(role: RoleSpec) -> str:
     parts = [plural(role.cpus, "CPU")] if role.cpus else []
     parts += [format_bytes(role.memory_bytes)] if role.memory_bytes else []
     parts += [plural(role.gpus, "GPU")] if role.gpus else []
-    parts += [f"{role.procs} processes"] if role.procs > 1 else []
+    parts += [f"{role.procs} processes"] if role.procs > 1 and not role.own_launcher else []
     return f" ({', '.join(parts)}{' each' if role.count > 1 else ''})" if parts else ""
 
 

@@ -11,6 +11,7 @@ from tfrun.config.signs import ALL_REDUCE, READS_CLUSTER, SIGNS
 from tfrun.config.sources import Names
 from tfrun.core.errors import BadInput
 from tfrun.core.job import Program
+from tfrun.frameworks.pytorch import PYTORCH
 from tfrun.frameworks.tensorflow import TENSORFLOW
 from tfrun.frameworks.tensorflow.cluster import CHIEF, MASTER, PS, TRAINERS
 
@@ -51,6 +52,8 @@ class Distribution:
     # Of a generation of TFJob from before TensorFlow 2, in which a master was usual.
     is_old: bool = False
     framework: str = TENSORFLOW.name
+    # How many times each task starts the program.
+    procs: int = 1
 
     @property
     def uses_peers(self) -> bool:
@@ -109,15 +112,18 @@ class Distribution:
 
     def _copies(self, counts: Mapping[str, int]) -> str | None:
         """Several tasks that would each train alone. In doubt it says nothing."""
-        count, names = sum(counts.get(role, 0) for role in TRAINERS), self.names
+        count, names = sum(counts.get(role, 0) for role in TRAINERS) * self.procs, self.names
         in_doubt = not names.is_complete or names.packages - _MAKES_NO_STRATEGY
         if count < 2 or in_doubt or not _TRAINS & names.packages:
             return None
-        if self.uses_peers or any(map(_MAY_USE_PEERS.search, names.used)):
+        # PyTorch's own DataParallel keeps to one process.
+        used = names.used - ({"DataParallel", "nn.DataParallel"} if self.framework == PYTORCH.name else set())
+        if self.uses_peers or any(map(_MAY_USE_PEERS.search, used)):
             return None
+        copies, one = ("tasks", "-w 1") if self.procs == 1 else ("processes", "-w 1 with no --procs")
         return (
-            f"{self.program} shows no sign of distribution, so each of the {count} tasks would train a whole model "
-            f"alone. Use -w 1, or {SIGNS[self.framework].how_to}."
+            f"{self.program} shows no sign of distribution, so each of the {count} {copies} would train a whole model "
+            f"alone. Use {one}, or {SIGNS[self.framework].how_to}."
         )
 
     @property

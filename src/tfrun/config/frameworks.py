@@ -16,6 +16,7 @@ from tfrun.core.cluster import TENSORBOARD
 from tfrun.core.errors import BadInput
 from tfrun.core.framework import Framework
 from tfrun.core.job import RoleSpec
+from tfrun.core.units import plural
 from tfrun.frameworks import FRAMEWORKS
 from tfrun.frameworks.jax import JAX
 from tfrun.frameworks.pytorch import PYTORCH
@@ -27,6 +28,7 @@ _TENSORFLOWS_OPTIONS = ("stock_ps", "cluster_flags")
 # With one value for all tasks, each would take itself for the same member.
 _IDENTITIES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "JAX_PROCESS_ID", "JAX_NUM_PROCESSES")
 
+_SPAWNS = {"mp.spawn", "multiprocessing.spawn", "start_processes"}
 _COMPILER_SETTINGS = ("TORCHDYNAMO", "TORCHINDUCTOR", "TORCH_COMPILE", "TORCH_LOGS", "TORCH_TRACE", "TRITON_")
 
 
@@ -48,8 +50,13 @@ def choose(settings: Layer, names: Names, env: Mapping[str, str]) -> Framework |
     if TENSORFLOW_VARIABLES & names.used:
         return TENSORFLOW
     # One framework often only reads the data for another.
-    distributed = [each for each in imported if _distributes(each, names)]
-    return next(iter(distributed or imported), None)
+    return max(imported, key=lambda each: _evidence(each, names), default=None)
+
+
+def _evidence(framework: Framework, names: Names) -> list[bool]:
+    """The signs that a program trains with this framework, the surest first."""
+    signs = SIGNS[framework.name]
+    return [bool(each & names.used) for each in (signs.uses_peers - signs.common, signs.trains, signs.common)]
 
 
 def _distributes(framework: Framework, names: Names) -> bool:
@@ -102,7 +109,8 @@ def with_processes(
     # Kubeflow starts a PyTorchJob's command once in each pod.
     own_launcher = "tfjob" in settings or starts_own_processes(names)
     # Lightning takes every GPU by itself, and then expects a process for each.
-    takes_every_gpu = not names.packages.isdisjoint({"lightning", "pytorch_lightning"})
+    is_lightning = not names.packages.isdisjoint({"lightning", "pytorch_lightning"})
+    takes_every_gpu = is_lightning and "devices=1" not in names.used
     if "procs" in settings or not (is_distributed or own_launcher or takes_every_gpu):
         counts = {settings.get("procs", 1)}
     elif is_local and all(role.gpus is None for role in roles):
@@ -116,8 +124,32 @@ def with_processes(
 
 
 def starts_own_processes(names: Names) -> bool:
-    spawns = bool({"mp.spawn", "multiprocessing.spawn"} & names.used) and "LOCAL_RANK" not in names.used
+    # A script that reads LOCAL_RANK spawns only when it has no launcher.
+    spawns = bool(_SPAWNS & names.used) and "LOCAL_RANK" not in names.used
     return spawns or names.has_launcher
+
+
+def process_warnings(settings: Layer, roles: tuple[RoleSpec, ...], names: Names) -> list[str]:
+    """For PyTorch: where the program would not use all the job's tasks or GPUs."""
+    trainers = [role for role in roles if role.name != TENSORBOARD]
+    role, tasks, found = trainers[0], sum(role.count for role in trainers), []
+    if names.launcher_nodes not in (None, tasks):
+        found.append(
+            f"its launcher is told of {plural(names.launcher_nodes, 'node')}, and the job has {plural(tasks, 'task')}. "
+            "Leave out --nnodes and --standalone, which tfrun sets, or give -w the same number."
+        )
+    if role.own_launcher and tasks > 1 and "MASTER_ADDR=" in names.used and names.used & {"localhost", "127"}:
+        found.append(
+            f"the script sets MASTER_ADDR itself, so each of the {tasks} tasks may train alone. "
+            "Use -w 1, or have it keep the MASTER_ADDR that it is given."
+        )
+    has_one_process = role.procs == 1 and not (role.own_launcher or "procs" in settings)
+    if has_one_process and (role.gpus or 0) > 1 and names.used.isdisjoint({"DataParallel", "device_map"}):
+        found.append(
+            f"the script shows no sign of using several GPUs, so one process gets all {role.gpus}. "
+            f"For a process on each, add --procs {role.gpus}."
+        )
+    return found
 
 
 def import_ahead(framework: Framework, names: Names) -> tuple[str, ...]:

@@ -31,6 +31,7 @@ from tfrun.frameworks.tensorflow.cluster import EVALUATOR, PS, TENSORFLOW_ROLES,
 
 # Linux refuses to start a process with a longer argument or variable.
 MAX_WORD_BYTES = 128 * 1024 - 1
+GPUS_NOT_COUNTED = "each task runs one process, however many GPUs this gives it. For one on each, add --gpus N."
 DEFAULT_WORKERS = 2
 _RESOURCES = {"cpus", "memory", "gpus", "node_label"}
 # A TFJob says all there is to say of its tasks, so it takes only these from the project's defaults.
@@ -67,6 +68,12 @@ class Plan:
     @property
     def framework(self) -> Framework:
         return FRAMEWORKS[self.spec.framework]
+
+    @property
+    def would_miss_gpus(self) -> bool:
+        """Whether GPUs that are asked for other than with `--gpus` would get no process of their own."""
+        role = self.spec.roles[0]
+        return self.framework.has_ranks and not (role.gpus or self.templates or "procs" in self.settings)
 
     def of_role(self, role: str, option: str) -> Any:
         """What is set for that role alone, or None."""
@@ -207,6 +214,8 @@ def plan_job(settings: Layer, cwd: str, pickled_function: bytes | None = None) -
     if framework.has_ranks:
         is_distributed = distribution.uses_peers or sum(counts.get(role, 0) for role in TRAINERS) > 1
         roles = frameworks.with_processes(settings, roles, distribution.names, is_local, is_distributed)
+        notices += frameworks.process_warnings(settings, roles, distribution.names)
+        distribution = replace(distribution, procs=1 if roles[0].own_launcher else roles[0].procs)
     # `rerun` must get this number and this framework, whatever the code and the caller's variables then show.
     worker = {**settings["roles"].get(WORKER, {}), "count": counts.get(WORKER, 0)}
     settings = {**settings, "roles": {**settings["roles"], WORKER: worker}}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tfrun.frameworks.jax import JAX
 from tfrun.frameworks.pytorch import PYTORCH
@@ -21,26 +21,33 @@ class Signs:
     uses_peers: set[str]
     # Completes "To distribute it, …".
     how_to: str
+    # Those of `uses_peers` that another framework's script may have too.
+    common: set[str] = field(default_factory=set)
+    # Signs that it computes the gradients, and does not only read the data.
+    trains: set[str] = field(default_factory=set)
 
 
+_PYTORCHS_COMMON = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "num_nodes", "ddp", "fsdp"}
 SIGNS = {
     TENSORFLOW.name: Signs(
         {"tensorflow", "tf_keras"},
-        {*ALL_REDUCE, *TENSORFLOW_VARIABLES, "train_and_evaluate"},
+        {*ALL_REDUCE, *TENSORFLOW_VARIABLES, "estimator.train_and_evaluate", "TrainSpec"},
         "build the model in the scope of a tf.distribute.MultiWorkerMirroredStrategy, as `tfrun init` does",
     ),
     PYTORCH.name: Signs(
-        {"torch", "lightning", "pytorch_lightning", "accelerate", "torchvision", "transformers"},
+        {"torch", "lightning", "pytorch_lightning", "accelerate", "torchvision", "transformers", "trl", "deepspeed"},
         {
-            *("init_process_group", "init_device_mesh", "DistributedDataParallel", "RANK", "LOCAL_RANK", "WORLD_SIZE"),
-            *("Accelerator", "PartialState", "TrainingArguments", "num_nodes", "distribution.initialize"),
-            *("DDPStrategy", "FSDPStrategy", "ddp", "fsdp"),
+            *("init_process_group", "init_device_mesh", "DistributedDataParallel", "distribution.initialize"),
+            *("Accelerator", "PartialState", "TrainingArguments", "Seq2SeqTrainingArguments", "trl"),
+            *("DDPStrategy", "FSDPStrategy", "deepspeed.initialize", *_PYTORCHS_COMMON),
         },
         "wrap the model in DistributedDataParallel, as `tfrun init --framework pytorch` does",
+        common=_PYTORCHS_COMMON,
     ),
     JAX.name: Signs(
         {"jax", "flax", "optax", "equinox"},
         {"distributed.initialize", "distribution.initialize", "JAX_PROCESS_ID"},
         "call jax.distributed.initialize() and shard the batches, as `tfrun init --framework jax` does",
+        trains={"flax", "optax", "equinox", "jax.grad", "jax.value_and_grad"},
     ),
 }

@@ -18,7 +18,13 @@ from tfrun.runtime.files import is_inside
 _MOST_SOURCE_BYTES = 2 * 2**20
 _WORD = re.compile(r"\w+")
 _COMMENT = re.compile(r"(^|\s)#.*")
-_LAUNCHER = re.compile(r"(?<![\w.-])(?:torchrun|torch\.distributed\.(?:run|launch)|accelerate\s+launch)(?![\w./-])")
+_LAUNCHER = re.compile(
+    r"(?m)(?:(?<![\w.-])(?:torchrun|torch\.distributed\.(?:run|launch)"
+    r"|accelerate(?:\s+|-|\.commands\.)launch|fabric\s+run)"
+    # Elsewhere in a command it is a flag's value, or a package.
+    r"|(?:^|[;&]|\bexec|\s-c)\s*deepspeed)(?![\w./-])"
+)
+_NODES = re.compile(r"""--(?:nnodes|num[-_](?:nodes|machines))[= ]+["']?(\d+)(?![\w:])|--standalone\b""")
 _PYTHON = re.compile(r"python[\d.]*")
 _SHELLS = ("sh", "bash", "dash", "zsh")
 # In Python or in a shell, outside a comment.
@@ -32,11 +38,14 @@ _DYNAMIC = {"importlib", "runpy", "subprocess", "__import__", "exec", "eval", "s
 @dataclass
 class Names:
     # Identifiers, and the words of strings that have no space. Comments, docstrings and messages do not count.
+    # Also "NAME=" for a variable that is assigned, and "devices=1" for that argument.
     used: set[str] = field(default_factory=set)
     # The packages that are imported from outside the project.
     packages: set[str] = field(default_factory=set)
     # Whether its command, or a shell script of it, runs one of PyTorch's launchers.
     has_launcher: bool = False
+    # The number of nodes that the launcher is given, if that is written out.
+    launcher_nodes: int | None = None
     # The back end that the code gives Keras, and the one that it gives unless the variable is set.
     keras_backend: str | None = None
     default_keras_backend: str | None = None
@@ -133,7 +142,10 @@ class _Reader:
         self._names.is_complete = bool(_PYTHON.fullmatch(program))
 
     def find_launcher(self, text: str) -> None:
-        self._names.has_launcher |= bool(_LAUNCHER.search(_COMMENT.sub("", text)))
+        code = _COMMENT.sub("", text)
+        if launcher := _LAUNCHER.search(code):
+            nodes = {int(found[1] or 1) for found in _NODES.finditer(code, launcher.end())}
+            self._names.has_launcher, self._names.launcher_nodes = True, nodes.pop() if len(nodes) == 1 else None
 
     def add_pickle(self, pickled: bytes) -> None:
         """A function's pickle holds the names in its code and in its globals' code, or else its module's name."""
@@ -222,16 +234,23 @@ def _contents(tree: ast.AST) -> tuple[set[str], set[str], list[tuple[str, int]]]
         if isinstance(node, ast.Name):
             used.add(node.id)
         elif isinstance(node, ast.Attribute):
-            used.add(node.attr)
+            # `model.eval()` is not the built-in.
+            used.update({node.attr} - {"eval", "exec"})
             if isinstance(node.value, ast.Name):
                 used.add(f"{node.value.id}.{node.attr}")
             elif isinstance(node.value, ast.Attribute):
                 used.add(f"{node.value.attr}.{node.attr}")
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             strings.add(node.value)
+        elif isinstance(node, ast.keyword) and node.arg == "devices" and getattr(node.value, "value", None) == 1:
+            used.add("devices=1")
+        elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+            if isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, str):
+                used.add(f"{node.slice.value}=")
         elif isinstance(node, ast.Import):
             imports += [(alias.name, 0) for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             imports += [(".".join(filter(None, [node.module, alias.name])), node.level) for alias in node.names]
-    used.update(part for module, _ in imports for part in module.split("."))
+    for parts in (module.split(".") for module, _ in imports):
+        used.update(parts, map(".".join, itertools.pairwise(parts)))
     return used, strings, imports

@@ -144,4 +144,6 @@ def _explain(where: str, text: str, error: Any) -> str:
         fix = f"Check the indentation, brackets and quotes from line {error.context_mark.line + 1} on."
     else:
         fix = "Check the indentation, and quote a value that holds ': ' or starts with a symbol."
-    return f"{where}:{mark.line + 1}:{mark.column + 1}: this is not valid YAML: {error.problem}. {fix}"
+    # A password that starts with * is taken for the name of an alias.
+    problem = re.sub(r"(?<=undefined alias) .*", "", error.problem)
+    return f"{where}:{mark.line + 1}:{mark.column + 1}: this is not valid YAML: {problem}. {fix}"

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import cached_property
 
-from tfrun.config.plan import Plan
+from tfrun.config.plan import GPUS_NOT_COUNTED, Plan
 from tfrun.config.pod_file import read_pod_file
 from tfrun.config.scripts import find_python
 from tfrun.core.framework import Framework
@@ -33,6 +33,7 @@ class PodRenderer:
         main = pods.main_container(self.overlay) if self.overlay else None
         containers = (self.overlay["spec"].get("containers") or ()) if self.overlay else ()
         self._gpu_sidecars = [each.get("name") for each in containers if each is not main and pods.gpu_resources(each)]
+        self._has_uncounted_gpus = bool(main and pods.gpu_resources(main)) and plan.would_miss_gpus
         # Taken out of the overlay, so that --image wins over it.
         in_overlay = main.pop("image", None) if main else None
         self._named_image: str | None = plan.options.image or in_overlay
@@ -77,6 +78,8 @@ class PodRenderer:
         if not (self._named_image or self.plan.templates or self._version):
             title = self.plan.framework.title
             warnings.append(f"{title} is not installed here, so the tasks get its latest image. See --image.")
+        if self._has_uncounted_gpus:
+            warnings.append(f"--pod-file: {GPUS_NOT_COUNTED}")
         for container in self._gpu_sidecars:
             warnings.append(
                 f"--pod-file: the container {container} is a sidecar, so its GPUs are not the task's. "

@@ -108,3 +108,8 @@ def test_a_pod_files_sidecar_that_takes_the_gpus_is_warned_of():
     write("pod.yaml", "spec: {containers: [{name: trainer, image: a, resources: {limits: {nvidia.com/gpu: 1}}}]}")
     said = tfrun("--dry-run", "-b", "k8s", "--pod-file", "pod.yaml", write("train.py")).stderr
     assert "the container trainer is a sidecar, so its GPUs are not the task's" in said
+
+
+def test_a_password_that_yaml_takes_for_an_alias_is_not_shown():
+    (problem,) = problems(plan_of_file, "script: train.py\nenv:\n  TOKEN: *hunter2\n")
+    assert "job.yaml:3" in problem and "quote a value" in problem and "hunter2" not in problem

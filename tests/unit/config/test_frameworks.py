@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from tests.unit.cli.command import tfrun
 from tests.unit.config.plans import plan
 from tests.unit.files import problems, write
 from tfrun.frameworks.pytorch import PYTORCH
@@ -125,3 +126,72 @@ def test_pytorchs_image_has_the_installed_version():
         "pytorch/pytorch:2.3.1-cuda12.1-cudnn8-runtime",
         "pytorch/pytorch:2.13.0-cuda12.6-cudnn9-runtime",
     ]
+
+
+@pytest.mark.parametrize(
+    ("source", "framework"),
+    [
+        ("import tensorflow, flax\ndef train_and_evaluate(): pass\ntrain_and_evaluate()", "jax"),
+        ("import transformers\naxes = ['fsdp']\n" + JAX, "jax"),
+        ("import torch, jax\njax.grad(loss)", "jax"),
+        ("import flax\n" + DDP, "pytorch"),
+        ("import jax\nfrom tensorflow.estimator import train_and_evaluate", "tensorflow"),
+        ("from trl import SFTTrainer", "pytorch"),
+    ],
+)
+def test_of_several_frameworks_the_one_that_trains_is_chosen(source, framework):
+    assert planned(source).spec.framework == framework
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "expected"),
+    [
+        ("from transformers import Seq2SeqTrainingArguments", {}, (1, 4, False)),
+        ("from trl import SFTTrainer", {}, (1, 4, False)),
+        ("import lightning\nlightning.Trainer(devices=1)", {}, (1, 1, False)),
+        (DDP + "from torch.multiprocessing import spawn", {}, (1, 4, True)),
+        (DDP + "mp.start_processes(main)", {}, (1, 4, True)),
+        (DDP, {"command": ["deepspeed", "train.py"]}, (1, 4, True)),
+        (DDP, {"command": ["fabric", "run", "train.py"]}, (1, 4, True)),
+        (DDP, {"command": ["python", "train.py", "--strategy", "deepspeed"]}, (1, 4, False)),
+        ("", {"module": "accelerate.commands.launch"}, (1, 4, True)),
+    ],
+)
+def test_the_processes_of_libraries_and_other_launchers(monkeypatch, source, flags, expected):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3")
+    assert shape(source, **flags) == expected
+
+
+SPAWNS = DDP + "os.environ['MASTER_ADDR'] = 'localhost'\nmp.spawn(main)"
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "said"),
+    [
+        ("import torch\nmodel.eval()", {"workers": "2"}, "each of the 2 tasks would train a whole model"),
+        ("import torch", {"procs": "8"}, "each of the 8 processes would train a whole model"),
+        ("import torch\ntorch.nn.DataParallel(model)", {"workers": "2", "gpus": "2"}, "each of the 4 processes"),
+        ("import torch", {"workers": "1", "gpus": "8"}, "one process gets all 8"),
+        ("import torch\ntorch.nn.DataParallel(model)", {"workers": "1", "gpus": "8"}, None),
+        (
+            DDP,
+            {"workers": "2", "command": ["torchrun", "--standalone", "train.py"]},
+            "told of 1 node, and the job has 2",
+        ),
+        (DDP, {"command": ["torchrun", "--nnodes=2", "train.py"]}, "told of 2 nodes, and the job has 1 task"),
+        (DDP, {"command": ["torchrun", "--standalone", "--nnodes", "1", "train.py"]}, None),
+        (DDP, {"workers": "2", "command": ["torchrun", "--nnodes=1:4", "train.py"]}, None),
+        (SPAWNS, {"workers": "2"}, "sets MASTER_ADDR itself"),
+        (SPAWNS, {}, None),
+    ],
+)
+def test_a_job_that_would_not_use_its_tasks_or_gpus_together_is_warned_of(source, flags, said):
+    warnings = planned(source, backend="k8s", **flags).warnings
+    assert [said in warning for warning in warnings] == [True] if said else warnings == []
+
+
+@pytest.mark.parametrize("flags", ["-b k8s --pod-file pod.yaml", "-b slurm --sbatch=--gres=gpu:8"])
+def test_gpus_that_get_no_process_are_warned_of(flags):
+    write("pod.yaml", "spec: {containers: [{resources: {limits: {nvidia.com/gpu: 8}}}]}")
+    bare, counted = (tfrun("--dry-run", *flags.split(), *more, write("t.py", DDP)) for more in ([], ["--gpus", "8"]))
+    assert ("add --gpus N" in bare.stderr, "add --gpus N" in counted.stderr, counted.returncode) == (True, False, 0)

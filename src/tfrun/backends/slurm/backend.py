@@ -17,7 +17,7 @@ from tfrun.backends.slurm.host.layout import BATCH_SCRIPT
 from tfrun.backends.slurm.job import SlurmJob
 from tfrun.config.backends import SLURM
 from tfrun.config.layers import Layer
-from tfrun.config.plan import Plan
+from tfrun.config.plan import GPUS_NOT_COUNTED, Plan
 from tfrun.config.values import URL
 from tfrun.core.units import format_duration
 from tfrun.runtime.record.job_document import Input
@@ -46,6 +46,8 @@ class SlurmBackend(RemoteBackend):
         paths = {name: path for name, path in (options.input or {}).items() if not re.match(URL, path)}
         linked: dict[str, Input] = {name: {"path": path, "shown": path} for name, path in paths.items()}
         draft = drafting.draft(plan, self.hosts, SLURM, None if options.login else linked)
+        if plan.would_miss_gpus and batch.users_ask_for_gpus(plan):
+            draft.warnings.append(f"--sbatch: {GPUS_NOT_COUNTED}")
         through = f" through {options.login}" * bool(options.login)
         where = f"on Slurm{through}" + f" (queue {options.queue})" * bool(options.queue)
         preview = {"login": options.login, "script": script, "image": options.image, **draft.preview(plan)}

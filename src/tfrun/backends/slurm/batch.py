@@ -49,6 +49,11 @@ def users_options(plan: Plan) -> dict[str, str]:
     return found
 
 
+def users_ask_for_gpus(plan: Plan) -> bool:
+    users = users_options(plan)
+    return "gpu" in users.get("--gres", "") or bool({"--gpus", "--gpus-per-node"} & set(users))
+
+
 def own_options(plan: Plan, time_s: float) -> dict[str, str | None]:
     options, users = plan.options, users_options(plan)
     tasks = [role for role in plan.spec.tasks.values() if role.name != TENSORBOARD]

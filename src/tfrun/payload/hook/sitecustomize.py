@@ -71,13 +71,15 @@ finally:
         server_interface.install()
         progress.install(_report_path)
         if _modules[0] == "torch":
-            from _tfrun_hook import pytorch_setup
+            from _tfrun_hook import lone_training, pytorch_setup
 
             pytorch_setup.install(_report_path, _modules, os.environ.get("TFRUN_GPUS", ""))
+            lone_training.install(_report_path, "torch")
         elif _modules[0] == "jax":
-            from _tfrun_hook import jax_setup
+            from _tfrun_hook import jax_setup, lone_training
 
             jax_setup.install()
+            lone_training.install(_report_path, "jax")
         elif "SLURM_JOB_ID" in os.environ:
             from _tfrun_hook import slurm_resolver
 

@@ -208,7 +208,7 @@ class Agent:
             "reason": self._reason,
             "versions": self._versions,
             "unsaved": self._unsaved,
-            "notices": list(self._site.notices),
+            "notices": [*self._site.notices, *self._process.facts.get("notices", ())],
         }
         if self._save_tries_left and not self._process.running:
             # The attempt is not over until its outputs are safe, but peers need not wait to learn of a failure.

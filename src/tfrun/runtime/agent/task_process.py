@@ -284,6 +284,8 @@ class TaskProcess:
                 self._fork_policy.note_import()
         elif report["event"] == "progress":
             self.steps.add(report)
+        elif report["event"] == "notice":
+            self._update({"notices": list(dict.fromkeys([*self.facts.get("notices", ()), report["text"]]))})
         # An exit that is the agent's own doing is left out.
         elif report["event"] != "exited" or (self._kill_at is None and not self._killed_ranks):
             self._scripts.add(report, time.time())

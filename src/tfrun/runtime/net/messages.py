@@ -33,6 +33,8 @@ class Facts(TypedDict, total=False):
     start_error: str
     # Why its outputs were never saved.
     save_error: str
+    # What the user is to be told, once.
+    notices: list[str]
 
 
 class AgentState(Facts, total=False):
@@ -43,7 +45,6 @@ class AgentState(Facts, total=False):
     versions: dict[str, str] | None
     # Why outputs are not reaching their store now.
     unsaved: str
-    notices: list[str]
 
 
 class Predecessor(TypedDict):
