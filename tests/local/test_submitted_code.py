@@ -173,8 +173,8 @@ def test_a_rerun_says_which_variables_and_outputs_it_takes_from_the_past(monkeyp
         ("python -u train.py --lr 1", "-u train.py"),
         ("python3.12 -m app.task --config a.py", "-m app.task"),
         ("uv run python train.py 1", "run python train.py"),
-        ("bash -ec text", "-ec text bash"),
-        ("sh -c text name 1", "-c text name"),
+        ("bash -ec $@", "-ec $@ bash"),
+        ("sh -c ${1} name 1", "-c ${1} name"),
         ("bash -e launch 1", "-e launch"),
         ("./run.sh conf.py", ""),
         ("trainer -c 1", ""),
@@ -183,3 +183,47 @@ def test_a_rerun_says_which_variables_and_outputs_it_takes_from_the_past(monkeyp
 def test_new_arguments_leave_the_words_that_name_a_commands_code(command, kept):
     first, *rest = command.split()
     assert _before_arguments(first, rest) == kept.split()
+
+
+APPENDS = """
+import json, sys
+seen = json.load(open("seen.json")) + [sys.argv[1]]
+json.dump(seen, open("seen.json", "w"))
+"""
+
+
+def test_what_other_jobs_added_to_a_file_is_kept_by_later_trials_and_by_rerun():
+    make({"train.py": APPENDS, "seen.json": "[]"})
+    cli("--name", "early", "-w", "1", "train.py", code=1)
+    cli("sweep", "-w", "1", "--grid", "k=a,b,c", "train.py", "{k}")
+    cli("rerun", "early", "--", "d")
+    assert json.loads(Path("seen.json").read_text()) == ["a", "b", "c", "d"]
+
+
+def test_settings_that_another_job_has_only_written_are_still_the_saved_ones_in_rerun():
+    make({"train.py": "print(open('a.json').read())", "tune.py": "open('a.json', 'w').write('2')", "a.json": "1"})
+    cli("--name", "first", "-w", "1", "train.py")
+    cli("-w", "1", "tune.py")
+    assert cli("rerun", "first").stdout.split()[-1] == "1"
+
+
+def test_rerun_says_that_an_edited_env_file_is_not_read_again():
+    make({"train.py": "import os; print(os.environ['X'])", "v.env": "X=old"})
+    cli("--name", "a", "-w", "1", "--env-file", "v.env", "train.py")
+    make({"v.env": "X=new"})
+    kept, read = (cli("rerun", "a", "--current-code", *more) for more in ([], ["--env-file", "v.env"]))
+
+    assert kept.stdout.split()[-1] == "old" and "To read it again, add --env-file v.env" in kept.stderr
+    assert read.stdout.split()[-1] == "new" and "warning" not in read.stderr
+
+
+def test_new_arguments_reach_a_wrapped_python_and_are_refused_for_a_shells_text():
+    assert _before_arguments("env", ["A=1", "python", "-m", "tr", "1"]) == ["A=1", "python", "-m", "tr"]
+    cli("--name", "a", "-w", "1", "--", "sh", "-c", "echo 1")
+    assert "those after -- would be lost" in cli("rerun", "a", "--", "2", code=2).stderr
+
+
+def test_a_fetched_folder_resumes_whole_though_the_script_wrote_a_run_id():
+    make({"got/run-id": "7", "got/model": "", "got/outputs/a.csv": ""})
+    make({"train.py": "import os; print(*sorted(os.listdir(os.environ['TFRUN_OUTPUT_DIR'])))"})
+    assert cli("--resume", "./got", "-w", "1", "train.py").stdout.split()[-3:] == ["model", "outputs", "run-id"]

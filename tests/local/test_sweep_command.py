@@ -108,3 +108,31 @@ def test_another_grid_is_another_sweep_and_one_whose_trials_all_fail_exits_1():
     assert "has no best trial" in cli("fetch", bad["name"], code=2).stderr
     assert "nothing takes the values of lr" in cli("sweep", "--grid", "lr=1", script, "{rate}", code=2).stderr
     assert len(tfrun.jobs()) == 3
+
+
+def test_if_exists_is_about_the_sweep():
+    def sweep(*flags, code=0):
+        script = write_script("open('ran.log', 'a').write(sys.argv[1])")
+        return cli("sweep", "--name", "s", "-w", "1", "--grid", "k=1", *flags, script, "{k}", code=code)
+
+    sweep()
+    sweep()
+    assert "a sweep is already named s" in sweep("--if-exists", "fail", code=2).stderr
+    sweep("--if-exists", "replace")
+    assert Path("ran.log").read_text() == "11"
+    assert "s is a sweep. Name one of its trials" in cli("logs", "s", code=2).stderr
+
+
+def test_another_projects_sweep_is_not_joined(monkeypatch, tmp_path):
+    cli("sweep", "--name", "s", "-w", "1", "--grid", "k=1", write_script("pass"), "{k}")
+    monkeypatch.chdir(tmp_path)
+    said = cli("sweep", "--name", "s", "-w", "1", "--grid", "k=2", write_script("pass"), "{k}", code=2).stderr
+    assert "a sweep of another project" in said and len(tfrun.jobs()) == 1
+
+
+def test_a_trials_time_is_without_its_wait_for_the_others():
+    script = write_script("time.sleep(float(sys.argv[1]))")
+    table = cli("sweep", "--name", "s", "-w", "1", "--grid", "k=2.5,0", script, "{k}").stdout
+    took = {row.split()[2]: float(row.split()[-1][:-1]) for row in table.splitlines() if " took " in row}
+    (last,) = (job for job in tfrun.jobs() if job.params == {"k": "0"})
+    assert took["0"] <= last.duration_s - 2

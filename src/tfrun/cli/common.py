@@ -83,9 +83,17 @@ def find_job(name: str | None) -> Handle:
     """The named job, or else the project's latest."""
     from tfrun.backends import registry
     from tfrun.client.handle import Handle
+    from tfrun.core.errors import NoSuchJob
 
     name = registry.latest_job() if name is None else name
-    return Handle(name, registry.backend_of(name, named_place()))
+    try:
+        return Handle(name, registry.backend_of(name, named_place()))
+    except NoSuchJob as error:
+        from tfrun.client import known_sweeps
+
+        if known_sweeps.exists(name):
+            raise NoSuchJob(f"{name} is a sweep. Name one of its trials, which `tfrun status {name}` lists.") from error
+        raise
 
 
 def find_job_or_sweep(name: str | None) -> Handle | Trials:

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,19 +14,23 @@ from dataclasses import replace
 from tfrun.backends import home
 from tfrun.backends.local import saved_code
 from tfrun.client.handle import Handle
+from tfrun.config.env_file import read_env_file
 from tfrun.config.layers import Layer, Pairs, job_and_roles, lay_over
 from tfrun.config.plan import Plan, kind_of, make_plan, read_overrides
+from tfrun.config.text_files import shown
 from tfrun.core.cluster import WORKER
 from tfrun.core.errors import BadInput, NoSuchJob
 from tfrun.core.job import COMMAND, PAYLOAD, SCRIPT, RoleSpec
 from tfrun.core.units import name_some
 from tfrun.packing import snapshot
 from tfrun.packing.project import mark_as_sent
+from tfrun.runtime.debug import suppress
 from tfrun.runtime.files import is_inside
 
 # These said how the earlier job came to be, not what it was.
 _NOT_REPEATED = ("name", "if_exists", "file", "profile")
 _OF_ONE_BACKEND = ("kubeconfig", "context", "namespace", "python")
+_INTERPRETER = re.compile(r"python[\d.]*|(ba|da|k|z)?sh")
 _PATHS = ("project", "pod_file", "include", "requirements")
 
 
@@ -50,6 +55,7 @@ def plan_again(
         was_on, runs_on = kind_of(settings), kind_of({**settings, **overrides})
         warnings = _leave_backend(settings, overrides) if runs_on != was_on else []
         warnings += _variables_that_differ(settings, overrides, job.name)
+        warnings += _env_files_that_differ(settings, overrides, job.name)
         if no_resume and "resume" in overrides:
             raise BadInput("--resume and --no-resume contradict each other. Use one of them.")
         if no_resume:
@@ -115,6 +121,17 @@ def _variables_that_differ(settings: Layer, overrides: Layer, job: str) -> list[
     ]
 
 
+def _env_files_that_differ(settings: Layer, overrides: Layer, job: str) -> Iterator[str]:
+    """A job keeps the values of its env files, which are not read again."""
+    for holder in job_and_roles(settings):
+        for path in holder.get("env_files", ()):
+            with suppress(BadInput):
+                differing = {name for name, value in read_env_file(path).items() if holder["env"].get(name) != value}
+                if names := sorted(differing - set(overrides.get("env", ()))):
+                    fix = f"To read it again, add --env-file {shlex.quote(shown(path))}"
+                    yield f"the new job gets {name_some(names)} as {job} had it, not as {shown(path)} has it. {fix}"
+
+
 def _check_resume_source(job: Handle, source: str) -> None:
     """Refuse to repeat a `--resume` whose source has gone, or whose name a later job has taken."""
     from tfrun.client.resuming import find_source
@@ -148,13 +165,21 @@ def _replace_arguments(settings: Layer, args: list[str], job: str) -> None:
 
 def _before_arguments(command: str, words: list[str]) -> list[str]:
     """The words of a command that name its code: the script, module or text that an interpreter is given."""
-    is_interpreter = re.fullmatch(r"python[\d.]*|(ba|da|k|z)?sh", os.path.basename(command))
+    is_interpreter = _INTERPRETER.fullmatch(os.path.basename(command))
     if command.endswith((".py", ".sh")):
         return []
     for position, word in enumerate(words):
         if word.endswith((".py", ".sh")) and not word.startswith("-"):
             return words[: position + 1]
+        # As under `nice` or `env`.
+        if not is_interpreter and _INTERPRETER.fullmatch(os.path.basename(word)):
+            return [*words[: position + 1], *_before_arguments(word, words[position + 1 :])]
         if is_interpreter and re.fullmatch(r"-[a-zA-Z]*[cm]", word):
+            if command.endswith("sh") and not re.search(r"\$\{?[@*\d]", "".join(words[position + 1 :][:1])):
+                raise BadInput(
+                    f"the job's arguments are inside the text of `{command} -c`, so those after -- would be lost. "
+                    'Run the new command with `tfrun run`, and end its text with "$@" for next time.'
+                )
             # A shell takes the word after its text for $0.
             name = (words[position + 2 :] or [command])[:1] if command.endswith("sh") else []
             return [*words[: position + 2], *name]

@@ -74,7 +74,7 @@ def _copy_job(job: Handle, folder: str, tell: Tell) -> None:
 
 def _copy_location(url: str, folder: str, access: Mapping[str, Any]) -> None:
     with open_location(url.rstrip("/") or "/", {**access, "read_only": True}) as store:
-        mark = store.read(ownership.OWNER_FILE)
+        mark = ownership.mark_of(store)
         # A fetched copy may hold a status.json of the script's, but then has no outputs/.
         is_job_folder = mark or (ownership.recorded_start(store) is not None and store.at(OUTPUTS_DIR).list())
         copy_outputs([store.at(OUTPUTS_DIR) if is_job_folder else store], folder, is_running=False)

@@ -128,12 +128,16 @@ def draft(settings: Layer, space: Space, parallel: int, best: str, ask_backend: 
     if name in {*home.job_names(), *(job.name for job in jobs)}:
         raise NameInUse(f"a job is already named {name}, so a sweep cannot be. Choose another --name.")
     existing = {job.name: job for job in jobs if job.sweep == name}
-    waiting = [job.name for job in sorted(existing.values(), key=lambda job: job.created_at) if not job.ended]
+    _check_may_join(name, list(existing.values()), settings)
+    # With `--if-exists replace`, each of these trials runs again.
+    standing = [job for job in existing.values() if settings.get("if_exists") != "replace" or job.name not in names]
+    waiting = [job.name for job in sorted(standing, key=lambda job: job.created_at) if not job.ended]
+    succeeded = {job.name for job in standing if job.state == SUCCEEDED}
     # New trials outdate the note of an earlier `--best`, so they carry it on.
     carried = best or known_sweeps.remembered_best(name, list(existing.values()))
     missing: list[Request] = []
     for trial_name, params in zip(names, drawn, strict=True):
-        if trial_name in waiting or (trial_name in existing and existing[trial_name].state == SUCCEEDED):
+        if trial_name in waiting or trial_name in succeeded:
             continue
         lane = len(waiting) % parallel
         trial = Trial(
@@ -144,6 +148,16 @@ def draft(settings: Layer, space: Space, parallel: int, best: str, ask_backend: 
         waiting.append(trial_name)
     earlier = sorted(existing.keys() - set(names), key=lambda each: existing[each].created_at)
     return Draft(Trials(name, [Handle(each, backend) for each in (*earlier, *names)]), backend, missing, best)
+
+
+def _check_may_join(name: str, trials: list[JobStatus], settings: Layer) -> None:
+    """Raises NameInUse. Another project's trials would be ranked, fetched and deleted with this one's."""
+    fix = f"Choose another --name, or remove it: tfrun delete {name}"
+    own = os.path.realpath(settings["project"])
+    if others := [job.project for job in trials if job.project and os.path.realpath(job.project) != own]:
+        raise NameInUse(f"a sweep of another project, {others[0]}, is already named {name}. {fix}")
+    if trials and settings.get("if_exists") == "fail":
+        raise NameInUse(f"a sweep is already named {name}. {fix}")
 
 
 def _plan(settings: Layer, trial: Trial, lane: int, lanes: int) -> Plan:

@@ -35,7 +35,10 @@ _CONFIG = (
 # These hold data or a job's own state as often as settings.
 _MAYBE_CONFIG = (".json", ".txt", ".xml")
 _CONFIG_NAME = re.compile(r"conf|cfg|param|setting|option|flags|args", re.IGNORECASE)
-_STATE_NAME = re.compile(r"state|status|progress|checkpoint|ckpt|result|metric|history|count|done|log", re.IGNORECASE)
+_STATE_NAME = re.compile(
+    r"state|status|progress|checkpoint|ckpt|resume|latest|epoch|result|score|metric|history|count|done|log",
+    re.IGNORECASE,
+)
 _NOT_CODE = ("__pycache__", "node_modules", "site-packages")
 _OUTPUT_FOLDER = re.compile(r"(runs?|out(puts?)?|logs?|checkpoints?|ckpts?|results?|wandb|mlruns|multirun|backups?)")
 # A folder with more files of one kind, or more folders, than this is taken for data.

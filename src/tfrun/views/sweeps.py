@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 
+from tfrun.core.ledger import SUCCEEDED
 from tfrun.core.progress import format_value
 from tfrun.core.status import JobStatus
 from tfrun.core.sweep import Sweep
+from tfrun.core.units import format_duration
 from tfrun.views.tables import pairs, table
 
 
@@ -16,9 +18,8 @@ def sweep_report(sweep: Sweep) -> str:
     for trial in sweep.ranked:
         is_known = trial.progress and sweep.metric in trial.progress.metrics
         values = [(trial.params or {}).get(key, "-") for key in keys]
-        rows.append(
-            [trial.name, trial.state, *values, format_value(sweep.value_of(trial)) if is_known else "-", trial.detail]
-        )
+        value = format_value(sweep.value_of(trial)) if is_known else "-"
+        rows.append([trial.name, trial.state, *values, value, _detail(trial)])
     return f"Sweep {sweep.name}: {counts(sweep)}.\n\n{table(rows)}\n\n{_next_step(sweep)}".strip()
 
 
@@ -29,8 +30,13 @@ def counts(sweep: Sweep) -> str:
 
 
 def trial_line(trial: JobStatus) -> str:
-    said = trial.detail if trial.cause or not trial.progress else str(trial.progress)
+    said = _detail(trial) if trial.cause or not trial.progress else str(trial.progress)
     return f"{trial.name} ({pairs(trial.params or {})}): {trial.state}" + f", {said}" * bool(said)
+
+
+def _detail(trial: JobStatus) -> str:
+    """A trial's wait for the earlier ones says nothing of its values."""
+    return f"took {format_duration(trial.duration_s - trial.queued_s)}" if trial.state == SUCCEEDED else trial.detail
 
 
 def _next_step(sweep: Sweep) -> str:

@@ -11,6 +11,7 @@ from tfrun.runtime.files import settled_stamp
 from tfrun.runtime.record.documents import read_document, write_document
 
 COPY_DIR, _INDEX_FILE, _WRITES_FILE = "code", "snapshot.json", "code-writes"
+_STATE_FILE = f"{_WRITES_FILE}-after-reads"
 # For a job that runs in a folder of tfrun's own.
 WORKING_FOLDER_STATE = "workdir.json"
 
@@ -21,6 +22,7 @@ class CodeCopy:
         self.stamps: dict[str, str] = index["stamps"]
         # Code that was found, but was past the snapshot's limits.
         self.left_out: list[str] = index["left_out"]
+        self._jobs_dir = os.path.dirname(job_folder)
         self.folder, self.writes_path = os.path.join(job_folder, COPY_DIR), os.path.join(job_folder, _WRITES_FILE)
 
     @classmethod
@@ -48,7 +50,7 @@ class CodeCopy:
             for name in self.code_names()
             if not stamps[name] or settled_stamp(f"{self.root}/{name}", now) != stamps[name]
         )
-        return list(filter(self._differs, touched))
+        return without_state_files(self._jobs_dir, self.root, list(filter(self._differs, touched)))
 
     def _differs(self, name: str) -> bool:
         path, saved = os.path.join(self.root, name), os.path.join(self.folder, name)
@@ -56,6 +58,15 @@ class CodeCopy:
             return os.path.getsize(path) != os.path.getsize(saved) or read_bytes(path) != read_bytes(saved)
         except OSError:
             return os.path.exists(saved)
+
+
+def without_state_files(jobs_dir: str, root: str, names: list[str]) -> list[str]:
+    """Leave out the files that any job has read and then written. A job given an old copy would undo that write."""
+    state = set()
+    for job in os.listdir(jobs_dir) if any(not name.endswith(".py") for name in names) else ():
+        with suppress(OSError):
+            state.update(os.fsdecode(read_bytes(os.path.join(jobs_dir, job, _STATE_FILE))).split("\0"))
+    return [name for name in names if os.path.join(root, name) not in state]
 
 
 def read_bytes(path: str) -> bytes:

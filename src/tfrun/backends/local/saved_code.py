@@ -7,7 +7,7 @@ import shutil
 
 from tfrun.backends import holds, home
 from tfrun.backends.base import SavedJob
-from tfrun.backends.local.code_copy import COPY_DIR, WORKING_FOLDER_STATE, CodeCopy, read_bytes
+from tfrun.backends.local.code_copy import COPY_DIR, WORKING_FOLDER_STATE, CodeCopy, read_bytes, without_state_files
 from tfrun.backends.local.document import LocalDocument
 from tfrun.config.layers import job_and_roles
 from tfrun.config.plan import Plan
@@ -79,10 +79,11 @@ def load(document: LocalDocument, restore_code: bool) -> SavedJob:
     elif restore_code:
         root, files = saved_files(home.job_dir(name))
         root = at_origin(root)
-        if edited := [each for each, content in files.items() if _differs(os.path.join(root, each), content)]:
+        changed = [each for each, content in files.items() if _differs(os.path.join(root, each), content)]
+        if edited := without_state_files(os.path.dirname(home.job_dir(name)), root, changed):
             saved.moved = (root, home.new_dir(home.RESTORED))
-            for each, content in files.items():
-                _write(saved.moved[1], each, content)
+            for each in (files.keys() - changed) | set(edited):
+                _write(saved.moved[1], each, files[each])
             saved.note = f"{name_some(edited)} changed after {name} started, so the copy saved then is run."
     return saved
 

@@ -50,6 +50,15 @@ def owner_of(folder: Store, run_id: str, created_at: float) -> Owner:
     return Owner.NOBODY if started is None else Owner.THIS_RUN if started == created_at else Owner.ANOTHER_RUN
 
 
+def mark_of(folder: Store) -> bytes | None:
+    """The mark of a job's folder. None for any other folder, though a script has written a file of that name there."""
+    mark = folder.read(OWNER_FILE)
+    if mark is None or is_being_removed(mark) or recorded_start(folder) is not None:
+        return mark
+    own = {OWNER_FILE, documents.OUTPUTS_DIR, documents.LEDGER_FILE, log_files.LOG_FILE, *_OWN_FILES}
+    return mark if {name.partition("/")[0] for name in folder.list()} <= own | {documents.STATUS_FILE} else None
+
+
 def is_being_removed(mark: bytes) -> bool:
     return mark.endswith(_REMOVING)
 

@@ -2,6 +2,7 @@
 
 The task stays in the user's folder, and `__file__` names the user's file, so all that it writes lands where it would
 have. Its writes to saved files are recorded: a file that the job changes is its data, and is read as it is.
+A file that it reads and then writes is the project's state, which other jobs read as it is too.
 """
 
 import builtins
@@ -20,6 +21,8 @@ VARIABLE = "TFRUN_SAVED_CODE"
 # For each audit event that changes files, how many of its first arguments are their paths.
 _CHANGES = {"os.rename": 2, "os.remove": 1, "os.truncate": 1, "shutil.rmtree": 1}
 _EVENTS = frozenset(("open", "cpython.run_file", *_CHANGES))
+# The record of such state files is named as that of writes, with this ending. It has whole paths.
+_STATE_ENDING, _MAY_BE_STATE = "-after-reads", (".json", ".txt", ".xml")
 _GFILE_MODULE = "tensorflow.python.lib.io.file_io"
 _open, _stat = open, os.stat
 
@@ -37,12 +40,20 @@ def _read(path: str) -> bytes:
         return file.read()
 
 
+def _append(path: str, entry: str) -> None:
+    try:
+        with _open(path, "ab") as file:
+            file.write(os.fsencode(entry) + b"\0")
+    except OSError:
+        pass  # The script's own write must not fail for this.
+
+
 class _SavedCode:
     def __init__(self, root: str, copy: str, writes: str, *edited: str) -> None:
         self._root, self._copy, self._writes = root, copy, writes
         self._prefixes = (os.path.join(root, ""), os.path.join(os.path.realpath(root), ""))
         self._started_ns = int(time.time() * 1e9)
-        self._written = set()  # type: set[str]
+        self._written, self._were_read = set(), set()  # type: set[str], set[str]
         self.edited = {name: _stamp(os.path.join(root, name)) for name in edited}
         self._base_names = {os.path.basename(name) for name in edited}
 
@@ -78,15 +89,17 @@ class _SavedCode:
                 return saved
         return None
 
+    def note_read(self, path: "Any") -> None:
+        if isinstance(path, (str, os.PathLike)) and os.fsdecode(path).endswith(_MAY_BE_STATE):
+            self._were_read.add(os.path.basename(path))
+
     def note_write(self, path: "Any") -> None:
         for name in self._names(path):
             if name and name not in self._written and _stamp(os.path.join(self._copy, name)):
                 self._written.add(name)
-                try:
-                    with _open(self._writes, "ab") as file:
-                        file.write(os.fsencode(name) + b"\0")
-                except OSError:
-                    pass  # The script's own write must not fail for this.
+                _append(self._writes, name)
+                if os.path.basename(name) in self._were_read:
+                    _append(self._writes + _STATE_ENDING, os.path.join(self._root, name))
 
     def find_spec(self, module: str, path: "Any" = None, target: "Any" = None) -> "Any":
         """Find a module of the project that has been deleted."""
@@ -120,6 +133,8 @@ def _watch_writes(code: _SavedCode) -> None:
         if event not in events:
             return
         if event == "open":
+            if not args[2] & os.O_WRONLY:
+                code.note_read(args[0])
             if args[2] & writing:
                 code.note_write(args[0])
         elif event in _CHANGES:
