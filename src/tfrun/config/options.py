@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
-from tfrun.config import host_values, pod_values, values, yarn_values
+from tfrun.config import host_values, pod_values, shell_values, values, yarn_values
 from tfrun.config.backends import (
     BACKENDS,
     CLUSTER_OPTIONS,
@@ -78,8 +78,10 @@ class Role:
     gpus: int | None = _option(TASKS, values.COUNT, "GPUs for each task.")
     script: Path | None = _option(WHAT, values.FILE, "A script in place of the job's program.")
     module: str | None = _option(WHAT, values.TEXT, "A module in place of the job's program.")
-    command: Sequence[str] | str | None = _option(WHAT, values.COMMAND, "A command in place of the job's program.")
-    args: Sequence[Any] | str | None = _option(WHAT, values.WORDS, "Arguments in place of the job's.")
+    command: Sequence[str] | str | None = _option(
+        WHAT, shell_values.COMMAND, "A command in place of the job's program."
+    )
+    args: Sequence[Any] | str | None = _option(WHAT, shell_values.WORDS, "Arguments in place of the job's.")
     env: Mapping[str, Any] | None = _option(DATA, values.VARIABLES, "Variables, over the job's.")
     env_file: Sequence[Path] | Path | None = _option(DATA, list_of(values.FILE), "Files of K=V lines.")
     node_label: str | None = _on_yarn(yarn_values.NODE_LABEL, "Run on the nodes with this label.")
@@ -100,8 +102,10 @@ class Job:
 
     script: Path | None = _option(WHAT, values.FILE, "The Python script that every task runs.", flags=None)
     module: str | None = _option(WHAT, values.NAME, "Run a module, as `python -m` does.", flags=("-m",))
-    command: Sequence[str] | str | None = _option(WHAT, values.COMMAND, "Any command, run with no shell.", flags=None)
-    args: Sequence[Any] | str | None = _option(WHAT, values.WORDS, "The program's arguments.", flags=None)
+    command: Sequence[str] | str | None = _option(
+        WHAT, shell_values.COMMAND, "Any command, run with no shell.", flags=None
+    )
+    args: Sequence[Any] | str | None = _option(WHAT, shell_values.WORDS, "The program's arguments.", flags=None)
     file: Path | None = _option(
         WHAT, values.FILE, "Read a job file or a TFJob; - is stdin.", flags=("-f",), in_files=False
     )
@@ -270,7 +274,7 @@ class Job:
     hosts: Sequence[str] | str | None = _only(SSH_OPTIONS, host_values.HOSTS, "The machines, as ssh takes them.")
     interface: str | None = _only(HOST_OPTIONS, values.NAME, "The network interface by which tasks meet.")
     setup: str | None = _only(
-        HOST_OPTIONS, values.SHELL_LINES, "Shell commands to run first, such as `module load cuda`."
+        HOST_OPTIONS, shell_values.SHELL_LINES, "Shell commands to run first, such as `module load cuda`."
     )
 
 

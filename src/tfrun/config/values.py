@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -21,8 +20,6 @@ TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_.-]*"
 URL = r"[a-z][a-z0-9+]*://"
-# What a shell takes as it stands.
-_QUOTED = r"""'[^']*'|"(?:\\[\s\S]|[^"\\])*"|\\."""
 
 STRING: dict[str, Any] = {"type": "string"}
 _SCALAR: dict[str, Any] = {"type": ["string", "number", "boolean"]}
@@ -184,39 +181,6 @@ def is_job_name(name: str) -> bool:
     return bool(re.fullmatch(_NAME, name))
 
 
-def _words(value: Any, base: str) -> list[str]:
-    if isinstance(value, list | tuple):
-        return [text(word) for word in value]
-    line = _joined(text(value))
-    unquoted = re.sub(_QUOTED, "_", line)
-    if operator := re.search(r"(?<!\S)(&&?|\|\|?|;|<|[12&]?>>?(?:&[12])?)(?!\S)", unquoted):
-        fix = "Put the commands in a shell script, or in `bash -c '…'`. If it is an argument, put it in quotes."
-        raise BadValue(f"no shell reads this, so {operator[1]} would be an argument. {fix}", value)
-    try:
-        return shlex.split(line)
-    except ValueError as error:
-        raise BadValue(f"{str(error).lower()}. Close the quote, or write a list of words.", value) from error
-
-
-def _joined(lines: str) -> str:
-    """Without a shell's continuations, which YAML may have folded, and without the comments among several lines."""
-    comment = r"|(?<!\S)#\s[^\n]*" if "\n" in lines.strip() else ""
-    return re.sub(rf"\\\n|(?<!\S)\\ {comment}|({_QUOTED})", lambda found: found[1] or "", lines)
-
-
-def _command(value: Any, base: str) -> list[str]:
-    if isinstance(value, str) and re.search(r"\n\s*[^-\s]", re.sub(_QUOTED, "_", _joined(value)).strip()):
-        fix = "Put them in a shell script, or in `bash -c '…'`. If it is one, end each line with a backslash."
-        raise BadValue(f"these lines look like several commands. {fix}", value)
-    return _words(value, base)
-
-
-def _shell_lines(value: Any, base: str) -> str:
-    if getattr(value, "spans_lines", False) and not value.quoted:
-        raise BadValue("YAML joins these lines into one command. Put `|` after the colon, and the lines below.", value)
-    return _filled(value)
-
-
 def role_name(value: Any) -> str:
     name = text(value).strip().lower()
     if name not in TENSORFLOW_ROLES:
@@ -319,8 +283,5 @@ DURATION_OR_NEVER = Kind(_duration_or_never, DURATION.schema, "DURATION")
 LIMIT = Kind(_limit, DURATION.schema, "DURATION")
 SIZE = Kind(size, {"type": "string", "pattern": r"^[0-9.]+ ?[kKmMgGtTpP][iI]?[bB]?$"}, "SIZE")
 CORES = Kind(cores, {"type": ["number", "string"]}, "N")
-WORDS = Kind(_words, {"anyOf": [STRING, {"type": "array", "items": _SCALAR}]}, "WORDS")
-COMMAND = Kind(_command, WORDS.schema, "WORDS")
-SHELL_LINES = Kind(_shell_lines, STRING, "TEXT")
 VARIABLES = pairs(ANY_TEXT, "K=V", VARIABLE_NAME, "letters, digits and _, and no digit first", from_environment=True)
 INPUTS = pairs(LOCATION, "NAME=PATH_OR_URL", _NAME, "letters, digits, dots, dashes and underscores")

@@ -3,11 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from tfrun.config import values
+from tfrun.config import shell_values, values
 from tfrun.config.values import BadValue
 
 KINDS = {
     **{name.lower(): kind for name, kind in vars(values).items() if isinstance(kind, values.Kind)},
+    "words": shell_values.WORDS,
     "cores_by_role": values.per_role(values.CORES),
 }
 

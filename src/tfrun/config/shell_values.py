@@ -1,0 +1,50 @@
+"""The kinds of value that people write as they would for a shell."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from typing import Any
+
+from tfrun.config.values import ANY_TEXT, STRING, TEXT, BadValue, Kind, text
+
+# What a shell takes as it stands.
+_QUOTED = r"""'[^']*'|"(?:\\[\s\S]|[^"\\])*"|\\."""
+
+
+def _words(value: Any, base: str) -> list[str]:
+    if isinstance(value, list | tuple):
+        return [text(word) for word in value]
+    line = _joined(text(value))
+    unquoted = re.sub(_QUOTED, "_", line)
+    if operator := re.search(r"(?<!\S)(&&?|\|\|?|;|<|[12&]?>>?(?:&[12])?)(?!\S)", unquoted):
+        fix = "Put the commands in a shell script, or in `bash -c '…'`. If it is an argument, put it in quotes."
+        raise BadValue(f"no shell reads this, so {operator[1]} would be an argument. {fix}", value)
+    try:
+        return shlex.split(line)
+    except ValueError as error:
+        raise BadValue(f"{str(error).lower()}. Close the quote, or write a list of words.", value) from error
+
+
+def _joined(lines: str) -> str:
+    """Without a shell's continuations, which YAML may have folded, and without the comments among several lines."""
+    comment = r"|(?<!\S)#\s[^\n]*" if "\n" in lines.strip() else ""
+    return re.sub(rf"\\\n|(?<!\S)\\ {comment}|({_QUOTED})", lambda found: found[1] or "", lines)
+
+
+def _command(value: Any, base: str) -> list[str]:
+    if isinstance(value, str) and re.search(r"\n\s*[^-\s]", re.sub(_QUOTED, "_", _joined(value)).strip()):
+        fix = "Put them in a shell script, or in `bash -c '…'`. If it is one, end each line with a backslash."
+        raise BadValue(f"these lines look like several commands. {fix}", value)
+    return _words(value, base)
+
+
+def _shell_lines(value: Any, base: str) -> str:
+    if getattr(value, "spans_lines", False) and not value.quoted:
+        raise BadValue("YAML joins these lines into one command. Put `|` after the colon, and the lines below.", value)
+    return str(TEXT.read(value, base))
+
+
+WORDS = Kind(_words, {"anyOf": [STRING, {"type": "array", "items": ANY_TEXT.schema}]}, "WORDS")
+COMMAND = Kind(_command, WORDS.schema, "WORDS")
+SHELL_LINES = Kind(_shell_lines, STRING, "TEXT")
