@@ -178,6 +178,7 @@ def test_a_rerun_says_which_variables_and_outputs_it_takes_from_the_past(monkeyp
         ("bash -e launch 1", "-e launch"),
         ("./run.sh conf.py", ""),
         ("trainer -c 1", ""),
+        ("trainer --lang python --lr 1", ""),
     ],
 )
 def test_new_arguments_leave_the_words_that_name_a_commands_code(command, kept):
@@ -201,7 +202,8 @@ def test_what_other_jobs_added_to_a_file_is_kept_by_later_trials_and_by_rerun():
 
 
 def test_settings_that_another_job_has_only_written_are_still_the_saved_ones_in_rerun():
-    make({"train.py": "print(open('a.json').read())", "tune.py": "open('a.json', 'w').write('2')", "a.json": "1"})
+    make({"train.py": "print(open('a.json').read())", "a.json": "1", "model/a.json": "2"})
+    make({"tune.py": "text = open('model/a.json').read(); open('a.json', 'w+').write(text)"})
     cli("--name", "first", "-w", "1", "train.py")
     cli("-w", "1", "tune.py")
     assert cli("rerun", "first").stdout.split()[-1] == "1"

@@ -116,6 +116,8 @@ def test_if_exists_is_about_the_sweep():
         return cli("sweep", "--name", "s", "-w", "1", "--grid", "k=1", *flags, script, "{k}", code=code)
 
     sweep()
+    # That of a file is meant for jobs.
+    Path("tfrun.yaml").write_text("if_exists: replace")
     sweep()
     assert "a sweep is already named s" in sweep("--if-exists", "fail", code=2).stderr
     sweep("--if-exists", "replace")

@@ -19,7 +19,7 @@ from tfrun.config.layers import Layer, Pairs, job_and_roles, lay_over
 from tfrun.config.plan import Plan, kind_of, make_plan, read_overrides
 from tfrun.config.text_files import shown
 from tfrun.core.cluster import WORKER
-from tfrun.core.errors import BadInput, NoSuchJob
+from tfrun.core.errors import BadInput, NoSuchJob, TfrunError
 from tfrun.core.job import COMMAND, PAYLOAD, SCRIPT, RoleSpec
 from tfrun.core.units import name_some
 from tfrun.packing import snapshot
@@ -31,6 +31,7 @@ from tfrun.runtime.files import is_inside
 _NOT_REPEATED = ("name", "if_exists", "file", "profile")
 _OF_ONE_BACKEND = ("kubeconfig", "context", "namespace", "python")
 _INTERPRETER = re.compile(r"python[\d.]*|(ba|da|k|z)?sh")
+_WRAPPERS = ("env", "nice", "nohup", "time", "timeout", "taskset", "numactl", "stdbuf", "uv", "conda", "poetry")
 _PATHS = ("project", "pod_file", "include", "requirements")
 
 
@@ -55,7 +56,7 @@ def plan_again(
         was_on, runs_on = kind_of(settings), kind_of({**settings, **overrides})
         warnings = _leave_backend(settings, overrides) if runs_on != was_on else []
         warnings += _variables_that_differ(settings, overrides, job.name)
-        warnings += _env_files_that_differ(settings, overrides, job.name)
+        warnings += _env_files_that_differ(settings, overrides, job)
         if no_resume and "resume" in overrides:
             raise BadInput("--resume and --no-resume contradict each other. Use one of them.")
         if no_resume:
@@ -121,15 +122,17 @@ def _variables_that_differ(settings: Layer, overrides: Layer, job: str) -> list[
     ]
 
 
-def _env_files_that_differ(settings: Layer, overrides: Layer, job: str) -> Iterator[str]:
+def _env_files_that_differ(settings: Layer, overrides: Layer, job: Handle) -> Iterator[str]:
     """A job keeps the values of its env files, which are not read again."""
     for holder in job_and_roles(settings):
-        for path in holder.get("env_files", ()):
-            with suppress(BadInput):
+        # Others were pipes, such as /dev/stdin.
+        for path in (path for path in holder.get("env_files", ()) if os.path.isfile(path) and not is_inside(path, "/dev")):
+            with suppress(TfrunError):
                 differing = {name for name, value in read_env_file(path).items() if holder["env"].get(name) != value}
-                if names := sorted(differing - set(overrides.get("env", ()))):
-                    fix = f"To read it again, add --env-file {shlex.quote(shown(path))}"
-                    yield f"the new job gets {name_some(names)} as {job} had it, not as {shown(path)} has it. {fix}"
+                names, file = sorted(differing - set(overrides.get("env", ()))), shown(path)
+                if names and os.path.getmtime(path) > job.status().created_at:
+                    fix = f"To read it again, add --env-file {shlex.quote(file)}"
+                    yield f"the new job gets {name_some(names)} as {job.name} had it, not as {file} has it. {fix}"
 
 
 def _check_resume_source(job: Handle, source: str) -> None:
@@ -171,8 +174,7 @@ def _before_arguments(command: str, words: list[str]) -> list[str]:
     for position, word in enumerate(words):
         if word.endswith((".py", ".sh")) and not word.startswith("-"):
             return words[: position + 1]
-        # As under `nice` or `env`.
-        if not is_interpreter and _INTERPRETER.fullmatch(os.path.basename(word)):
+        if os.path.basename(command) in _WRAPPERS and _INTERPRETER.fullmatch(os.path.basename(word)):
             return [*words[: position + 1], *_before_arguments(word, words[position + 1 :])]
         if is_interpreter and re.fullmatch(r"-[a-zA-Z]*[cm]", word):
             if command.endswith("sh") and not re.search(r"\$\{?[@*\d]", "".join(words[position + 1 :][:1])):

@@ -60,6 +60,11 @@ class Distribution:
         signs = {*SIGNS[self.framework].uses_peers, "TFRUN_TASK"}
         return self._uses(signs) or self.names.has_launcher or self._uses_parameter_servers
 
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether code that was not read may be what distributes it."""
+        return not self.names.is_complete or bool(self.names.packages - _MAKES_NO_STRATEGY)
+
     def one_worker_notice(self) -> str:
         if not self.names.found_source:
             return (
@@ -113,8 +118,7 @@ class Distribution:
     def _copies(self, counts: Mapping[str, int]) -> str | None:
         """Several tasks that would each train alone. In doubt it says nothing."""
         count, names = sum(counts.get(role, 0) for role in TRAINERS) * self.procs, self.names
-        in_doubt = not names.is_complete or names.packages - _MAKES_NO_STRATEGY
-        if count < 2 or in_doubt or not _TRAINS & names.packages:
+        if count < 2 or self.is_in_doubt or not _TRAINS & names.packages:
             return None
         # PyTorch's own DataParallel keeps to one process.
         used = names.used - ({"DataParallel", "nn.DataParallel"} if self.framework == PYTORCH.name else set())

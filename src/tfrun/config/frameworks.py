@@ -11,7 +11,7 @@ from tfrun.config import gpus
 from tfrun.config.layers import Layer
 from tfrun.config.options import flag_of
 from tfrun.config.signs import SIGNS, TENSORFLOW_VARIABLES
-from tfrun.config.sources import Names
+from tfrun.config.sources import ANY_DEVICES, ONE_DEVICE, SETS_LOCAL_MASTER, Names
 from tfrun.core.cluster import TENSORBOARD
 from tfrun.core.errors import BadInput
 from tfrun.core.framework import Framework
@@ -28,7 +28,7 @@ _TENSORFLOWS_OPTIONS = ("stock_ps", "cluster_flags")
 # With one value for all tasks, each would take itself for the same member.
 _IDENTITIES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "JAX_PROCESS_ID", "JAX_NUM_PROCESSES")
 
-_SPAWNS = {"mp.spawn", "multiprocessing.spawn", "start_processes"}
+_SPAWNS = {"mp.spawn", "multiprocessing.spawn", "mp.start_processes", "multiprocessing.start_processes"}
 _COMPILER_SETTINGS = ("TORCHDYNAMO", "TORCHINDUCTOR", "TORCH_COMPILE", "TORCH_LOGS", "TORCH_TRACE", "TRITON_")
 
 
@@ -110,7 +110,7 @@ def with_processes(
     own_launcher = "tfjob" in settings or starts_own_processes(names)
     # Lightning takes every GPU by itself, and then expects a process for each.
     is_lightning = not names.packages.isdisjoint({"lightning", "pytorch_lightning"})
-    takes_every_gpu = is_lightning and "devices=1" not in names.used
+    takes_every_gpu = is_lightning and (ANY_DEVICES in names.used or ONE_DEVICE not in names.used)
     if "procs" in settings or not (is_distributed or own_launcher or takes_every_gpu):
         counts = {settings.get("procs", 1)}
     elif is_local and all(role.gpus is None for role in roles):
@@ -129,7 +129,7 @@ def starts_own_processes(names: Names) -> bool:
     return spawns or names.has_launcher
 
 
-def process_warnings(settings: Layer, roles: tuple[RoleSpec, ...], names: Names) -> list[str]:
+def process_warnings(settings: Layer, roles: tuple[RoleSpec, ...], names: Names, is_in_doubt: bool) -> list[str]:
     """For PyTorch: where the program would not use all the job's tasks or GPUs."""
     trainers = [role for role in roles if role.name != TENSORBOARD]
     role, tasks, found = trainers[0], sum(role.count for role in trainers), []
@@ -138,13 +138,15 @@ def process_warnings(settings: Layer, roles: tuple[RoleSpec, ...], names: Names)
             f"its launcher is told of {plural(names.launcher_nodes, 'node')}, and the job has {plural(tasks, 'task')}. "
             "Leave out --nnodes and --standalone, which tfrun sets, or give -w the same number."
         )
-    if role.own_launcher and tasks > 1 and "MASTER_ADDR=" in names.used and names.used & {"localhost", "127"}:
+    if role.own_launcher and tasks > 1 and SETS_LOCAL_MASTER in names.used:
         found.append(
             f"the script sets MASTER_ADDR itself, so each of the {tasks} tasks may train alone. "
             "Use -w 1, or have it keep the MASTER_ADDR that it is given."
         )
     has_one_process = role.procs == 1 and not (role.own_launcher or "procs" in settings)
-    if has_one_process and (role.gpus or 0) > 1 and names.used.isdisjoint({"DataParallel", "device_map"}):
+    # The last is a string such as "cuda:1".
+    may_use_several = is_in_doubt or names.used & {"DataParallel", "device_count"} or {"cuda", "1"} <= names.used
+    if has_one_process and (role.gpus or 0) > 1 and not may_use_several:
         found.append(
             f"the script shows no sign of using several GPUs, so one process gets all {role.gpus}. "
             f"For a process on each, add --procs {role.gpus}."

@@ -27,7 +27,7 @@ def _host(value: Any, base: str = "") -> str:
 
 def _hosts(value: Any, base: str) -> list[str]:
     found = []
-    for item in items_of(value):
+    for item in items_of(value, may_wrap=True):
         if text(item).startswith("@"):
             found += _hosts_in(os.path.join(base, os.path.expanduser(text(item)[1:])))
         else:
@@ -61,7 +61,7 @@ def _sbatch(value: Any, base: str) -> list[list[str]]:
     Quotes around all of such a value are dropped, as in a batch script.
     """
     options: list[list[str]] = []
-    for item in items_of(value):
+    for item in items_of(value, may_wrap=True):
         line = _one_line(item)
         try:
             is_as_typed = re.fullmatch(r"""--[\w-]+=(?!"[^"]*"$|'[^']*'$)((?! -).)*""", line)

@@ -73,7 +73,7 @@ class Plan:
     def would_miss_gpus(self) -> bool:
         """Whether GPUs that are asked for other than with `--gpus` would get no process of their own."""
         role = self.spec.roles[0]
-        return self.framework.has_ranks and not (role.gpus or self.templates or "procs" in self.settings)
+        return self.framework.has_ranks and not (role.gpus or role.own_launcher or "procs" in self.settings)
 
     def of_role(self, role: str, option: str) -> Any:
         """What is set for that role alone, or None."""
@@ -214,7 +214,7 @@ def plan_job(settings: Layer, cwd: str, pickled_function: bytes | None = None) -
     if framework.has_ranks:
         is_distributed = distribution.uses_peers or sum(counts.get(role, 0) for role in TRAINERS) > 1
         roles = frameworks.with_processes(settings, roles, distribution.names, is_local, is_distributed)
-        notices += frameworks.process_warnings(settings, roles, distribution.names)
+        notices += frameworks.process_warnings(settings, roles, distribution.names, distribution.is_in_doubt)
         distribution = replace(distribution, procs=1 if roles[0].own_launcher else roles[0].procs)
     # `rerun` must get this number and this framework, whatever the code and the caller's variables then show.
     worker = {**settings["roles"].get(WORKER, {}), "count": counts.get(WORKER, 0)}

@@ -15,6 +15,7 @@ _NAMED_LISTS = ("containers", "initContainers", "volumes", "env", "volumeMounts"
 _OTHER_LISTS = ("ports", "tolerations", "envFrom", "imagePullSecrets")
 _MAPPINGS = ("resources", "persistentVolumeClaim", "securityContext", "affinity", "nodeAffinity", "podAffinity")
 _TEXT_MAPPINGS = ("labels", "annotations", "nodeSelector", "limits", "requests")
+_WITH_ANY_KEYS = ("matchLabels", "volumeAttributes", "options")
 # The API wants text at and below these keys, so `8080` and `on` stay as typed there.
 _TEXT_KEYS = ("labels", "annotations", "nodeSelector", "matchLabels", "command", "args", "value", "values", "name")
 
@@ -75,6 +76,6 @@ def _misshapen(value: Any, where: str) -> list[str]:
             problems.append(f"{place}: expected a list, each item of which starts with `- key: value`.")
         elif key in (*_MAPPINGS, *_TEXT_MAPPINGS) and not isinstance(item, Map):
             problems.append(f"{place}: expected `key: value` lines.")
-        elif key not in _TEXT_MAPPINGS:
+        elif key not in (*_TEXT_MAPPINGS, *_WITH_ANY_KEYS):
             problems += _misshapen(item, where)
     return problems

@@ -57,16 +57,16 @@ def _split(flag: str, written: str, form: str) -> tuple[str, str]:
 
 def _grid(written: str) -> tuple[str, list[str]]:
     name, rest = _split("--grid", written, "K=A,B")
-    values = [_unquoted(value.strip()) for value in _comma_separated(rest)]
+    values = [value.strip() for value in _comma_separated(rest)]
     if len(values) == 1 and "," in values[0] and rest.strip()[0] in _CLOSERS:
         raise BadInput(f"--grid: {written!r} is one value. For several, leave out the brackets; for one, quote it.")
     if "" in values:
         raise BadInput(f"--grid: {written!r} has an empty value. Remove the extra comma.")
-    return name, list(dict.fromkeys(values))
+    return name, list(dict.fromkeys(map(_unquoted, values)))
 
 
 def _comma_separated(text: str) -> list[str]:
-    """A comma in brackets, or in a value that is in quotes, belongs to the value."""
+    """A comma in brackets, or in quotes, belongs to the value."""
     values, awaited = [""], list[str]()
     for letter in text:
         if letter == "," and not awaited:
@@ -74,9 +74,11 @@ def _comma_separated(text: str) -> list[str]:
             continue
         if awaited and letter == awaited[-1]:
             awaited.pop()
-        elif letter in "'\"" and not values[-1].strip():
+        elif awaited and awaited[-1] in "'\"":
+            pass
+        elif letter in "'\"" and not values[-1][-1:].isalnum():
             awaited.append(letter)
-        elif letter in _CLOSERS and not set(awaited) & set("'\""):
+        elif letter in _CLOSERS:
             awaited.append(_CLOSERS[letter])
         values[-1] += letter
     if awaited:

@@ -38,7 +38,8 @@ SIGNS = {
         {"torch", "lightning", "pytorch_lightning", "accelerate", "torchvision", "transformers", "trl", "deepspeed"},
         {
             *("init_process_group", "init_device_mesh", "DistributedDataParallel", "distribution.initialize"),
-            *("Accelerator", "PartialState", "TrainingArguments", "Seq2SeqTrainingArguments", "trl"),
+            *("Accelerator", "PartialState", "TrainingArguments", "Seq2SeqTrainingArguments"),
+            *("SFTTrainer", "DPOTrainer", "GRPOTrainer", "KTOTrainer", "PPOTrainer", "RewardTrainer", "RLOOTrainer"),
             *("DDPStrategy", "FSDPStrategy", "deepspeed.initialize", *_PYTORCHS_COMMON),
         },
         "wrap the model in DistributedDataParallel, as `tfrun init --framework pytorch` does",
@@ -48,6 +49,6 @@ SIGNS = {
         {"jax", "flax", "optax", "equinox"},
         {"distributed.initialize", "distribution.initialize", "JAX_PROCESS_ID"},
         "call jax.distributed.initialize() and shard the batches, as `tfrun init --framework jax` does",
-        trains={"flax", "optax", "equinox", "jax.grad", "jax.value_and_grad"},
+        trains={"optax", "jax.grad", "nnx.grad", "value_and_grad", "filter_value_and_grad"},
     ),
 }

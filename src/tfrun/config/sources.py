@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import warnings
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -22,7 +22,7 @@ _LAUNCHER = re.compile(
     r"(?m)(?:(?<![\w.-])(?:torchrun|torch\.distributed\.(?:run|launch)"
     r"|accelerate(?:\s+|-|\.commands\.)launch|fabric\s+run)"
     # Elsewhere in a command it is a flag's value, or a package.
-    r"|(?:^|[;&]|\bexec|\s-c)\s*deepspeed)(?![\w./-])"
+    r"|(?:^|[;&]|\bexec|\brun|sh -c)[ \t]*(?:\w+=\S*[ \t]+)*deepspeed)(?![\w./=-])"
 )
 _NODES = re.compile(r"""--(?:nnodes|num[-_](?:nodes|machines))[= ]+["']?(\d+)(?![\w:])|--standalone\b""")
 _PYTHON = re.compile(r"python[\d.]*")
@@ -31,6 +31,8 @@ _SHELLS = ("sh", "bash", "dash", "zsh")
 _SETS_KERAS_BACKEND = re.compile(
     rb"""(?m)^[^#\n]*?(setdefault\(\s*["'])?KERAS_BACKEND(?:["']\]?\s*[=:,]\s*["']|=["']?)(jax|torch|tensorflow)\b"""
 )
+# No identifier is spelled like these. The last two are of Lightning's Trainer or Fabric.
+SETS_LOCAL_MASTER, ONE_DEVICE, ANY_DEVICES = "MASTER_ADDR=localhost", "devices=1", "devices=any"
 # Ways to run code that no import statement names.
 _DYNAMIC = {"importlib", "runpy", "subprocess", "__import__", "exec", "eval", "sys.path", "os.system"}
 
@@ -38,7 +40,7 @@ _DYNAMIC = {"importlib", "runpy", "subprocess", "__import__", "exec", "eval", "s
 @dataclass
 class Names:
     # Identifiers, and the words of strings that have no space. Comments, docstrings and messages do not count.
-    # Also "NAME=" for a variable that is assigned, and "devices=1" for that argument.
+    # Also what `_settings_in` finds.
     used: set[str] = field(default_factory=set)
     # The packages that are imported from outside the project.
     packages: set[str] = field(default_factory=set)
@@ -100,6 +102,9 @@ class _Reader:
             else:
                 self._add_python(source, os.path.dirname(path))
         self._names.is_complete &= self._names.found_source
+        # It may be imported under another name. Alone, the function's name is common in other frameworks too.
+        if {"estimator", "train_and_evaluate"} <= self._names.used:
+            self._names.used.add("estimator.train_and_evaluate")
         return self._names
 
     def add_script(self, path: str) -> None:
@@ -142,9 +147,11 @@ class _Reader:
         self._names.is_complete = bool(_PYTHON.fullmatch(program))
 
     def find_launcher(self, text: str) -> None:
-        code = _COMMENT.sub("", text)
-        if launcher := _LAUNCHER.search(code):
-            nodes = {int(found[1] or 1) for found in _NODES.finditer(code, launcher.end())}
+        code = _COMMENT.sub("", text).replace("\\\n", " ")
+        # Each launcher's own flags end at its script.
+        flags = [re.split(r"\.py\b|\s-m\s|\n", code[each.end() :])[0] for each in _LAUNCHER.finditer(code)]
+        nodes = {int(found[1] or 1) if (found := _NODES.search(each)) else None for each in flags}
+        if nodes:
             self._names.has_launcher, self._names.launcher_nodes = True, nodes.pop() if len(nodes) == 1 else None
 
     def add_pickle(self, pickled: bytes) -> None:
@@ -228,7 +235,7 @@ def _is_short_word(text: str) -> bool:
 def _contents(tree: ast.AST) -> tuple[set[str], set[str], list[tuple[str, int]]]:
     """Identifiers, strings, and each dotted name that may be imported, with the number of dots before it."""
     used: set[str] = set()
-    strings: set[str] = set()
+    strings: Counter[str] = Counter()
     imports: list[tuple[str, int]] = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
@@ -241,16 +248,31 @@ def _contents(tree: ast.AST) -> tuple[set[str], set[str], list[tuple[str, int]]]
             elif isinstance(node.value, ast.Attribute):
                 used.add(f"{node.value.attr}.{node.attr}")
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-            strings.add(node.value)
-        elif isinstance(node, ast.keyword) and node.arg == "devices" and getattr(node.value, "value", None) == 1:
-            used.add("devices=1")
-        elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
-            if isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, str):
-                used.add(f"{node.slice.value}=")
+            strings[node.value] += 1
+        elif isinstance(node, ast.Call | ast.Assign):
+            used.update(_settings_in(node))
         elif isinstance(node, ast.Import):
             imports += [(alias.name, 0) for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             imports += [(".".join(filter(None, [node.module, alias.name])), node.level) for alias in node.names]
     for parts in (module.split(".") for module, _ in imports):
         used.update(parts, map(".".join, itertools.pairwise(parts)))
-    return used, strings, imports
+    # A script that names the variable again may set it only if it is missing.
+    if strings["MASTER_ADDR"] > 1:
+        used.discard(SETS_LOCAL_MASTER)
+    return used, set(strings), imports
+
+
+def _settings_in(node: ast.Call | ast.Assign) -> set[str]:
+    if isinstance(node, ast.Assign):
+        key = getattr(node.targets[0], "slice", None)
+        is_local = _constant(key) == "MASTER_ADDR" and _constant(node.value) in ("localhost", "127.0.0.1")
+        return {SETS_LOCAL_MASTER} if is_local else set()
+    if getattr(node.func, "attr", getattr(node.func, "id", "")) not in ("Trainer", "Fabric"):
+        return set()
+    has_one = any(each.arg == "devices" and _constant(each.value) == 1 for each in node.keywords)
+    return {ONE_DEVICE if has_one else ANY_DEVICES}
+
+
+def _constant(node: ast.AST | None) -> object:
+    return node.value if isinstance(node, ast.Constant) else None

@@ -189,8 +189,9 @@ def role_name(value: Any) -> str:
     return name
 
 
-def items_of(value: Any) -> list[Any]:
-    if getattr(value, "spans_lines", False):
+def items_of(value: Any, may_wrap: bool = False) -> list[Any]:
+    """With `may_wrap`, one item can hold several values, and so take several lines."""
+    if getattr(value, "spans_lines", False) and not may_wrap:
         raise BadValue("these lines would be read as one item. Start each with `- `, and use no `|`.", value)
     return list(value) if isinstance(value, list | tuple) else [value]
 

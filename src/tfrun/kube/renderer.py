@@ -33,7 +33,7 @@ class PodRenderer:
         main = pods.main_container(self.overlay) if self.overlay else None
         containers = (self.overlay["spec"].get("containers") or ()) if self.overlay else ()
         self._gpu_sidecars = [each.get("name") for each in containers if each is not main and pods.gpu_resources(each)]
-        self._has_uncounted_gpus = bool(main and pods.gpu_resources(main)) and plan.would_miss_gpus
+        self._has_uncounted_gpus = plan.would_miss_gpus and _has_several_gpus(main or {})
         # Taken out of the overlay, so that --image wins over it.
         in_overlay = main.pop("image", None) if main else None
         self._named_image: str | None = plan.options.image or in_overlay
@@ -90,6 +90,11 @@ class PodRenderer:
     @cached_property
     def _version(self) -> str | None:
         return installed_version(self.plan.framework)
+
+
+def _has_several_gpus(container: Object) -> bool:
+    limits = (container.get("resources") or {}).get("limits") or {}
+    return any(str(limits.get(name, 1)) != "1" for name in pods.gpu_resources(container))
 
 
 def installed_version(framework: Framework) -> str | None:

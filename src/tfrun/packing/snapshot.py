@@ -36,7 +36,7 @@ _CONFIG = (
 _MAYBE_CONFIG = (".json", ".txt", ".xml")
 _CONFIG_NAME = re.compile(r"conf|cfg|param|setting|option|flags|args", re.IGNORECASE)
 _STATE_NAME = re.compile(
-    r"state|status|progress|checkpoint|ckpt|resume|latest|epoch|result|score|metric|history|count|done|log",
+    r"state|status|progress|checkpoint|ckpt|result|metric|history|count|done|log|^(resume|latest|epoch|scores?)\.",
     re.IGNORECASE,
 )
 _NOT_CODE = ("__pycache__", "node_modules", "site-packages")

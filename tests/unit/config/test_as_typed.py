@@ -23,7 +23,7 @@ def test_arguments_on_several_lines_are_read_as_a_shell_would(args):
     assert plan_of_file(f"script: train.py\nargs: {args}\n").spec.roles[0].program.args == ("--a", "1", "--b", "&& # x")
 
 
-@pytest.mark.parametrize("lines", ["echo a \\\n    b -c", "echo a b\n    -c", "echo a\\\n   b -c"])
+@pytest.mark.parametrize("lines", ["echo a \\\n    b -c", "echo a b\n    -c", "echo a\\\n   b -c", "echo\n    a b -c"])
 def test_one_command_may_take_several_lines(lines):
     assert plan_of_file(f"command: |\n  {lines}\n").spec.roles[0].program.args == ("a", "b", "-c")
 
@@ -32,6 +32,7 @@ def test_one_command_may_take_several_lines(lines):
     ("setting", "said"),
     [
         ("args: -v && echo done", "no shell reads this, so && would be an argument"),
+        ("args: >\n  --a 1  # why\n  --b 2\n\n  --c 3", "a comment here would become arguments"),
         ("args: -v > log 2>&1", "so > would be an argument"),
         ("command: |\n  pip install x\n  python train.py", "these lines look like several commands"),
         ("exclude: |\n  private/\n  logs/", "Start each with `- `"),
@@ -69,6 +70,7 @@ def test_quotes_copied_from_a_batch_script_are_not_part_of_the_value(typed):
     [
         ("[64,64], [128,128]", ["[64,64]", "[128,128]"]),
         ("\"64,64\",'(1,'", ["64,64", "(1,"]),
+        ("'',[\"a]\",'b']", ["", "[\"a]\",'b']"]),
         ("it's,{a:(1,2)}", ["it's", "{a:(1,2)}"]),
     ],
 )
@@ -113,3 +115,14 @@ def test_a_pod_files_sidecar_that_takes_the_gpus_is_warned_of():
 def test_a_password_that_yaml_takes_for_an_alias_is_not_shown():
     (problem,) = problems(plan_of_file, "script: train.py\nenv:\n  TOKEN: *hunter2\n")
     assert "job.yaml:3" in problem and "quote a value" in problem and "hunter2" not in problem
+
+
+def test_options_that_hold_several_values_may_wrap():
+    text = "script: train.py\nhosts: a,\n  b\nsbatch: --nodes=2\n  --exclusive\nsetup: a &&\n  b\n"
+    found = plan_of_file(text).options
+    assert (found.hosts, found.sbatch, found.setup) == (["a", "b"], [["--nodes=2"], ["--exclusive"]], "a && b")
+
+
+def test_a_pod_files_free_keys_may_have_any_name():
+    path = write("pod.yaml", "spec: {volumes: [{name: a, csi: {volumeAttributes: {ports: '1'}}}]}")
+    assert read_pod_file(path)["spec"]["volumes"][0]["csi"] == {"volumeAttributes": {"ports": "1"}}

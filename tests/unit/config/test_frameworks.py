@@ -131,10 +131,12 @@ def test_pytorchs_image_has_the_installed_version():
 @pytest.mark.parametrize(
     ("source", "framework"),
     [
-        ("import tensorflow, flax\ndef train_and_evaluate(): pass\ntrain_and_evaluate()", "jax"),
+        ("import tensorflow, flax, optax\ndef train_and_evaluate(): pass\ntrain_and_evaluate()", "jax"),
         ("import transformers\naxes = ['fsdp']\n" + JAX, "jax"),
         ("import torch, jax\njax.grad(loss)", "jax"),
         ("import flax\n" + DDP, "pytorch"),
+        ("import flax, lightning\nlightning.Trainer(strategy='ddp')", "pytorch"),
+        ("import optax\nfrom tensorflow import estimator as est\nest.train_and_evaluate()", "tensorflow"),
         ("import jax\nfrom tensorflow.estimator import train_and_evaluate", "tensorflow"),
         ("from trl import SFTTrainer", "pytorch"),
     ],
@@ -149,6 +151,10 @@ def test_of_several_frameworks_the_one_that_trains_is_chosen(source, framework):
         ("from transformers import Seq2SeqTrainingArguments", {}, (1, 4, False)),
         ("from trl import SFTTrainer", {}, (1, 4, False)),
         ("import lightning\nlightning.Trainer(devices=1)", {}, (1, 1, False)),
+        ("import lightning\nlightning.Trainer().fit()\nlightning.Trainer(devices=1).test()", {}, (1, 4, False)),
+        (DDP + "start_processes()", {}, (1, 4, False)),
+        (DDP, {"command": ["sh", "-c", "A=1 deepspeed train.py"]}, (1, 4, True)),
+        (DDP, {"command": ["sh", "-c", "pip install \\\n deepspeed\npython train.py -c deepspeed"]}, (1, 4, False)),
         (DDP + "from torch.multiprocessing import spawn", {}, (1, 4, True)),
         (DDP + "mp.start_processes(main)", {}, (1, 4, True)),
         (DDP, {"command": ["deepspeed", "train.py"]}, (1, 4, True)),
@@ -183,6 +189,9 @@ SPAWNS = DDP + "os.environ['MASTER_ADDR'] = 'localhost'\nmp.spawn(main)"
         (DDP, {"workers": "2", "command": ["torchrun", "--nnodes=1:4", "train.py"]}, None),
         (SPAWNS, {"workers": "2"}, "sets MASTER_ADDR itself"),
         (SPAWNS, {}, None),
+        (SPAWNS.replace("os.environ[", "if 'MASTER_ADDR' not in os.environ: os.environ["), {"workers": "2"}, None),
+        (DDP, {"command": ["torchrun", "train.py", "--num_nodes", "100"]}, None),
+        ("import torch\nhead.to('cuda:1')", {"workers": "1", "gpus": "2"}, None),
     ],
 )
 def test_a_job_that_would_not_use_its_tasks_or_gpus_together_is_warned_of(source, flags, said):

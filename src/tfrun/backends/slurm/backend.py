@@ -46,7 +46,7 @@ class SlurmBackend(RemoteBackend):
         paths = {name: path for name, path in (options.input or {}).items() if not re.match(URL, path)}
         linked: dict[str, Input] = {name: {"path": path, "shown": path} for name, path in paths.items()}
         draft = drafting.draft(plan, self.hosts, SLURM, None if options.login else linked)
-        if plan.would_miss_gpus and batch.users_ask_for_gpus(plan):
+        if plan.would_miss_gpus and batch.users_ask_for_several_gpus(plan):
             draft.warnings.append(f"--sbatch: {GPUS_NOT_COUNTED}")
         through = f" through {options.login}" * bool(options.login)
         where = f"on Slurm{through}" + f" (queue {options.queue})" * bool(options.queue)

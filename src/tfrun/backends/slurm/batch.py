@@ -49,9 +49,10 @@ def users_options(plan: Plan) -> dict[str, str]:
     return found
 
 
-def users_ask_for_gpus(plan: Plan) -> bool:
+def users_ask_for_several_gpus(plan: Plan) -> bool:
     users = users_options(plan)
-    return "gpu" in users.get("--gres", "") or bool({"--gpus", "--gpus-per-node"} & set(users))
+    asked = [users.get("--gpus-per-node", ""), *re.findall(r"gpu:[^,]*", users.get("--gres", ""))]
+    return any(re.search(r"(^|:)(?!1$)\d+$", each) for each in asked)
 
 
 def own_options(plan: Plan, time_s: float) -> dict[str, str | None]:

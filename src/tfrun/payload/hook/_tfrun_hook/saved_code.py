@@ -22,7 +22,7 @@ VARIABLE = "TFRUN_SAVED_CODE"
 _CHANGES = {"os.rename": 2, "os.remove": 1, "os.truncate": 1, "shutil.rmtree": 1}
 _EVENTS = frozenset(("open", "cpython.run_file", *_CHANGES))
 # The record of such state files is named as that of writes, with this ending. It has whole paths.
-_STATE_ENDING, _MAY_BE_STATE = "-after-reads", (".json", ".txt", ".xml")
+_STATE_ENDING = "-after-reads"
 _GFILE_MODULE = "tensorflow.python.lib.io.file_io"
 _open, _stat = open, os.stat
 
@@ -62,7 +62,8 @@ class _SavedCode:
         try:
             path = os.fsdecode(path)
             paths = (os.path.abspath(path), os.path.realpath(path))
-        except (TypeError, ValueError, OSError):
+        # As Python exits, `os` loses its names before the last finalizers have run.
+        except (TypeError, ValueError, OSError, AttributeError, NameError):
             return []
         return [each[len(prefix) :] for each in paths for prefix in self._prefixes if each.startswith(prefix)]
 
@@ -90,15 +91,15 @@ class _SavedCode:
         return None
 
     def note_read(self, path: "Any") -> None:
-        if isinstance(path, (str, os.PathLike)) and os.fsdecode(path).endswith(_MAY_BE_STATE):
-            self._were_read.add(os.path.basename(path))
+        if str(path).endswith((".json", ".txt", ".xml")):
+            self._were_read.update(name for name in self._names(path) if _stamp(os.path.join(self._copy, name)))
 
     def note_write(self, path: "Any") -> None:
         for name in self._names(path):
             if name and name not in self._written and _stamp(os.path.join(self._copy, name)):
                 self._written.add(name)
                 _append(self._writes, name)
-                if os.path.basename(name) in self._were_read:
+                if name in self._were_read:
                     _append(self._writes + _STATE_ENDING, os.path.join(self._root, name))
 
     def find_spec(self, module: str, path: "Any" = None, target: "Any" = None) -> "Any":
@@ -127,13 +128,13 @@ class _Wrapper:
 
 
 def _watch_writes(code: _SavedCode) -> None:
-    events, writing = _EVENTS, os.O_WRONLY | os.O_RDWR
+    events, writing, not_reading = _EVENTS, os.O_WRONLY | os.O_RDWR, os.O_WRONLY | os.O_TRUNC
 
     def audit(event: str, args: "Any") -> None:
         if event not in events:
             return
         if event == "open":
-            if not args[2] & os.O_WRONLY:
+            if not args[2] & not_reading:
                 code.note_read(args[0])
             if args[2] & writing:
                 code.note_write(args[0])
