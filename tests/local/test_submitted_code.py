@@ -229,3 +229,16 @@ def test_a_fetched_folder_resumes_whole_though_the_script_wrote_a_run_id():
     make({"got/run-id": "7", "got/model": "", "got/outputs/a.csv": ""})
     make({"train.py": "import os; print(*sorted(os.listdir(os.environ['TFRUN_OUTPUT_DIR'])))"})
     assert cli("--resume", "./got", "-w", "1", "train.py").stdout.split()[-3:] == ["model", "outputs", "run-id"]
+
+
+def test_a_finalizer_may_still_open_a_file_as_python_exits():
+    source = """
+import os, sys
+class Late:
+    def __del__(self, open=open, write=os.write):
+        open("a.json", "rb").close(), open("a.json", "ab").close()
+        write(1, b"closed")
+late, sys.excepthook = Late(), lambda *error: None
+"""
+    make({"train.py": source, "a.json": ""})
+    assert cli("-w", "1", "train.py").stdout.split()[-1] == "closed"

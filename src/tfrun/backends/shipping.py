@@ -24,7 +24,9 @@ from tfrun.packing.archives import Archive, pack
 from tfrun.packing.changes import Packed, pack_changes
 from tfrun.packing.credentials import holds_credentials
 from tfrun.packing.project import EXTRAS, check_size, files_under, included, list_project, name_in_copy
+from tfrun.packing.snapshot import OUTPUT_FOLDER
 from tfrun.runtime.agent.workspace import CODE_DIR, apply_changes
+from tfrun.runtime.debug import suppress
 from tfrun.runtime.files import is_inside, unpack
 from tfrun.runtime.record.job_document import JobDocument, Workspace
 
@@ -114,12 +116,40 @@ def select_files(
         if (name not in asked and holds_credentials(name, path)) or (env_files and os.path.realpath(path) in env_files)
     ]
     warnings = [_withheld_warning([files.pop(name) for name in withheld])] if withheld else []
+    if sends_project(plan) and (unsent := _named_and_unsent(plan, [*files, *withheld])):
+        is_outside = not is_inside(os.path.abspath(os.path.join(plan.cwd, unsent[0])), root)
+        fix = "name a --project that holds it" if is_outside else f"add --include {shlex.quote(unsent[0])}"
+        warnings.append(
+            f"{name_some(unsent)} {'is' if len(unsent) == 1 else 'are'} named in the arguments, and not sent. "
+            f"If the job reads such a path, {fix}, or bring data with --input."
+        )
     # A keytab is a password, and tasks must not have it even if it is included.
     keytab = plan.options.keytab or os.environ.get("TFRUN_KEYTAB")
     if keytab and os.path.exists(keytab):
         files = {name: path for name, path in files.items() if not os.path.samefile(path, keytab)}
     check_size(files, root, limit_bytes, asked_by, is_fixed=bool(plan.options.no_agent))
     return Selection(files, warnings, list(dict.fromkeys(reached)))
+
+
+def _named_and_unsent(plan: Plan, names: list[str]) -> list[str]:
+    """The relative paths among the arguments that hold something here, and nothing in the copy."""
+    root, unsent = plan.options.project, []
+    for word in dict.fromkeys(word.rpartition("=")[2] for role in plan.spec.roles for word in role.program.args):
+        path = os.path.normpath(os.path.join(plan.cwd, word))
+        if os.path.isabs(word) or is_inside(root, path) or not _holds_input(path):
+            continue
+        own = os.path.relpath(path, root)
+        if not any(name == own or name.startswith(f"{own}/") for name in names):
+            unsent.append(word)
+    return unsent
+
+
+def _holds_input(path: str) -> bool:
+    with suppress(OSError, ValueError):
+        if os.path.isdir(path):
+            return not OUTPUT_FOLDER.fullmatch(os.path.basename(path)) and bool(os.listdir(path))
+        return os.path.isfile(path)
+    return False
 
 
 def _scripts(plan: Plan) -> list[str]:

@@ -57,6 +57,9 @@ def sweep(
     if how["detach"] and how["cancel_on_exit"]:
         raise BadInput("--cancel-on-exit would cancel a sweep started with --detach at once. Use one of them.")
     settings, as_json = read_settings(context.meta["pairs"], as_flags=True), how["as_json"]
+    # That of a job file is meant for single jobs, and would have a finished sweep run again.
+    if not any(name == "if_exists" for name, _ in context.meta["pairs"]):
+        settings.pop("if_exists", None)
     draft = sweeping.draft(settings, sweeping.Space(grid, ranges, trials), parallel, best, not how["dry_run"])
     console, name, missing = Console(stdout_reserved=as_json), draft.trials.name, draft.missing
     console.warn(*dict.fromkeys(warning for request in missing for warning in request.warnings))
@@ -68,8 +71,7 @@ def sweep(
         return 0
     if kept := len(draft.trials.handles) - len(missing):
         console.say(
-            f"{name} already has {plural(kept, 'trial')}. "
-            f"To run those again too, give another --name, or first: tfrun delete {name} --outputs"
+            f"{name} already has {plural(kept, 'trial')}. To run this command's again, add --if-exists replace."
         )
     owns_it = how["cancel_on_exit"] or kind_of(settings).is_local
     if missing:

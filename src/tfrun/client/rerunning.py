@@ -126,7 +126,9 @@ def _env_files_that_differ(settings: Layer, overrides: Layer, job: Handle) -> It
     """A job keeps the values of its env files, which are not read again."""
     for holder in job_and_roles(settings):
         # Others were pipes, such as /dev/stdin.
-        for path in (path for path in holder.get("env_files", ()) if os.path.isfile(path) and not is_inside(path, "/dev")):
+        for path in (
+            path for path in holder.get("env_files", ()) if os.path.isfile(path) and not is_inside(path, "/dev")
+        ):
             with suppress(TfrunError):
                 differing = {name for name, value in read_env_file(path).items() if holder["env"].get(name) != value}
                 names, file = sorted(differing - set(overrides.get("env", ()))), shown(path)

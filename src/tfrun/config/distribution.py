@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tfrun.config.signs import ALL_REDUCE, READS_CLUSTER, SIGNS
-from tfrun.config.sources import Names
+from tfrun.config.sources import SETS_TF_CONFIG, Names
 from tfrun.core.errors import BadInput
 from tfrun.core.job import Program
 from tfrun.frameworks.pytorch import PYTORCH
@@ -30,7 +30,7 @@ _MAKES_NO_STRATEGY = {
     *_TRAINS,
     *("absl", "click", "cv2", "h5py", "matplotlib", "mlflow", "numpy", "pandas", "PIL", "pyarrow", "requests"),
     *("scipy", "seaborn", "sklearn", "tensorboard", "tensorflow_datasets", "tensorflow_hub", "tqdm", "wandb", "yaml"),
-    *("flax", "optax", "torchvision"),
+    *("flax", "optax", "torchvision", "hydra", "omegaconf", "regex", "six"),
 }
 
 
@@ -86,7 +86,8 @@ class Distribution:
 
     def warnings(self, counts: Mapping[str, int], shares_work: bool) -> list[str]:
         """`shares_work` says that the job gives its tasks different commands."""
-        found = [self._missing_roles(counts), self._master(counts), None if shares_work else self._copies(counts)]
+        found = [self._missing_roles(counts), self._master(counts)]
+        found += [] if shares_work else [self._other_cluster(counts) or self._copies(counts)]
         return [warning for warning in found if warning]
 
     def _missing_roles(self, counts: Mapping[str, int]) -> str | None:
@@ -112,6 +113,23 @@ class Distribution:
             return (
                 "TensorFlow 2's distribution strategies refuse the role master. If the job uses one, add --chief, "
                 "which makes the master a chief."
+            )
+        return None
+
+    def _other_cluster(self, counts: Mapping[str, int]) -> str | None:
+        """Several tasks whose program looks for its peers where tfrun does not put them."""
+        if sum(counts.get(role, 0) for role in TRAINERS) < 2 or not self.names.found_source:
+            return None
+        if self._uses({SETS_TF_CONFIG}) and not self._uses({"WORKER_NUMBER", "TFRUN_TASK"}):
+            return f"{self.program} sets TF_CONFIG itself, over the job's. Remove that line, or use -w 1."
+        if self.uses_peers:
+            return None
+        if {"worker_hosts", "job_name"} <= self.names.used:
+            return f"{self.program} reads --worker_hosts, so each task may train alone. Add --cluster-flags."
+        if "horovod" in self.names.packages and "tf_yarn" not in self.names.used:
+            return (
+                f"{self.program} uses Horovod, whose ranks tfrun does not start, so each task would train alone. "
+                "Use -w 1, with horovodrun in the command."
             )
         return None
 

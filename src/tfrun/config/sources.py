@@ -32,7 +32,8 @@ _SETS_KERAS_BACKEND = re.compile(
     rb"""(?m)^[^#\n]*?(setdefault\(\s*["'])?KERAS_BACKEND(?:["']\]?\s*[=:,]\s*["']|=["']?)(jax|torch|tensorflow)\b"""
 )
 # No identifier is spelled like these. The last two are of Lightning's Trainer or Fabric.
-SETS_LOCAL_MASTER, ONE_DEVICE, ANY_DEVICES = "MASTER_ADDR=localhost", "devices=1", "devices=any"
+SETS_LOCAL_MASTER, SETS_TF_CONFIG = "MASTER_ADDR=localhost", "TF_CONFIG="
+ONE_DEVICE, ANY_DEVICES = "devices=1", "devices=any"
 # Ways to run code that no import statement names.
 _DYNAMIC = {"importlib", "runpy", "subprocess", "__import__", "exec", "eval", "sys.path", "os.system"}
 
@@ -258,16 +259,15 @@ def _contents(tree: ast.AST) -> tuple[set[str], set[str], list[tuple[str, int]]]
     for parts in (module.split(".") for module, _ in imports):
         used.update(parts, map(".".join, itertools.pairwise(parts)))
     # A script that names the variable again may set it only if it is missing.
-    if strings["MASTER_ADDR"] > 1:
-        used.discard(SETS_LOCAL_MASTER)
+    used -= {each for each in (SETS_LOCAL_MASTER, SETS_TF_CONFIG) if strings[each.partition("=")[0]] > 1}
     return used, set(strings), imports
 
 
 def _settings_in(node: ast.Call | ast.Assign) -> set[str]:
     if isinstance(node, ast.Assign):
-        key = getattr(node.targets[0], "slice", None)
-        is_local = _constant(key) == "MASTER_ADDR" and _constant(node.value) in ("localhost", "127.0.0.1")
-        return {SETS_LOCAL_MASTER} if is_local else set()
+        key = _constant(getattr(node.targets[0], "slice", None))
+        is_local = key == "MASTER_ADDR" and _constant(node.value) in ("localhost", "127.0.0.1")
+        return {SETS_LOCAL_MASTER} if is_local else {SETS_TF_CONFIG} if key == "TF_CONFIG" else set()
     if getattr(node.func, "attr", getattr(node.func, "id", "")) not in ("Trainer", "Fabric"):
         return set()
     has_one = any(each.arg == "devices" and _constant(each.value) == 1 for each in node.keywords)

@@ -11,7 +11,9 @@ _BY_NAME = re.compile(
         | \.docker/config\.json | \.?huggingface/(token|stored_tokens)
         | [^/]*\.env | \.env[.-](?!(example|sample|template|dist)$)[^/]* | \.envrc
         | id_(rsa|dsa|ecdsa|ed25519)(_sk)? | [^/]*\.(key|ppk|p12|pfx|jks|keytab) | krb5cc_[^/]*
-        | [._]netrc | \.(pypirc|npmrc|git-credentials|pgpass|s3cfg|boto|vault-token|databrickscfg) | kubeconfig
+        | [._]netrc | \.(pypirc|npmrc|git-credentials|pgpass|s3cfg|boto|vault-token|databrickscfg)
+        | kubeconfig(\.ya?ml)? | \.comet\.config | \.dvc/config\.local | rclone\.conf
+        | token\.json | ([^/]*_)?(credentials|accessKeys)\.csv
         | credentials | \.?([^/]*[-_.])?(credentials|secrets?)\.(json|ya?ml|toml|ini)
         | (kaggle|key|client_secret[^/]*|[^/]*service[-_]?account[^/]*)\.json
         | ([^/]*[-_])?(sa|api|gcp|gcs|aws|private|secret)[-_]?key\.(json|txt)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import subprocess
 from collections.abc import Iterable
 from typing import Any
 
@@ -29,18 +30,36 @@ def is_ignored(path: str, is_folder: bool, rules: Rules) -> bool:
 
 
 def rules_above(root: str, names: tuple[str, ...]) -> Rules:
-    """Those between a repository's top and a project inside it. None hold if they ignore the whole project."""
+    """Those between a repository's top and a project inside it. None hold if they ignore the whole project.
+
+    With .gitignore come the user's own rules for git, which is where private files are often named.
+    """
     folders = [root]
     while not os.path.exists(os.path.join(folders[0], ".git")):
         if os.path.dirname(folders[0]) == folders[0]:
             return []
         folders.insert(0, os.path.dirname(folders[0]))
-    rules: Rules = []
+    rules = rules_in(folders[0], _private_files(folders[0])) if ".gitignore" in names else []
     for inner in folders[1:]:
         rules += rules_in(os.path.dirname(inner), names)
         if is_ignored(inner, True, rules):
             return []
     return rules
+
+
+def _private_files(top: str) -> tuple[str, ...]:
+    usual = os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git", "ignore")
+    chosen = git_output(top, "config", "--path", "core.excludesFile").rstrip("\n")
+    return chosen or usual, git_output(top, "rev-parse", "--git-path", "info/exclude").rstrip("\n")
+
+
+def git_output(folder: str, *arguments: str) -> str:
+    """Empty without git, or outside a repository."""
+    # A repository's settings could otherwise have git run a program.
+    command = ["git", "-c", "core.fsmonitor=false", *arguments]
+    with suppress(OSError):
+        return os.fsdecode(subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True).stdout)
+    return ""
 
 
 def rules_in(folder: str, names: tuple[str, ...]) -> Rules:

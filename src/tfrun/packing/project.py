@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 import os
-import subprocess
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from tfrun.core.errors import BadInput
 from tfrun.core.units import format_bytes
-from tfrun.packing.ignore_rules import Rules, is_ignored, patterns, rules_above, rules_in
+from tfrun.packing.ignore_rules import Rules, git_output, is_ignored, patterns, rules_above, rules_in
 from tfrun.runtime.files import is_inside
 
 MAX_FILES = 100_000
@@ -47,7 +46,7 @@ def list_project(root: str, exclude: Iterable[str], imported: Iterable[str] = ()
         if rules is not None and os.path.isfile(path) and not _is_left_out(path, False, [*rules, *excluded]):
             files[os.path.relpath(path, root)] = path
 
-    for name in _tracked(root):
+    for name in git_output(root, "ls-files", "-z", "--recurse-submodules").split("\0")[:-1]:
         if name not in files:
             add(os.path.join(root, name))
     for path in [path for path in imported if os.path.relpath(path, root) not in files]:
@@ -116,17 +115,6 @@ def check_size(
         f"  largest: {', '.join(f'{name} {format_bytes(size)}' for name, size in largest)}\n"
         f"  {', '.join(fixes)}{'' if is_fixed else ', or raise --max-project-size'}."
     )
-
-
-def _tracked(root: str) -> list[str]:
-    """The names that git tracks under `root`. None without git, or outside a repository."""
-    # A repository's settings could otherwise have git run a program.
-    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "--recurse-submodules"]
-    try:
-        listed = subprocess.run(command, cwd=root, stdin=subprocess.DEVNULL, capture_output=True).stdout
-    except OSError:
-        return []
-    return os.fsdecode(listed).split("\0")[:-1]
 
 
 def _package_files(folder: str) -> Iterator[str]:

@@ -40,7 +40,7 @@ _STATE_NAME = re.compile(
     re.IGNORECASE,
 )
 _NOT_CODE = ("__pycache__", "node_modules", "site-packages")
-_OUTPUT_FOLDER = re.compile(r"(runs?|out(puts?)?|logs?|checkpoints?|ckpts?|results?|wandb|mlruns|multirun|backups?)")
+OUTPUT_FOLDER = re.compile(r"(runs?|out(puts?)?|logs?|checkpoints?|ckpts?|results?|wandb|mlruns|multirun|backups?)")
 # A folder with more files of one kind, or more folders, than this is taken for data.
 _MANY = 100
 
@@ -187,7 +187,7 @@ def _search(folders: list[str], skipped: Collection[str]) -> Iterator[str]:
         if depth and ("pyvenv.cfg" in files or "conda-meta" in inner):
             continue
         code = [name for name in files if name.endswith(_CODE)]
-        is_output = depth and _OUTPUT_FOLDER.fullmatch(os.path.basename(folder))
+        is_output = depth and OUTPUT_FOLDER.fullmatch(os.path.basename(folder))
         doubt = 0 if "__init__.py" in files else doubt + bool(is_output or (len(inner) > _MANY and not code))
         configs = [
             name

@@ -119,8 +119,8 @@ def test_a_password_that_yaml_takes_for_an_alias_is_not_shown():
 
 def test_options_that_hold_several_values_may_wrap():
     text = "script: train.py\nhosts: a,\n  b\nsbatch: --nodes=2\n  --exclusive\nsetup: a &&\n  b\n"
-    found = plan_of_file(text).options
-    assert (found.hosts, found.sbatch, found.setup) == (["a", "b"], [["--nodes=2"], ["--exclusive"]], "a && b")
+    found = [plan_of_file(text).settings[name] for name in ("hosts", "sbatch", "setup")]
+    assert found == [["a", "b"], [["--nodes=2"], ["--exclusive"]], "a && b"]
 
 
 def test_a_pod_files_free_keys_may_have_any_name():

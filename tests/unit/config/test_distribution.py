@@ -77,7 +77,7 @@ def test_script_that_uses_its_peers_gets_two_workers(line, files):
     "line",
     [
         "import company_platform",
-        "import horovod.tensorflow as hvd",
+        "import some_library",
         "import importlib",
         "import tfrun",
         "import sys\nsys.path.append('..')",
@@ -205,6 +205,8 @@ def test_no_example_is_taken_to_train_alone():
     assert examples
 
     def roles(path):
-        return {} if path.endswith(("_jax.py", "_pytorch.py")) else {"ps": "1"}
+        if path.endswith(("_jax.py", "_pytorch.py")):
+            return {}
+        return {"ps": "1", "cluster_flags": "--cluster-flags" in Path(path).read_text()}
 
     assert [said for path in examples for said in warnings(path, chief=True, **roles(path))] == []

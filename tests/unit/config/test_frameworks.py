@@ -204,3 +204,19 @@ def test_gpus_that_get_no_process_are_warned_of(flags):
     write("pod.yaml", "spec: {containers: [{resources: {limits: {nvidia.com/gpu: 8}}}]}")
     bare, counted = (tfrun("--dry-run", *flags.split(), *more, write("t.py", DDP)) for more in ([], ["--gpus", "8"]))
     assert ("add --gpus N" in bare.stderr, "add --gpus N" in counted.stderr, counted.returncode) == (True, False, 0)
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "said"),
+    [
+        ("import horovod.tensorflow", {}, "uses Horovod"),
+        ("FLAGS.worker_hosts, FLAGS.job_name, FLAGS.task_index", {}, "Add --cluster-flags"),
+        ("FLAGS.worker_hosts, FLAGS.job_name", {"cluster_flags": True}, None),
+        ("os.environ['TF_CONFIG'] = own", {}, "sets TF_CONFIG itself"),
+        ("os.environ['TF_CONFIG'] = edited(os.environ['TF_CONFIG'])", {}, None),
+        ("os.environ['TF_CONFIG'] = of(os.environ['WORKER_NUMBER'])", {}, None),
+    ],
+)
+def test_tensorflow_that_looks_for_its_peers_elsewhere_is_warned_of(source, flags, said):
+    warnings = planned(f"import tensorflow\n{source}", workers="2", **flags).warnings
+    assert [said in warning for warning in warnings] == [True] if said else warnings == []

@@ -62,3 +62,12 @@ def test_an_ignore_file_in_utf_16_is_refused(name):
     assert problems(left_out)[0].endswith(
         f"{name}: it is not UTF-8 text, so it would leave nothing out. Save it as UTF-8."
     )
+
+
+def test_what_the_user_has_git_ignore_in_private_is_left_out_too(monkeypatch, tmp_path):
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", write(tmp_path / "config", f"[core]\nexcludesFile = {tmp_path}/mine"))
+    write(tmp_path / "mine", "*.csv\n")
+    subprocess.run(["git", "init", "-q"], check=True)
+    write(".git/info/exclude", "/a.txt\n")
+    write("src/.gitignore", "!x.csv\n")
+    assert left_out() == ["a b.csv", "a.txt"]

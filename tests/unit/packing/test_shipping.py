@@ -161,3 +161,17 @@ def test_a_requirements_file_in_utf_16_is_refused_by_name():
 
     with pytest.raises(BadInput, match=r"req\.txt is not UTF-8 text\. .* Save the file as UTF-8"):
         shipment(requirements=["req.txt"])
+
+
+def test_a_path_in_the_arguments_that_is_not_sent_is_warned_of():
+    make("t.py", "data/a.tfrecord", "sets/b", "runs/old", "conf.yaml")
+    write({".gitignore": "data/\nsets/\nruns/\n"})
+    args = ["./data/a.tfrecord", "--val=sets", "--out", "runs", "conf.yaml", ".", "absent", os.path.abspath("sets")]
+
+    assert with_agents(args=args)[1].startswith("./data/a.tfrecord and sets are named in the arguments, and not sent")
+    assert with_agents(args=args, include=["data", "sets"])[1] == ""
+
+
+def test_credentials_as_services_hand_them_out_stay_behind():
+    make("t.py", "tokenizer.json", "token.json", "alice_accessKeys.csv", ".dvc/config.local", "rclone.conf")
+    assert with_agents()[0] == ["t.py", "tokenizer.json"]

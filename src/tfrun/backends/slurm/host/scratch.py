@@ -13,6 +13,8 @@ from tfrun.runtime.debug import suppress
 
 # A folder is locked a moment after it is made.
 _NEW_S = 60.0
+# Agents lock a held folder itself, to start its fork server.
+_LOCK_FILE = "in-use"
 
 
 def make(name: str) -> str:
@@ -22,7 +24,7 @@ def make(name: str) -> str:
     if os.lstat(folder).st_uid != os.getuid():
         raise PermissionError(f"{folder} belongs to another user")
     with suppress(OSError):
-        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
+        fcntl.flock(os.open(os.path.join(folder, _LOCK_FILE), os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_SH)
     return folder
 
 
@@ -30,14 +32,11 @@ def clear_abandoned() -> None:
     """Remove the folders of the user's daemons that Slurm killed before they could."""
     for folder in Path(tempfile.gettempdir()).glob(_name("*")):
         with suppress(OSError):
-            held = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-            try:
-                found = os.fstat(held)
-                if found.st_uid == os.getuid() and time.time() - found.st_mtime > _NEW_S:
-                    fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            found = folder.lstat()
+            if found.st_uid == os.getuid() and not folder.is_symlink() and time.time() - found.st_mtime > _NEW_S:
+                with open(folder / _LOCK_FILE, "r+") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     shutil.rmtree(folder, ignore_errors=True)
-            finally:
-                os.close(held)
 
 
 def _name(name: str) -> str:

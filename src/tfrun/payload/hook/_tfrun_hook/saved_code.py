@@ -62,8 +62,7 @@ class _SavedCode:
         try:
             path = os.fsdecode(path)
             paths = (os.path.abspath(path), os.path.realpath(path))
-        # As Python exits, `os` loses its names before the last finalizers have run.
-        except (TypeError, ValueError, OSError, AttributeError, NameError):
+        except (TypeError, ValueError, OSError):
             return []
         return [each[len(prefix) :] for each in paths for prefix in self._prefixes if each.startswith(prefix)]
 
@@ -129,9 +128,11 @@ class _Wrapper:
 
 def _watch_writes(code: _SavedCode) -> None:
     events, writing, not_reading = _EVENTS, os.O_WRONLY | os.O_RDWR, os.O_WRONLY | os.O_TRUNC
+    is_finalizing = sys.is_finalizing
 
     def audit(event: str, args: "Any") -> None:
-        if event not in events:
+        # As Python exits, modules lose their names before the last finalizers have run.
+        if event not in events or is_finalizing():
             return
         if event == "open":
             if not args[2] & not_reading:
