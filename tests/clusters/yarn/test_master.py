@@ -98,6 +98,10 @@ def test_a_node_that_cannot_start_a_container_is_blacklisted_but_not_for_good(ba
     job = jobs.start("hold()", workers=1)
     wait_for_line(job, "holding", "worker-0")
     backend.cluster.hadoop("fs", "-rm", f".tfrun/jobs/{job.name}/code.tar.gz")
+    # A node that has the file already would start the container.
+    cached = f"*/local/usercache/*/appcache/{backend.application_id(job)}/filecache/*/code.tar.gz"
+    for copy in backend.cluster.site.folder.glob(cached):
+        copy.unlink()
     backend.lose_machine(job, "worker-0")
 
     assert "in 3 tries" in ends(job, "Failed", restarts=1).cause.message
