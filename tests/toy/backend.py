@@ -18,7 +18,7 @@ from tfrun.runtime.agent import agent, workspace
 from tfrun.runtime.net import loop
 from tfrun.runtime.record import documents, job_document, recorder
 from tfrun.runtime.storage.folder import FolderStore
-from tfrun.runtime.supervisor import platform, supervisor
+from tfrun.runtime.supervisor import platform, supervisor, turns
 
 
 def start(work_dir, command, stdin=subprocess.DEVNULL):
@@ -137,12 +137,11 @@ def main(role, folder, task=None, last_address=""):
         site = workspace.WorkspaceSite(document, task, tuple(document["address"]), folder / "work" / task, code_file)
         site.port, site.enforce_memory, site.echo = int(last_address.rpartition(":")[2] or 0), True, False
         os._exit(agent.Agent(site).run())
-    record = recorder.FolderRecorder(folder)
-    if document["store"]:
-        record = recorder.Recorders(recorder.FolderRecorder(document["store"]), record)
-    supervisor.Supervisor(
-        document, loop.Loop(), ToyPlatform(folder), record, lambda name: documents.read_document(folder / name)
-    ).run(socket.socket(fileno=sys.stdin.fileno()))
+    record = recorder.Recorders(*map(recorder.FolderRecorder, filter(None, [document["store"], folder])))
+    own = supervisor.Supervisor(document, loop.Loop(), ToyPlatform(folder), record, ToyJob(folder.name, folder).read)
+    if trial := document["spec"].get("trial"):
+        own.is_my_turn = turns.Queue(f"{folder.parent}.turns/{trial['lane']}", document["created_at"]).is_my_turn
+    own.run(socket.socket(fileno=sys.stdin.fileno()))
 
 
 if __name__ == "__main__":
