@@ -147,7 +147,9 @@ def _named_and_unsent(plan: Plan, names: list[str]) -> list[str]:
 def _holds_input(path: str) -> bool:
     with suppress(OSError, ValueError):
         if os.path.isdir(path):
-            return not OUTPUT_FOLDER.fullmatch(os.path.basename(path)) and bool(os.listdir(path))
+            # A folder of data may be too large to list.
+            with os.scandir(path) as entries:
+                return not OUTPUT_FOLDER.fullmatch(os.path.basename(path)) and any(entries)
         return os.path.isfile(path)
     return False
 

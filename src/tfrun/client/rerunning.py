@@ -125,10 +125,9 @@ def _variables_that_differ(settings: Layer, overrides: Layer, job: str) -> list[
 def _env_files_that_differ(settings: Layer, overrides: Layer, job: Handle) -> Iterator[str]:
     """A job keeps the values of its env files, which are not read again."""
     for holder in job_and_roles(settings):
-        # Others were pipes, such as /dev/stdin.
-        for path in (
-            path for path in holder.get("env_files", ()) if os.path.isfile(path) and not is_inside(path, "/dev")
-        ):
+        for path in holder.get("env_files", ()):
+            if not os.path.isfile(path) or is_inside(path, "/dev"):
+                continue  # It has gone, or was a pipe such as /dev/stdin.
             with suppress(TfrunError):
                 differing = {name for name, value in read_env_file(path).items() if holder["env"].get(name) != value}
                 names, file = sorted(differing - set(overrides.get("env", ()))), shown(path)

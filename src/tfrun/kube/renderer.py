@@ -30,12 +30,8 @@ class PodRenderer:
         """Raises BadInput for a pod file that cannot be read."""
         self.plan = plan
         self.overlay = read_pod_file(plan.options.pod_file) if plan.options.pod_file else None
-        main = pods.main_container(self.overlay) if self.overlay else None
-        containers = (self.overlay["spec"].get("containers") or ()) if self.overlay else ()
-        self._gpu_sidecars = [each.get("name") for each in containers if each is not main and pods.gpu_resources(each)]
-        self._has_uncounted_gpus = plan.would_miss_gpus and _has_several_gpus(main or {})
         # Taken out of the overlay, so that --image wins over it.
-        in_overlay = main.pop("image", None) if main else None
+        in_overlay = pods.main_container(self.overlay).pop("image", None) if self.overlay else None
         self._named_image: str | None = plan.options.image or in_overlay
 
     def task_pod(self, role: RoleSpec, labels: Mapping[str, str], launch: Callable[[Object], None]) -> Object:
@@ -78,18 +74,25 @@ class PodRenderer:
         if not (self._named_image or self.plan.templates or self._version):
             title = self.plan.framework.title
             warnings.append(f"{title} is not installed here, so the tasks get its latest image. See --image.")
-        if self._has_uncounted_gpus:
-            warnings.append(f"--pod-file: {GPUS_NOT_COUNTED}")
-        for container in self._gpu_sidecars:
-            warnings.append(
-                f"--pod-file: the container {container} is a sidecar, so its GPUs are not the task's. "
-                f"If it is meant to be the task's own, name it {pods.CONTAINER}."
-            )
-        return warnings
+        return warnings + (_gpu_warnings(self.plan, self.overlay) if self.overlay else [])
 
     @cached_property
     def _version(self) -> str | None:
         return installed_version(self.plan.framework)
+
+
+def _gpu_warnings(plan: Plan, overlay: Object) -> list[str]:
+    """Of the GPUs in a pod file that the task would not use."""
+    main, warnings = pods.main_container(overlay), []
+    if plan.would_miss_gpus and _has_several_gpus(main):
+        warnings.append(f"--pod-file: {GPUS_NOT_COUNTED}")
+    for container in overlay["spec"].get("containers") or ():
+        if container is not main and pods.gpu_resources(container):
+            warnings.append(
+                f"--pod-file: the container {container.get('name')} is a sidecar, so its GPUs are not the task's. "
+                f"If it is meant to be the task's own, name it {pods.CONTAINER}."
+            )
+    return warnings
 
 
 def _has_several_gpus(container: Object) -> bool:

@@ -10,13 +10,16 @@ from tfrun.config.values import EXIT_CODE, SWITCH, BadValue, Kind
 
 EXIT_CODES = Kind(lambda text, base: [EXIT_CODE.read(code, base) for code in text.split(",")], {}, "")
 EVALUATOR_IN_CLUSTER, KERAS_PATCH, RETRY_ON = "tfrun/evaluator-in-cluster", "tfrun/keras-patch", "tfrun/retry-on"
+# The options whose annotation takes the same text as their flag, and that annotation.
+AS_TYPED = {
+    name: "tfrun/" + name.replace("_", "-")
+    for name in ("hang_timeout", "start_timeout", "evaluator_timeout", "log_format")
+}
 _OPTIONS = {
     KERAS_PATCH: ("no_keras_patch", Kind(lambda text, base: not SWITCH.read(text, base), {}, "")),
     RETRY_ON: ("retry_on", EXIT_CODES),
-    **{
-        "tfrun/" + name.replace("_", "-"): (name, JOB_OPTIONS[name].kind)
-        for name in ("evaluator_in_cluster", "hang_timeout", "start_timeout", "evaluator_timeout", "log_format")
-    },
+    EVALUATOR_IN_CLUSTER: ("evaluator_in_cluster", JOB_OPTIONS["evaluator_in_cluster"].kind),
+    **{key: (name, JOB_OPTIONS[name].kind) for name, key in AS_TYPED.items()},
 }
 # A run with no operator always has agents.
 HONOURED = (*_OPTIONS, "tfrun/agent")

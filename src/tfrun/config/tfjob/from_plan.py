@@ -10,7 +10,7 @@ from collections.abc import Callable
 from tfrun.config.options import JOB_OPTIONS, flag_of
 from tfrun.config.plan import Plan, name_from, name_stem
 from tfrun.config.tfjob import model
-from tfrun.config.tfjob.annotations import EVALUATOR_IN_CLUSTER, KERAS_PATCH, RETRY_ON
+from tfrun.config.tfjob.annotations import AS_TYPED, EVALUATOR_IN_CLUSTER, KERAS_PATCH, RETRY_ON
 from tfrun.config.tfjob.model import Object, Replica, TFJob
 from tfrun.config.tfjob.to_manifest import STOCK_PS
 from tfrun.core.cluster import TENSORBOARD
@@ -24,7 +24,6 @@ _CARRIED = (
     *("node_selector", "toleration", "priority_class", "label", "annotation", "pod_file", "ttl"),
     *("evaluator_in_cluster", "no_keras_patch", "retry_on", "framework", "procs", "disk"),
 )
-_ANNOTATED = ("hang_timeout", "start_timeout", "evaluator_timeout", "log_format")
 
 
 def tfjob_of(plan: Plan, file: str, finish_pod: Callable[[Object, RoleSpec], Object]) -> TFJob:
@@ -61,11 +60,10 @@ def _annotations(plan: Plan) -> dict[str, str]:
         found[KERAS_PATCH] = "false"
     if plan.options.retry_on:
         found[RETRY_ON] = ",".join(map(str, plan.options.retry_on))
-    for name in _ANNOTATED:
+    for name, key in AS_TYPED.items():
         if name in plan.settings:
             value = plan.settings[name]
-            written = "none" if value is None else value if isinstance(value, str) else f"{value:.15g}s"
-            found[f"tfrun/{name.replace('_', '-')}"] = written
+            found[key] = "none" if value is None else value if isinstance(value, str) else f"{value:.15g}s"
     return found
 
 
@@ -92,7 +90,7 @@ def _is_changed(plan: Plan, name: str) -> bool:
 
 def _not_carried(plan: Plan) -> list[str]:
     changed = [name for name in plan.settings if name in JOB_OPTIONS and _is_changed(plan, name)]
-    lost = [flag_of(name) for name in JOB_OPTIONS if name in changed and name not in (*_CARRIED, *_ANNOTATED)]
+    lost = [flag_of(name) for name in JOB_OPTIONS if name in changed and name not in (*_CARRIED, *AS_TYPED)]
     said = [f"not carried, since a TFJob has no such setting: {', '.join(lost)}."] if lost else []
     if any(role.program.kind in (SCRIPT, MODULE) for role in plan.spec.roles):
         said.append("the code is not carried. Build an image that has it in its working folder, and name it with -i.")
