@@ -52,7 +52,9 @@ def test_curves_mark_restarts_and_give_values_and_a_sweep_is_overlaid(jobs, url,
     expect(page.get_by_role("img", name="loss over step, with 1 restarts marked")).to_be_visible()
 
     page.goto(url)
-    for box in page.get_by_label("Choose to compare").all():
+    boxes = page.get_by_label("Choose to compare")
+    expect(boxes).to_have_count(2)
+    for box in boxes.all():
         box.check()
     page.get_by_role("link", name="Compare").click()
     expect(plot(page, "loss").locator(".u-series")).to_have_count(3)
