@@ -37,15 +37,21 @@ class JobFile:
         return layer
 
 
-def find_project_file(start: str) -> str | None:
+def find_project_file(start: str, name: str = PROJECT_FILE) -> str | None:
     folder = start
     while True:
-        path = os.path.join(folder, PROJECT_FILE)
+        path = os.path.join(folder, name)
         if os.path.isfile(path) and not _is_untrusted(path):
             return path
         if os.path.dirname(folder) == folder:
             return None
         folder = os.path.dirname(folder)
+
+
+def misnamed_project_file(project: str, named_file: str | None) -> list[str]:
+    """Warn of a tfrun.yml. It is not read unasked, since it may be a job file that is meant for `-f`."""
+    path = None if named_file or find_project_file(project) else find_project_file(project, "tfrun.yml")
+    return [f"{shown(path)} is not read. For the project's settings, rename it to {PROJECT_FILE}."] if path else []
 
 
 def _is_untrusted(path: str) -> bool:

@@ -12,7 +12,14 @@ from tfrun.config import frameworks, gpus
 from tfrun.config.backends import BACKENDS, BackendKind
 from tfrun.config.commands import masked
 from tfrun.config.distribution import Distribution, command_name
-from tfrun.config.job_file import JobFile, find_project_file, read_job_file, read_named_file, refuse_parameters
+from tfrun.config.job_file import (
+    JobFile,
+    find_project_file,
+    misnamed_project_file,
+    read_job_file,
+    read_named_file,
+    refuse_parameters,
+)
 from tfrun.config.layers import Layer, Pairs, Source, lay_over, read_layer
 from tfrun.config.options import BACKEND, JOB_OPTIONS, ROLE_OPTIONS, flag_of
 from tfrun.config.resolved import Options
@@ -182,6 +189,7 @@ def plan_job(settings: Layer, cwd: str, pickled_function: bytes | None = None) -
     programs = {role: _program(settings, role) for role in counts}
     if None in programs.values():
         problems.append("nothing to run. Name a script, as in `tfrun train.py`, or set `script:` in the job file.")
+        problems += misnamed_project_file(settings["project"], settings.get("file"))
     if settings.get("stock_ps") and PS not in counts:
         problems.append("--stock-ps: the job has no ps tasks. Add --ps 1.")
     if settings.get("hold"):
@@ -380,6 +388,7 @@ def _warnings(settings: Layer, counts: dict[str, int]) -> list[str]:
         if option.only not in honoured and any(own.get(name) for own in settings["roles"].values())
     ]
     warnings = [f"the {backend} backend has no use for {', '.join(unused)}."] if unused else []
+    warnings += misnamed_project_file(settings["project"], settings.get("file"))
     for role, own in settings["roles"].items():
         if role not in counts and role not in TRAINERS and "count" not in own and _RESOURCES & set(own):
             warnings.append(f"resources are set for {role}, but the job has no {role} task.")

@@ -141,3 +141,14 @@ def test_variable_too_long_for_a_process_is_refused():
     assert problems(plan_of_file, f"script: train.py\nenv: {{BIG: {'x' * 2**17}}}") == [
         "the variable BIG is over 128 KiB, so no process could start with it. Pass it as a file, with --input."
     ]
+
+
+def test_a_project_file_that_ends_in_yml_is_pointed_out_unless_it_is_named():
+    write("train.py", "import os; os.environ['TF_CONFIG']")
+    write("tfrun.yml", "script: train.py\nworkers: 3\n")
+    hint = "tfrun.yml is not read. For the project's settings, rename it to tfrun.yaml."
+    assert hint in problems(plan)
+    assert plan(script="train.py").warnings == [hint]
+    assert plan(file="tfrun.yml").warnings == []
+    write("tfrun.yaml", "script: train.py\n")
+    assert plan().warnings == []
