@@ -81,17 +81,14 @@ def complete_job(_context: click.Context, _parameter: click.Parameter, typed: st
 
 def find_job(name: str | None) -> Handle:
     """The named job, or else the project's latest."""
-    from tfrun.backends import registry
-    from tfrun.client.handle import Handle
     from tfrun.core.errors import NoSuchJob
 
-    name = registry.latest_job() if name is None else name
     try:
-        return Handle(name, registry.backend_of(name, named_place()))
+        return _open_job(name)
     except NoSuchJob as error:
         from tfrun.client import known_sweeps
 
-        if known_sweeps.exists(name):
+        if name and known_sweeps.exists(name):
             raise NoSuchJob(f"{name} is a sweep. Name one of its trials, which `tfrun status {name}` lists.") from error
         raise
 
@@ -100,13 +97,21 @@ def find_job_or_sweep(name: str | None) -> Handle | Trials:
     from tfrun.core.errors import NoSuchJob
 
     try:
-        return find_job(name)
+        return _open_job(name)
     except NoSuchJob:
         from tfrun.client import sweeping
 
         if found := name and sweeping.find(name, named_place()):
             return found
         raise
+
+
+def _open_job(name: str | None) -> Handle:
+    from tfrun.backends import registry
+    from tfrun.client.handle import Handle
+
+    name = registry.latest_job() if name is None else name
+    return Handle(name, registry.backend_of(name, named_place()))
 
 
 def print_result(as_json: bool, data: Any, text: str) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import re
 from collections.abc import Callable
 
 from tfrun.config.options import JOB_OPTIONS, flag_of
@@ -16,6 +15,7 @@ from tfrun.config.tfjob.to_manifest import STOCK_PS
 from tfrun.core.cluster import TENSORBOARD
 from tfrun.core.job import MODULE, PAYLOAD, SCRIPT, RoleSpec
 from tfrun.frameworks.tensorflow.cluster import CHIEF, EVALUATOR, MASTER, PS, cluster_roles
+from tfrun.runtime.agent.launch import FOLDER_PLACEHOLDER
 
 _CARRIED = (
     *("args", "file", "profile", "name", "stock_ps", "env", "env_file", "project"),
@@ -94,7 +94,7 @@ def _not_carried(plan: Plan) -> list[str]:
     said = [f"not carried, since a TFJob has no such setting: {', '.join(lost)}."] if lost else []
     if any(role.program.kind in (SCRIPT, MODULE) for role in plan.spec.roles):
         said.append("the code is not carried. Build an image that has it in its working folder, and name it with -i.")
-    if any(re.search(r"\{(output|input)_dir\}", word) for role in plan.spec.roles for word in role.program.args):
+    if any(FOLDER_PLACEHOLDER.search(word) for role in plan.spec.roles for word in role.program.args):
         said.append("an operator does not fill in {output_dir} or {input_dir}. Write a path on a volume in its place.")
     if any(role.env for role in plan.spec.roles):
         said.append("variables are written in plain text. Keep any secret in a Secret, and name that with --secret.")

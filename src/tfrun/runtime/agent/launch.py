@@ -26,7 +26,7 @@ _RESET_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT,
 EXPANDED = "expanded"
 REFERENCE = re.compile(r"\$\$|\$\(([A-Za-z_][\w.-]*)\)")
 # Not after `$`: in `sh -c`, that is one of the shell's own variables.
-_FOLDER = re.compile(r"(?<!\$)\{(output_dir|input_dir)\}")
+FOLDER_PLACEHOLDER = re.compile(r"(?<!\$)\{(output_dir|input_dir)\}")
 
 # 3,000 heartbeats a second cost the supervisor a third of a core, so larger jobs send only every second or third.
 # Any fewer would come near the 5 s after which an agent counts as silent.
@@ -114,7 +114,8 @@ def command_line(assignment: Assignment, cluster: Cluster, python: str) -> list[
 def with_folders(argv: list[str], env: Mapping[str, str], kind: str) -> list[str]:
     """Fill in `{output_dir}` and `{input_dir}` in the arguments of a program of this kind. Other braces stay."""
     at = {"script": 2, "payload": 2, "module": 3}.get(kind, 1)
-    return [*argv[:at], *(_FOLDER.sub(lambda match: env[f"TFRUN_{match[1].upper()}"], word) for word in argv[at:])]
+    filled = [FOLDER_PLACEHOLDER.sub(lambda match: env[f"TFRUN_{match[1].upper()}"], word) for word in argv[at:]]
+    return [*argv[:at], *filled]
 
 
 def environment(
