@@ -2,7 +2,8 @@
 
 from .interfaces import source_address
 
-_POLL_S = 0.02
+# In a warm restart the first is only milliseconds behind, so the pauses start short.
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 0.05
 # After this the framework's own wait takes over, with its own timeout and message.
 _LONGEST_WAIT_S = 30.0
 
@@ -35,12 +36,12 @@ def wait_until_listening(host: str, port: int) -> None:
     import socket
     import time
 
-    deadline = time.monotonic() + _LONGEST_WAIT_S
-    while time.monotonic() < deadline:
+    began = time.monotonic()
+    while time.monotonic() < began + _LONGEST_WAIT_S:
         try:
             socket.create_connection((host, port), 1).close()
         except ConnectionRefusedError:
-            time.sleep(_POLL_S)
+            time.sleep(min(_FIRST_PAUSE_S + (time.monotonic() - began) / 10, _LONGEST_PAUSE_S))
             continue
         except OSError:
             pass
