@@ -9,6 +9,7 @@ from tests.clusters.k8s_cluster import images
 from tests.clusters.k8s_cluster.layout import LAYERS, STATE
 from tests.conformance.jobs import copy_example, ends, texts
 from tests.framework_environment import FOLDER, framework_python
+from tests.frameworks.compilation import assert_all_or_none_find_the_compiled_step
 from tests.frameworks.survival import assert_survives_five_kills
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(900)]
@@ -46,3 +47,7 @@ def test_an_example_trains_across_pods(jobs, image, framework, procs):
     ends(job, "Succeeded")
 
     assert sum("epoch 2/2" in text for text in texts(job)) == 2 * procs
+
+
+def test_jax_keeps_what_it_compiled_across_a_restart_in_all_pods_or_none(jobs, image):
+    assert_all_or_none_find_the_compiled_step(jobs, image=image)

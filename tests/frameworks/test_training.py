@@ -1,9 +1,11 @@
 import re
+from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.conformance.jobs import copy_example, ends, task_of, texts, wait_for_line
+from tests.frameworks.compilation import assert_all_or_none_find_the_compiled_step
 from tests.frameworks.survival import assert_survives_five_kills
 from tests.local.commands import cli
 from tests.unit.files import write
@@ -120,16 +122,27 @@ print("seeded", torch.rand(1).item(), numpy.random.rand(), random.random())
     assert [len(set(column)) for column in zip(*(row for row in rows if row[0] == "seeded"), strict=True)] == [1] * 4
 
 
-def test_jax_keeps_what_it_compiled_across_a_restart(jobs, python):
-    source = """
-import os, jax
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-jax.monitoring.register_event_listener(lambda event, **_: print(event))
-jax.jit(lambda x: x * 2)(1.0)
-if os.environ["TFRUN_ATTEMPT"] == "1":
-    os.kill(os.getpid(), 9)
-"""
-    job = jobs.submit(script=write("train.py", source), python=python)
-    ends(job, "Succeeded", restarts=1)
+def test_jax_keeps_what_it_compiled_across_a_restart_in_all_workers_or_none(jobs, python):
+    assert_all_or_none_find_the_compiled_step(jobs, python=python)
 
-    assert ["/jax/compilation_cache/cache_hits" in texts(job, attempt=each) for each in (1, 2)] == [False, True]
+
+def test_a_compilation_cache_that_the_job_did_not_sign_is_refused(jobs, python):
+    source = """
+import os, sys, jax
+if os.environ["JAX_PROCESS_ID"] == "0":
+    sys.modules["_tfrun_hook.jax_cache"]._signature = lambda *_: bytes(32)
+jax.distributed.initialize()
+"""
+    job = jobs.submit(script=write("train.py", source), workers=2, python=python)
+
+    assert "is not this job's" in ends(job, "Failed").cause.message
+
+
+def test_a_compilation_cache_of_the_users_own_is_left_alone(jobs, python):
+    kept = Path(write("cache/entry", "x")).absolute()
+    script = write("train.py", JOIN["jax"] + "print('cache', jax.config.jax_compilation_cache_dir)")
+    job = jobs.submit(script=script, workers=2, python=python, env={"JAX_COMPILATION_CACHE_DIR": str(kept.parent)})
+    ends(job, "Succeeded")
+
+    assert texts(job).count(f"cache {kept.parent}") == 2
+    assert [*Path().glob("cache*")] == [Path("cache")] and kept.exists()

@@ -30,7 +30,7 @@ def _variables(member: Member) -> dict[str, str]:
 def _defaults(member: Member, cache_dir: str) -> dict[str, str]:
     found = {"KERAS_BACKEND": "jax"}
     if cache_dir:
-        found["JAX_COMPILATION_CACHE_DIR"] = os.path.join(cache_dir, "jax-cache")
+        found["JAX_COMPILATION_CACHE_DIR"] = os.path.join(cache_dir, "tfrun-jax-cache")
     if numbered.is_on_loopback(member.cluster):
         found["NCCL_SOCKET_IFNAME"] = "lo"
     return found

@@ -70,6 +70,7 @@ finally:
         debugger.install(_report_path + ".stacks", bool(os.environ.pop("TFRUN_ATTACHABLE", "")))
         server_interface.install()
         progress.install(_report_path)
+        _peer_key = os.environ.pop("TFRUN_PEER_KEY", "")
         if _modules[0] == "torch":
             from _tfrun_hook import lone_training, pytorch_setup
 
@@ -78,7 +79,7 @@ finally:
         elif _modules[0] == "jax":
             from _tfrun_hook import jax_setup, lone_training
 
-            jax_setup.install()
+            jax_setup.install(_peer_key)
             lone_training.install(_report_path, "jax")
         elif "SLURM_JOB_ID" in os.environ:
             from _tfrun_hook import slurm_resolver

@@ -260,6 +260,7 @@ class Agent:
         argv = launch.command_line(self._assignment, self._cluster, site.python)
         cache_dir, seed = (site.hold.folder, site.hold.key) if site.hold else (site.scratch_dir, "")
         env = launch.environment(os.environ, self._assignment, self._cluster, attempt, site.peer_hosts, cache_dir, seed)
+        env["TFRUN_PEER_KEY"] = site.credentials.peer_key
         if role_of(site.task) == TENSORBOARD:
             env.update(TFRUN_PORT=str(self._port.number), TFRUN_BOARD_TOKEN=self._board_token)
         site.starting(env)

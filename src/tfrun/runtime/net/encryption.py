@@ -7,6 +7,7 @@ can be read by one thread while another writes, which an SSLSocket does not allo
 from __future__ import annotations
 
 import functools
+import hmac
 import os
 import socket
 import threading
@@ -31,6 +32,11 @@ class Credentials(NamedTuple):
     @classmethod
     def of(cls, job: Mapping[str, Any]) -> Credentials:
         return cls(job["secret"], job.get("certificate"))
+
+    @property
+    def peer_key(self) -> str:
+        """With this the job's tasks sign what they send each other. It gives no control of the job."""
+        return hmac.digest(self.secret.encode(), b"peers", "sha256").hex()
 
     def cipher(self, serving: bool) -> Cipher:
         return _Tls(self.certificate, serving) if self.certificate else Cipher()

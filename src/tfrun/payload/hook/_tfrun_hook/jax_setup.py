@@ -15,12 +15,14 @@ _DISTRIBUTED = "jax._src.distributed"
 _EXTENSIONS = ("jaxlib._jax", "jaxlib.xla_extension")
 
 
-def install() -> None:
-    after_import(_DISTRIBUTED, _wrap_initialize)
+def install(peer_key: str) -> None:
+    after_import(_DISTRIBUTED, lambda: _wrap_initialize(peer_key))
 
 
-def _wrap_initialize() -> None:
+def _wrap_initialize(peer_key: str) -> None:
     import inspect
+
+    from . import jax_cache
 
     state = sys.modules[_DISTRIBUTED].State
     stock, signature = state.initialize, inspect.signature(state.initialize)
@@ -46,6 +48,7 @@ def _wrap_initialize() -> None:
                 _fill(given, coordinator_bind_address=address and f"{address}:{port}")
             _choose_gloo_address(rendezvous.own_address(host))
         stock(**given)
+        jax_cache.share(given["self"], peer_key)
 
     state.initialize = initialize
 
