@@ -70,8 +70,59 @@ def test_a_worker_that_leaves_early_is_blamed_for_its_peers_error(failed, source
     assert [each.peer_lost for each in status.follow_ons] == [True]
 
 
-def test_a_mismatched_collective_has_its_advice(failed):
-    assert "different collectives" in failed(PYTORCH.format("dist.all_reduce(torch.ones(4000))")).advice
+def test_a_rank_that_leaves_early_is_blamed_for_the_error_of_another_in_its_task(failed):
+    status = failed(PYTORCH.format("sys.exit()"), procs=2)
+
+    assert (status.cause.rank, status.cause.left_early, status.cause.waiting_task) == (1, True, "worker-0 (rank 0)")
+    assert "same number of steps" in status.advice
+
+
+def test_a_rank_that_cleans_up_before_its_error_shows_is_still_the_cause(failed):
+    fault = f"try: {RAISE}\n    finally: dist.destroy_process_group(), time.sleep(0.5)"
+    cause = failed(PYTORCH.format(fault), procs=2).cause
+
+    assert (cause.rank, cause.message) == (1, "ValueError: bad batch")
+
+
+SPAWNING = """
+import os, torch.distributed as dist, torch.multiprocessing as mp
+def work(rank):
+    dist.init_process_group("gloo", rank=rank, world_size=2)
+    if rank == 1:
+        os.kill(os.getpid(), 9)
+    dist.barrier()
+if __name__ == "__main__":
+    mp.spawn(work, nprocs=2)
+"""
+
+
+def test_the_death_of_a_process_that_the_script_spawned_is_a_crash(failed):
+    assert failed(SPAWNING).cause.kind == "crash"
+
+
+def test_a_jax_worker_that_exits_with_an_error_does_not_wait_out_its_peers(failed):
+    status = failed(JAX.format("sys.exit(3)"), timeout="4m")
+
+    assert (status.cause.task, status.cause.message) == ("worker-1", "exited with code 3")
+
+
+def test_a_mismatched_collective_has_its_advice_behind_a_dump_of_stacks(failed):
+    source = PYTORCH.format("dist.all_reduce(torch.ones(4000))")
+
+    assert "different collectives" in failed(source, env={"PYTHONFAULTHANDLER": "1"}).advice
+
+
+def test_a_collective_that_times_out_has_its_advice(failed):
+    source = """
+import datetime, time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+dist.barrier()
+group = dist.new_group(timeout=datetime.timedelta(seconds=8))
+time.sleep(600 * dist.get_rank())
+dist.all_reduce(torch.ones(4), group=group)
+"""
+
+    assert "another process never called" in failed(source).advice
 
 
 def test_running_out_of_device_memory_in_jax_has_its_advice(failed):

@@ -122,6 +122,22 @@ print("seeded", torch.rand(1).item(), numpy.random.rand(), random.random())
     assert [len(set(column)) for column in zip(*(row for row in rows if row[0] == "seeded"), strict=True)] == [1] * 4
 
 
+def test_what_a_script_sets_for_threads_and_temporary_files_holds_in_a_warm_start(jobs, python):
+    source = """
+import os
+print("given", os.environ["OMP_NUM_THREADS"])
+os.environ["OMP_NUM_THREADS"] = "2"
+import torch, torch.optim, tempfile
+os.environ["TMPDIR"] = os.getcwd()
+warm = "fork_waiter" in open(f"/proc/{os.getppid()}/cmdline").read()
+print("found", warm, torch.get_num_threads(), tempfile.gettempdir() == os.getcwd())
+"""
+    job = jobs.submit(script=write("train.py", source), python=python, env={"OMP_NUM_THREADS": "1"})
+    ends(job, "Succeeded")
+
+    assert texts(job) == ["given 1", "found True 2 True"]
+
+
 def test_jax_keeps_what_it_compiled_across_a_restart_in_all_workers_or_none(jobs, python):
     assert_all_or_none_find_the_compiled_step(jobs, python=python)
 

@@ -11,7 +11,7 @@ from tfrun.config import gpus
 from tfrun.config.layers import Layer
 from tfrun.config.options import flag_of
 from tfrun.config.signs import SIGNS, TENSORFLOW_VARIABLES
-from tfrun.config.sources import ANY_DEVICES, ONE_DEVICE, SETS_LOCAL_MASTER, Names
+from tfrun.config.sources import ANY_DEVICES, ONE_DEVICE, SETS_LOCAL_MASTER, SETS_LOCAL_RANK, Names
 from tfrun.core.cluster import TENSORBOARD
 from tfrun.core.errors import BadInput
 from tfrun.core.framework import Framework
@@ -29,7 +29,7 @@ _TENSORFLOWS_OPTIONS = ("stock_ps", "cluster_flags")
 _IDENTITIES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "JAX_PROCESS_ID", "JAX_NUM_PROCESSES")
 
 _SPAWNS = {"mp.spawn", "multiprocessing.spawn", "mp.start_processes", "multiprocessing.start_processes"}
-_COMPILER_SETTINGS = ("TORCHDYNAMO", "TORCHINDUCTOR", "TORCH_COMPILE", "TORCH_LOGS", "TORCH_TRACE", "TRITON_")
+_COMPILER_SETTINGS = ("TORCHDYNAMO", "TORCHINDUCTOR", "TORCH_COMPILE", "TORCH_LOGS", "TORCH_TRACE", "TRITON_", "TMPDIR")
 
 
 def choose(settings: Layer, names: Names, env: Mapping[str, str]) -> Framework | None:
@@ -113,6 +113,8 @@ def with_processes(
     takes_every_gpu = is_lightning and (ANY_DEVICES in names.used or ONE_DEVICE not in names.used)
     if "procs" in settings or not (is_distributed or own_launcher or takes_every_gpu):
         counts = {settings.get("procs", 1)}
+    elif names.launcher_procs:
+        counts = {names.launcher_procs}
     elif is_local and all(role.gpus is None for role in roles):
         counts = {len(gpus.available(roles)) // sum(role.count for role in trainers) or 1}
     else:
@@ -124,8 +126,8 @@ def with_processes(
 
 
 def starts_own_processes(names: Names) -> bool:
-    # A script that reads LOCAL_RANK spawns only when it has no launcher.
-    spawns = bool(_SPAWNS & names.used) and "LOCAL_RANK" not in names.used
+    # A script that is given LOCAL_RANK spawns only when it has no launcher. One that sets it is the launcher.
+    spawns = bool(_SPAWNS & names.used) and ("LOCAL_RANK" not in names.used or SETS_LOCAL_RANK in names.used)
     return spawns or names.has_launcher
 
 

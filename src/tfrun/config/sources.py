@@ -25,6 +25,7 @@ _LAUNCHER = re.compile(
     r"|(?:^|[;&]|\bexec|\brun|sh -c)[ \t]*(?:\w+=\S*[ \t]+)*deepspeed)(?![\w./=-])"
 )
 _NODES = re.compile(r"""--(?:nnodes|num[-_](?:nodes|machines))[= ]+["']?(\d+)(?![\w:])|--standalone\b""")
+_PROCS = re.compile(r"""--nproc[-_]per[-_]node[= ]+["']?([1-9]\d{0,3})(?!\w)""")
 _PYTHON = re.compile(r"python[\d.]*")
 _SHELLS = ("sh", "bash", "dash", "zsh")
 # In Python or in a shell, outside a comment.
@@ -32,7 +33,7 @@ _SETS_KERAS_BACKEND = re.compile(
     rb"""(?m)^[^#\n]*?(setdefault\(\s*["'])?KERAS_BACKEND(?:["']\]?\s*[=:,]\s*["']|=["']?)(jax|torch|tensorflow)\b"""
 )
 # No identifier is spelled like these. The last two are of Lightning's Trainer or Fabric.
-SETS_LOCAL_MASTER, SETS_TF_CONFIG = "MASTER_ADDR=localhost", "TF_CONFIG="
+SETS_LOCAL_MASTER, SETS_TF_CONFIG, SETS_LOCAL_RANK = "MASTER_ADDR=localhost", "TF_CONFIG=", "LOCAL_RANK="
 ONE_DEVICE, ANY_DEVICES = "devices=1", "devices=any"
 # Ways to run code that no import statement names.
 _DYNAMIC = {"importlib", "runpy", "subprocess", "__import__", "exec", "eval", "sys.path", "os.system"}
@@ -47,8 +48,9 @@ class Names:
     packages: set[str] = field(default_factory=set)
     # Whether its command, or a shell script of it, runs one of PyTorch's launchers.
     has_launcher: bool = False
-    # The number of nodes that the launcher is given, if that is written out.
+    # The numbers of nodes, and of processes on each, that the launcher is given, if those are written out.
     launcher_nodes: int | None = None
+    launcher_procs: int | None = None
     # The back end that the code gives Keras, and the one that it gives unless the variable is set.
     keras_backend: str | None = None
     default_keras_backend: str | None = None
@@ -152,7 +154,9 @@ class _Reader:
         # Each launcher's own flags end at its script.
         flags = [re.split(r"\.py\b|\s-m\s|\n", code[each.end() :])[0] for each in _LAUNCHER.finditer(code)]
         nodes = {int(found[1] or 1) if (found := _NODES.search(each)) else None for each in flags}
+        procs = {int(found[1]) if (found := _PROCS.search(each)) else None for each in flags}
         if nodes:
+            self._names.launcher_procs = procs.pop() if len(procs) == 1 else None
             self._names.has_launcher, self._names.launcher_nodes = True, nodes.pop() if len(nodes) == 1 else None
 
     def add_pickle(self, pickled: bytes) -> None:
@@ -238,6 +242,7 @@ def _contents(tree: ast.AST) -> tuple[set[str], set[str], list[tuple[str, int]]]
     used: set[str] = set()
     strings: Counter[str] = Counter()
     imports: list[tuple[str, int]] = []
+    looks_for_launcher = False
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             used.add(node.id)
@@ -252,6 +257,8 @@ def _contents(tree: ast.AST) -> tuple[set[str], set[str], list[tuple[str, int]]]
             strings[node.value] += 1
         elif isinstance(node, ast.Call | ast.Assign):
             used.update(_settings_in(node))
+        elif isinstance(node, ast.If | ast.IfExp):
+            looks_for_launcher |= "LOCAL_RANK" in map(_constant, ast.walk(node.test))
         elif isinstance(node, ast.Import):
             imports += [(alias.name, 0) for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
@@ -260,6 +267,7 @@ def _contents(tree: ast.AST) -> tuple[set[str], set[str], list[tuple[str, int]]]
         used.update(parts, map(".".join, itertools.pairwise(parts)))
     # A script that names the variable again may set it only if it is missing.
     used -= {each for each in (SETS_LOCAL_MASTER, SETS_TF_CONFIG) if strings[each.partition("=")[0]] > 1}
+    used -= {SETS_LOCAL_RANK} if looks_for_launcher else set()
     return used, set(strings), imports
 
 
@@ -267,7 +275,7 @@ def _settings_in(node: ast.Call | ast.Assign) -> set[str]:
     if isinstance(node, ast.Assign):
         key = _constant(getattr(node.targets[0], "slice", None))
         is_local = key == "MASTER_ADDR" and _constant(node.value) in ("localhost", "127.0.0.1")
-        return {SETS_LOCAL_MASTER} if is_local else {SETS_TF_CONFIG} if key == "TF_CONFIG" else set()
+        return {SETS_LOCAL_MASTER} if is_local else {f"{key}="} & {SETS_TF_CONFIG, SETS_LOCAL_RANK}
     if getattr(node.func, "attr", getattr(node.func, "id", "")) not in ("Trainer", "Fabric"):
         return set()
     has_one = any(each.arg == "devices" and _constant(each.value) == 1 for each in node.keywords)

@@ -42,6 +42,8 @@ class Failure:
     waiting_traceback: str = ""
     # Of a task with several processes: the one that failed first.
     rank: int | None = None
+    # Of such a task that only lost a peer: one of its processes that had finished.
+    finished_rank: int | None = None
 
     @property
     def who(self) -> str:
@@ -94,6 +96,7 @@ class Ending:
     # The code of a crash that came after the script's end. `exit_code` is then the script's, if that is known.
     crash_at_exit: int | None = None
     rank: int | None = None
+    finished_rank: int | None = None
 
 
 def classify(
@@ -103,6 +106,7 @@ def classify(
     code = ending.exit_code
     raised = ending.raised or _printed_cause(errors, ending)
     facts: dict[str, Any] = {"at": ending.at, "attempt": attempt, "exit_code": code, "rank": ending.rank}
+    facts["finished_rank"] = ending.finished_rank
     if ending.preempted:
         return Failure(task, PREEMPTED, ending.preempted, **facts)
     if ending.start_error:
@@ -118,7 +122,8 @@ def classify(
         facts["last_lines"] = "\n".join(re.findall(errors.native_error, ending.last_lines)[-_NATIVE_ERRORS_KEPT:])
         gist = re.sub(errors.preamble, "", raised.text, count=1) or raised.text
         message = f"{raised.type}: {gist}" if gist else raised.type
-        return Failure(task, CRASH if peer_lost else ERROR, message, **facts)
+        is_crash = peer_lost or re.search(errors.child_killed, f"{raised.type}: {raised.text}")
+        return Failure(task, CRASH if is_crash else ERROR, message, **facts)
     if code is None:
         return None
     facts["last_lines"] = ending.last_lines

@@ -9,6 +9,9 @@ from tfrun.core.framework import Advice, Framework
 
 # An error from long before a task's end says little about that end.
 _LAST_LINES_READ = 10
+# What a crash prints after its reason: native frames, and faulthandler's lists of other threads and of modules.
+_DUMP = re.compile(r"(?m)^(?:frame #\d+: .*| *@ +0x\w+ .*|Thread 0x\w+ .*first\):(?:\n  .*)*|Extension modules: .*)")
+_OUTER_FRAMES = re.compile(r"(?m)^(Current thread 0x.*(?:\n  .*){4})(?:\n  .*)+")
 # For every framework, after its own.
 COMMON_ADVICE = (
     Advice(
@@ -41,12 +44,18 @@ def diagnose(framework: Framework, failure: Failure) -> tuple[Advice, str] | Non
         text = f"{failure.message}\n{failure.traceback}"
     else:
         # A traceback that is not the failure's own was handled.
-        text = "\n".join([failure.message, *after_last_traceback(failure.last_lines).splitlines()[-_LAST_LINES_READ:]])
+        text = "\n".join([failure.message, *closing_lines(after_last_traceback(failure.last_lines))])
     for rule in (*framework.advice, *COMMON_ADVICE):
         match = re.search(rule.pattern, text) if rule.left_early == failure.left_early else None
         if match and re.search(rule.logged, failure.last_lines):
             return rule, match.expand(rule.text)
     return None
+
+
+def closing_lines(text: str) -> list[str]:
+    """The last lines of a task's stderr, without the dumps that would push out the reason for a crash."""
+    lines = _DUMP.sub("", _OUTER_FRAMES.sub(r"\1", text)).splitlines()
+    return [line for line in lines if line.strip()][-_LAST_LINES_READ:]
 
 
 def advice_for(framework: Framework, failure: Failure) -> str | None:

@@ -115,21 +115,24 @@ def _left_early(policy: Policy, ledger: Ledger, victims: list[Failure]) -> dict[
         for task in (failure.task or "" for failure in victims)
         if role_of(task) in policy.collective and (task in policy.deciders or role_of(task) in policy.deciders)
     ]
-    if not finished or not stranded:
+    ranks = {victim.task or "": victim.finished_rank for victim in victims if victim.finished_rank is not None}
+    if not (finished or ranks) or not stranded:
         return {}
-    task, *others = finished
+    task, *others = finished or ranks
     message = "exited with code 0 while its peers still needed it" + (f", as did {name_some(others)}" if others else "")
     at = min(failure.at for failure in victims)
-    failure = Failure(task, causes.ERROR, message, at, ledger.tasks[task].attempt, exit_code=0)
+    failure = Failure(task, causes.ERROR, message, at, ledger.tasks[task].attempt, exit_code=0, rank=ranks.get(task))
     waiting = next((victim for victim in causes.rank(victims) if victim.traceback), None)
     if waiting:
-        failure = replace(failure, waiting_task=waiting.task or "", waiting_traceback=waiting.traceback)
+        failure = replace(failure, waiting_task=waiting.who, waiting_traceback=waiting.traceback)
     return {task: failure}
 
 
 def _first_to_fail(incident: Incident) -> Failure:
     """The best failure that a task has shown itself. An early exit is only inferred, and shortens no wait."""
-    return next((failure for failure in incident.failures if not failure.left_early), incident.failures[0])
+    shown = (failure for failure in incident.failures if not failure.left_early)
+    # A rank that left early takes the place of its own task's failure, which was a lost peer.
+    return next(shown, None) or replace(incident.failures[0], peer_lost=True)
 
 
 def settles_at(policy: Policy, ledger: Ledger, incident: Incident, observed: Observed) -> float:

@@ -47,6 +47,8 @@ class Errors(NamedTuple):
     restart_codes: tuple[int, ...]
     # The exception types whose own text has the cause and the fix.
     explained: tuple[str, ...]
+    # Found in "TYPE: TEXT" of an exception that says that a process of the script's own was killed.
+    child_killed: str = "(?!)"
 
 
 class Advice(NamedTuple):

@@ -67,10 +67,11 @@ _LOST_PEER = (
 )
 _ERRORS = numbered.errors(
     lost_peer=(
-        rf"(?s)^(?:(?:RuntimeError|DistBackendError):.*(?:{_LOST_PEER})"
+        rf"(?s)^(?:(?:RuntimeError|DistBackendError|ProcessRaisedException):.*(?:{_LOST_PEER})"
         r"|Dist(?:Network|Store)Error:.*(?:Connection (?:reset|was likely closed)|Broken pipe|[Ff]ailed to recv))"
     ),
     aborted_for_peer=_LOST_PEER,
+    child_killed=r"^ProcessExitedException: process \d+ terminated with signal",
     native_line=r"(?m)^(?:\[rank\d+\]:)?\[[IWE]\d{3,4} \d\d:",
     native_error=r"(?m)^(?:\[rank\d+\]:)?\[E\d{3,4} \d\d:.{0,300}",
 )
@@ -97,6 +98,13 @@ _ADVICE = (
         "mismatched_collective",
         rf"{numbered.GLOO_MISMATCH}|Detected mismatch between collectives",
         f"{numbered.MISMATCH_ADVICE} To have PyTorch name the calls, add -e TORCH_DISTRIBUTED_DEBUG=DETAIL",
+    ),
+    Advice(
+        "collective_timeout",
+        r"Timed out waiting \d+ms for (?:recv|send)|Watchdog caught collective operation timeout",
+        "It waited in a collective that another process never called, being stuck or busy with work of its own. To see "
+        "where each one stands, run again with a --hang-timeout shorter than that wait. If the work is meant to take "
+        "so long, give init_process_group a longer timeout.",
     ),
     Advice(
         "unused_parameters",

@@ -75,6 +75,7 @@ def serve(settings: dict[str, Any]) -> Callable[[], None]:
             argv[len(argv) - settings["argument_count"] :] = request["arguments"]
     if settings["ranks"]:
         _fork_ranks(settings["ranks"])
+    early_import.after_last_fork()
     # Python's own generator is seeded anew by the fork. NumPy's and PyTorch's are not.
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tfrun.core.causes import TIMEOUT, Failure, last_frames
-from tfrun.core.diagnosis import advice_for
+from tfrun.core.diagnosis import advice_for, closing_lines
 from tfrun.core.ledger import CANCELLED, PENDING, SUCCEEDED
 from tfrun.core.phrases import first_line, happened, in_full
 from tfrun.core.status import JobStatus
@@ -17,7 +17,6 @@ from tfrun.frameworks import FRAMEWORKS
 _MOST_FOLLOW_ONS = 8
 _MOST_TRACEBACK_LINES = 40
 _MOST_LINE_CHARS = 500
-_LAST_LINES_SHOWN = 10
 # Stacks that are older than this at a timeout are those of an earlier silence.
 _STACKS_AGE_S = 15.0
 _LIBRARY = re.compile(r"/site-packages/|/dist-packages/|/lib(?:64)?/python3\.\d+/|/tfrun/payload/|<frozen ")
@@ -99,7 +98,7 @@ def _evidence(cause: Failure) -> str:
     if cause.traceback:
         # A hung task raised nothing: this is where it stood.
         return ("" if cause.exception else "Its stack:\n") + _own_frames(cause.traceback).rstrip()
-    last_lines = "\n".join(map(_cut, cause.last_lines.rstrip().splitlines()[-_LAST_LINES_SHOWN:]))
+    last_lines = "\n".join(map(_cut, closing_lines(cause.last_lines)))
     return last_lines and f"Its last lines:\n{last_lines}"
 
 

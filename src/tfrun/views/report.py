@@ -75,7 +75,9 @@ def _next_steps(status: JobStatus) -> str:
         return table([*outputs, *go_on, ["Logs:", f"tfrun logs {name}"]])
     own = [["Log of the cause:", f"tfrun logs {name} {cause.task}"]] if cause.task else []
     stacks = (
-        [["Saved stacks:", f"tfrun stacks {name} --saved"]] if status.saved_stacks and cause.kind == causes.HANG else []
+        [["Saved stacks:", f"tfrun stacks {name} --saved"]]
+        if status.saved_stacks and (cause.kind == causes.HANG or cause.peer_lost)
+        else []
     )
     return table([*own, *stacks, *(outputs if status.unsaved_tasks else ()), ["All logs:", f"tfrun logs {name}"]])
 

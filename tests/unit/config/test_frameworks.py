@@ -11,6 +11,7 @@ from tests.unit.files import problems, write
 from tfrun.frameworks.pytorch import PYTORCH
 
 DDP = "import torch\ntorch.distributed.init_process_group()\n"
+SETS_RANK = "os.environ['LOCAL_RANK'] = str(rank)\nmp.spawn(main)\n"
 JAX = "import jax\njax.distributed.initialize()\n"
 
 
@@ -157,6 +158,9 @@ def test_of_several_frameworks_the_one_that_trains_is_chosen(source, framework):
         (DDP, {"command": ["sh", "-c", "pip install \\\n deepspeed\npython train.py -c deepspeed"]}, (1, 4, False)),
         (DDP + "from torch.multiprocessing import spawn", {}, (1, 4, True)),
         (DDP + "mp.start_processes(main)", {}, (1, 4, True)),
+        (DDP + SETS_RANK, {}, (1, 4, True)),
+        (DDP + SETS_RANK + "if 'LOCAL_RANK' in os.environ: main()", {}, (1, 4, False)),
+        (DDP, {"command": ["torchrun", "--nproc_per_node=3", "train.py", "--nproc-per-node", "2"]}, (1, 3, True)),
         (DDP, {"command": ["deepspeed", "train.py"]}, (1, 4, True)),
         (DDP, {"command": ["fabric", "run", "train.py"]}, (1, 4, True)),
         (DDP, {"command": ["python", "train.py", "--strategy", "deepspeed"]}, (1, 4, False)),

@@ -11,6 +11,7 @@ import re
 import signal
 from typing import Any, Mapping, NamedTuple
 
+from tfrun.core.framework import Errors
 from tfrun.runtime.net.messages import Facts
 from tfrun.runtime.processes import TERMINATED_CODE
 
@@ -141,10 +142,10 @@ class ScriptReports:
         asked = any(script.exit and script.exit.get("by_preemption_handler") for script in self._ended)
         return {"preempted": ASKED_BY_TENSORFLOW} if asked else {}
 
-    def ending(self, code: int, signalled: bool, now: float) -> Facts:
+    def ending(self, code: int, signalled: bool, now: float, errors: Errors, stderr: str) -> Facts:
         """The facts of a task whose own process has ended with `code`, by a signal or not."""
         if code and self._rank_exits:
-            return self._ending_of_ranks()
+            return self._ending_of_ranks(errors, stderr)
         if code == self._rank_crash_at_exit and not signalled and not self.running:
             return {"exit_code": 0, "own_exit": True, "crash_at_exit": code}
         own = self._scripts.get(self._root)
@@ -172,15 +173,29 @@ class ScriptReports:
             facts["own_exit"] = script.code in (code, None)
         return facts
 
-    def _ending_of_ranks(self) -> Facts:
-        """Return the exit facts of the first rank to fail. A killed rank goes first, as it may be noticed late."""
+    def _ending_of_ranks(self, errors: Errors, stderr: str) -> Facts:
+        """Return the exit facts of the rank that is the cause. It may be noticed after those that lost it as a peer."""
+        failed = self._failed_ranks()
         killed = [rank for rank, exit in self._rank_exits.items() if exit.signalled and exit.code != _ABORTED]
-        first = min(killed or self._failed_ranks(), key=self._failed_at)
-        script = self._script_of(first)
+        at_fault = killed or [rank for rank in failed if not self._lost_a_peer(rank, errors, stderr)]
+        facts = self._ending_of_rank(min(at_fault or failed, key=self._failed_at))
+        finished = [rank for rank in set(self.ranks) - failed if self._script_of(rank).code == 0]
+        if finished and not at_fault:
+            facts["finished_rank"] = min(finished)
+        return facts
+
+    def _lost_a_peer(self, rank: int, errors: Errors, stderr: str) -> bool:
+        if raised := self._script_of(rank).raised:
+            return bool(re.search(errors.lost_peer, f"{raised['type']}: {raised['text']}"))
+        is_abort = self._rank_exits[rank].code == _ABORTED
+        return is_abort and bool(re.search(errors.aborted_for_peer, lines_of_rank(stderr, rank)))
+
+    def _ending_of_rank(self, rank: int) -> Facts:
+        script = self._script_of(rank)
         if script.raised:
-            return {"rank": first, "exit_code": 1, "own_exit": True, "raised": script.raised}
-        exit, has_ended = self._rank_exits[first], script.ended_at is not None
-        facts: Facts = {"rank": first, "exit_code": exit.code, "raised": None, "script_exit": script.exit}
+            return {"rank": rank, "exit_code": 1, "own_exit": True, "raised": script.raised}
+        exit, has_ended = self._rank_exits[rank], script.ended_at is not None
+        facts: Facts = {"rank": rank, "exit_code": exit.code, "raised": None, "script_exit": script.exit}
         facts["own_exit"] = has_ended and not exit.signalled
         if has_ended and exit.signalled and exit.code in _CRASHES:
             facts["crash_at_exit"] = exit.code

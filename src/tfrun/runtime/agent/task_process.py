@@ -73,7 +73,7 @@ class TaskProcess:
         assignment: Assignment,
         fork_policy: ForkServerPolicy,
     ) -> None:
-        self._fork_policy = fork_policy
+        self._fork_policy, self._framework = fork_policy, FRAMEWORKS[assignment["framework"]]
         stacks_dir = _emptied(f"{report_path}.stacks")
         with suppress(FileNotFoundError):
             os.unlink(report_path)
@@ -90,7 +90,7 @@ class TaskProcess:
         try:
             self._pid = self._fork(fork_policy.server, argv, env, report_path) or launch.spawn(
                 launch.with_ranks(argv, env, self._rank_count),
-                launch.with_hook(env, report_path, FRAMEWORKS[assignment["framework"]]),
+                launch.with_hook(env, report_path, self._framework),
                 [self._stdout.write_fd, self._stderr.write_fd],
             )
         except (OSError, ValueError) as error:
@@ -236,7 +236,7 @@ class TaskProcess:
         if self._stop:
             self._stop.cancel()
         code, ended_at = self._exit_code or 0, self.facts["at"]
-        facts = self._scripts.ending(code, self._signalled, ended_at)
+        facts = self._scripts.ending(code, self._signalled, ended_at, self._framework.errors, self._stderr.tail)
         last_lines = self._stderr.tail if code else ""
         if "rank" in facts:
             code, last_lines = facts["exit_code"] or 0, lines_of_rank(self._stderr.tail, facts["rank"])

@@ -24,6 +24,7 @@ class Facts(TypedDict, total=False):
     script_exit: dict[str, Any] | None
     crash_at_exit: int
     rank: int
+    finished_rank: int
     last_lines: str
     # Why it ended, if not by itself. The strings are reasons for the user.
     stopped_by_us: bool

@@ -17,6 +17,10 @@ from .preamble import Import, Recipe
 _BACKENDS = {"torch": "torch", "jax": "keras.src.backend.jax"}
 # A process that has opened one of these has started the driver, which does not survive a fork.
 _GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dxg", "/dev/dri/")
+# LLVM's OpenMP reads its variables again at each fork.
+_READ_AT_FORK = ("OMP_", "KMP_", "GOMP_")
+# What those were before the recipe's steps.
+_before_steps: dict[str, str | None] = {}
 # The modules that the imports looked for.
 _sought: set[str] = set()
 
@@ -50,7 +54,9 @@ def follow(
                 effects.append(Effects(step.module.partition(".")[0], _changes(before, _variables()), stdout, stderr))
             elif not (step.only_if_unset and step.name in os.environ):
                 assign({step.name: step.value})
-    assign(_changes(os.environ, at_start))
+    changed = _changes(os.environ, at_start)
+    _before_steps.update({name: changed.pop(name) for name in list(changed) if name.startswith(_READ_AT_FORK)})
+    assign(changed)
 
     if read.intersection(own_variables):
         raise RuntimeError("the import read a variable that differs between tasks or attempts")
@@ -62,6 +68,11 @@ def follow(
     if _has_runtime() or has_threads or has_other_backend or has_opened_a_gpu():
         raise RuntimeError("the import started work that a fork would not carry on")
     return effects
+
+
+def after_last_fork() -> None:
+    """Put back the variables that `follow` left for the forks to read."""
+    assign(_before_steps)
 
 
 def shadowing_file(folders: list[str]) -> str | None:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 _MOST_CHARS = 2000
 _PREEMPTION_HANDLER = "/distribute/failure_handling/"
+# How the script ended, as the agent was told. Exit handlers can read it.
+ending: "dict[str, object]" = {}
 
 
 def is_main_frame(frame: "FrameType") -> bool:
@@ -114,7 +116,8 @@ def install(path: str, report_uncaught: "Callable[[BaseException], None]") -> No
         try:
             # multiprocessing calls this in its forked children too.
             if main_frames and os.getpid() == pid and _is_called_by_the_interpreter():
-                send(path, {"event": "ended", "exit": how_it_ended(main_frames.pop())})
+                ending.update(how_it_ended(main_frames.pop()))
+                send(path, {"event": "ended", "exit": ending})
         except Exception:
             pass  # The agent then goes by the exit status.
 

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from . import rendezvous
+from . import exits, rendezvous
 from .after_import import after_import
 
 TYPE_CHECKING = False
@@ -13,10 +13,13 @@ if TYPE_CHECKING:
 _DISTRIBUTED = "jax._src.distributed"
 # Its name before JAX 0.6 comes second.
 _EXTENSIONS = ("jaxlib._jax", "jaxlib.xla_extension")
+# The others may still be saving, and would abort without the coordinator.
+_WAIT_AFTER_FAILURE_MS = 20_000
 
 
 def install(peer_key: str) -> None:
     after_import(_DISTRIBUTED, lambda: _wrap_initialize(peer_key))
+    after_import(_DISTRIBUTED, _wrap_shutdown)
 
 
 def _wrap_initialize(peer_key: str) -> None:
@@ -51,6 +54,26 @@ def _wrap_initialize(peer_key: str) -> None:
         jax_cache.share(given["self"], peer_key)
 
     state.initialize = initialize
+
+
+def _wrap_shutdown() -> None:
+    """At exit JAX waits 5 minutes for its peers, which would wait in a collective for a script that has failed."""
+    state = sys.modules[_DISTRIBUTED].State
+    stock = state.shutdown
+
+    def shutdown(self: "Any") -> None:
+        try:
+            if exits.ending.get("code") and self.client:
+                self.client.wait_at_barrier("tfrun/failed", _WAIT_AFTER_FAILURE_MS)
+        except RuntimeError:
+            import ctypes
+
+            # Its destructor would wait too, so it is never freed.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        else:
+            stock(self)
+
+    state.shutdown = shutdown
 
 
 def _fill(given: "dict[str, Any]", **values: object) -> None:
