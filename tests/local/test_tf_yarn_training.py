@@ -44,6 +44,8 @@ def test_a_program_for_horovod_learns_from_the_data_of_every_worker(tmp_path):
         model.compile(hvd.DistributedOptimizer(tf.keras.optimizers.SGD(0.3)), "mse")
         show = tf.keras.callbacks.LambdaCallback(on_train_end=lambda _: print("weights", *model.get_weights()[0].flat))
         parameters = {"epochs": 3, "verbose": 0, "callbacks": [hvd.callbacks.BroadcastGlobalVariablesCallback(0), show]}
+        if hvd.rank() == 0:
+            parameters["callbacks"].append(tf.keras.callbacks.ModelCheckpoint(str(tmp_path / "saved/{epoch}")))
         return KerasExperiment(model, str(tmp_path), parameters, lambda: own, None, lambda: data.batch(2))
 
     specs = dict.fromkeys(("chief", "worker", "evaluator"), ONE)
@@ -52,6 +54,7 @@ def test_a_program_for_horovod_learns_from_the_data_of_every_worker(tmp_path):
 
     assert [float(weight) for weight in weights.split()] == pytest.approx([2, -3], abs=0.01)
     assert said("weights ", "worker-0") == [weights]
+    assert sorted(path.parent.name for path in tmp_path.glob("saved/**/saved_model.pb")) == ["1", "2", "3"]
     (loss,) = said("tf_yarn: evaluation of epoch 3: loss ", "evaluator-0")
     assert float(loss) < 1e-4
     assert list(metrics.train_eval_time_per_node) == list(metrics.container_duration) == [(kind, 0) for kind in specs]

@@ -74,13 +74,38 @@ def test_a_program_can_ask_for_its_role(monkeypatch):
     monkeypatch.setenv("SKEIN_CONTAINER_ID", "worker_3")
 
     assert (_task_commons.get_task_key(), cluster.get_task()) == (("worker", 3), "worker:3")
+    assert cluster.get_task_description() == ("worker", 3)
     assert (cluster.is_chief(), cluster.is_worker(), cluster.is_evaluator()) == (False, True, False)
 
 
-@pytest.mark.parametrize("module", ["pytorch", "distributed", "event"])
+@pytest.mark.parametrize("module", ["pytorch", "distributed"])
 def test_modules_that_cannot_work_are_refused_by_name(module):
     with pytest.raises(ImportError, match=f"tf_yarn.{module} .*tfrun"):
         importlib.import_module(f"tf_yarn.{module}")
+
+
+def test_event_is_refused_only_when_it_is_used():
+    from tf_yarn import event
+
+    with pytest.raises(ImportError, match="needs skein"):
+        event.broadcast(None, "key", "value")
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "client.run_on_yarn",
+        "tensorflow.client.run_on_yarn",
+        "tensorflow.experiment.Experiment",
+        "tensorflow.keras_experiment.KerasExperiment",
+    ],
+)
+def test_names_are_also_where_the_last_release_defined_them(path):
+    module, _, name = f"tf_yarn.{path}".rpartition(".")
+
+    assert getattr(importlib.import_module(module), name) is getattr(
+        importlib.import_module("tf_yarn.tensorflow"), name
+    )
 
 
 def test_importing_it_loads_nothing_that_a_task_may_lack():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tf_yarn import topologies
 from tfrun.payload.experiments.call import refuse_in_a_task
 from tfrun.payload.experiments.names import Experiment, KerasExperiment, Metrics, RunFailed, get_safe_experiment_fn
 from tfrun.payload.experiments.specs import NodeLabel, TaskSpec, ps_strategy_topology, single_server_topology
@@ -22,6 +23,7 @@ __all__ = [
     "ps_strategy_topology",
     "run_on_yarn",
     "single_server_topology",
+    "topologies",
 ]
 
 

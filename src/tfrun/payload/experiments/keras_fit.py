@@ -6,6 +6,7 @@ import contextlib
 import io
 import json
 import os
+import pickle
 import time
 from typing import Any, Iterator
 
@@ -34,6 +35,9 @@ def train(experiment: KerasExperiment, strategy: Any, publishes: bool) -> None:
             parameters[name] = function()
     if strategy is not None and isinstance(parameters.get("x"), tf.data.Dataset):
         parameters.update(_own_batches(strategy, parameters))
+    # Keras 3, which has `ops`, is patched so that one worker can save alone.
+    if strategy is not None and not hasattr(tf.keras, "ops"):
+        parameters["callbacks"] = _with_chiefs_checkpoints(strategy, list(parameters.get("callbacks") or ()))
     epochs_done = [0]
 
     def after_epoch(epoch: int, logs: Any) -> None:
@@ -92,6 +96,26 @@ def _own_batches(strategy: Any, parameters: dict[str, Any]) -> dict[str, Any]:
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     return {"x": parameters["x"].with_options(options)}
+
+
+def _with_chiefs_checkpoints(strategy: Any, callbacks: list[Any]) -> list[Any]:
+    """Under Horovod only rank 0 has a ModelCheckpoint. Here a save is a collective, so the others need one like it.
+
+    Keras has them write to a temporary folder.
+    """
+    import tensorflow as tf
+
+    checkpoint = tf.keras.callbacks.ModelCheckpoint
+    own = [each for each in callbacks if isinstance(each, checkpoint)]
+    # A subclass may hold more, which need not pickle.
+    settings = [{name: getattr(each, name) for name in vars(checkpoint("name"))} for each in own if is_chief()]
+    sent = tf.constant(list(pickle.dumps(settings)), tf.int32)
+    # The chief's come first, and `loads` stops at their end.
+    chiefs = pickle.loads(bytes(strategy.gather(strategy.run(tf.function(lambda: sent)), axis=0).numpy().tolist()))
+    for each in chiefs[len(own) :]:
+        callbacks.append(checkpoint("name"))
+        vars(callbacks[-1]).update(each)
+    return callbacks
 
 
 def _publish(experiment: KerasExperiment, epoch: int, is_final: bool) -> None:

@@ -84,6 +84,10 @@ def get_task_key() -> ContainerKey | None:
     return ContainerKey.from_kv_str(get_task()) if get_task() else None
 
 
+def get_task_description() -> tuple[str, int]:
+    return ContainerKey.from_kv_str(get_task())
+
+
 def get_task_type(task: str) -> str:
     return task.partition(":")[0]
 
