@@ -203,6 +203,25 @@ def test_early_exit_gives_way_to_a_crash_that_is_reported_late():
     assert [other.task for other in job.status.follow_ons] == ["worker-2"]
 
 
+@pytest.mark.parametrize("peer_crashed", [True, False])
+def test_a_rank_that_finished_is_blamed_only_once_a_silent_task_is_heard_from(peer_crashed):
+    job = running({"worker": 2}, max_restarts=0)
+    job.report("worker-0", presence=SILENT)
+    job.ends("worker-1", 1, last_lines=capture("lost_peer_left_early"), rank=2, finished_rank=3)
+    job.at(30)
+    assert job.ledger.verdict is None
+    job.report("worker-0", look=False, presence="present")
+    job.ends("worker-0", SIGKILL) if peer_crashed else stranded(job, "worker-0")
+    assert (*job.cause, job.status.cause.rank) == (
+        ("worker-0", "crash", None) if peer_crashed else ("worker-1", "error", 3)
+    )
+
+
+@pytest.mark.parametrize("frame", ["frame #3: <unknown function> + 0x1 (in libc10.so)", "    @     0x7f12ab  abort"])
+def test_native_frames_do_not_hide_the_reason_for_an_abort(frame):
+    assert rule_of(from_stderr("No space left on device\n" + f"{frame}\n" * 20, 134)) == "full_disk"
+
+
 def test_worker_may_finish_before_the_others_under_parameter_servers():
     job = running({"worker": 2, "ps": 1}, max_restarts=0)
     job.ends("worker-1", 0)
