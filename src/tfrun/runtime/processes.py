@@ -71,16 +71,31 @@ def descendants(group: int | None = None) -> list[Process]:
     return found
 
 
-def proportional_memory_bytes(processes: list[Process]) -> int:
-    """Memory in use, with pages that forked processes share counted once. Slower than their plain sum."""
-    total = 0
-    for process in processes:
-        fields = dict(line.split()[:2] for line in _read(f"/proc/{process.pid}/smaps_rollup").splitlines()[1:])
-        if b"Pss_Anon:" in fields:
-            total += (int(fields[b"Pss_Anon:"]) + int(fields[b"Pss_Shmem:"])) * 1024
-        else:
-            total += process.memory_bytes
-    return total
+def proportional_memory_bytes(processes: list[Process], confirm_above_bytes: int = 0) -> int:
+    """Memory in use, with pages that forked processes share counted once. Slower than their plain sum.
+
+    A process that exits during the reading hands its share to those not yet read, so it is counted twice. A total over
+    `confirm_above_bytes` is therefore read again, and each process counts with the lower of its two shares.
+    """
+    shares = [_memory_share_bytes(process) for process in processes]
+    if sum(shares) <= confirm_above_bytes:
+        return sum(shares)
+    return sum(map(min, shares, map(_memory_share_bytes, processes)))
+
+
+def _memory_share_bytes(process: Process) -> int:
+    if not _LINUX:
+        return process.memory_bytes
+    # Until its exec, a vfork child shows its parent's memory as its own. A fork differs, as it maps files lazily.
+    sizes = _read(f"/proc/{process.pid}/statm")
+    if sizes and sizes == _read(f"/proc/{process.parent}/statm"):
+        return 0
+    fields = dict(line.split()[:2] for line in _read(f"/proc/{process.pid}/smaps_rollup").splitlines()[1:])
+    if b"Pss_Anon:" in fields:
+        return (int(fields[b"Pss_Anon:"]) + int(fields[b"Pss_Shmem:"])) * 1024
+    # The kernel does not tell, or the process has ended since it was listed.
+    current = find(process.pid)
+    return current.memory_bytes if current else 0
 
 
 def peak_memory_bytes(pid: int) -> int:

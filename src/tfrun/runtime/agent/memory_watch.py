@@ -24,7 +24,7 @@ class MemoryWatch:
         running = processes.descendants(self._group)
         if sum(process.memory_bytes for process in running) <= limit_bytes:
             return False
-        return processes.proportional_memory_bytes(running) > limit_bytes
+        return processes.proportional_memory_bytes(running, confirm_above_bytes=limit_bytes) > limit_bytes
 
     def sample_oom_kills(self) -> None:
         """Attribute new OOM kills to other processes, unless one of this task's just died. Call it at each heartbeat.

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import os
 import re
-import time
 from functools import partial
 from typing import TYPE_CHECKING, Any, Callable, Mapping
 
@@ -57,7 +56,7 @@ class Meter:
         self._outputs, self._visible_gpus = env.get("TFRUN_OUTPUT_DIR"), env.get("CUDA_VISIBLE_DEVICES")
         self._gpu_query = gpus.query_command(env, assignment["gpus"])
         # `_checked_until` is the time up to which every sign of progress has been checked.
-        self._started_at = self._printed_at = self._active_at = self._looked_at = self._checked_until = time.monotonic()
+        self._started_at = self._printed_at = self._active_at = self._looked_at = self._checked_until = loop.monotonic()
         self._cpu_s, self._moved_bytes = 0.0, 0
         self._runnable_s: dict[str, float] = {}
         self._peaks: dict[int, int] = {}
@@ -72,7 +71,7 @@ class Meter:
         return max(self._checked_until - self._active_at, 0.0)
 
     def note_activity(self) -> None:
-        self._active_at, self._last_stack_positions = time.monotonic(), None
+        self._active_at, self._last_stack_positions = self._loop.monotonic(), None
 
     def note_output(self) -> None:
         self.note_activity()
@@ -99,7 +98,7 @@ class Meter:
 
     def look(self) -> None:
         """Measure the task if that is due, which is more often in a young task. Call it at each heartbeat."""
-        now = time.monotonic()
+        now = self._loop.monotonic()
         self.breakpoint = _breakpoint_in(self._stacks_dir)
         if self.breakpoint:
             self._active_at = now
@@ -137,7 +136,8 @@ class Meter:
         all_moved -= sum(reader.answered_bytes for reader in self._readers.values())
         cpu_s, moved = max(all_cpu_s - self._cpu_s, 0), all_moved - self._moved_bytes
         self._cpu_s, self._moved_bytes = all_cpu_s, all_moved
-        memory = processes.proportional_memory_bytes(running) if len(running) > 1 else 0
+        last_bytes = self.use.get("memory_bytes", 0)
+        memory = processes.proportional_memory_bytes(running, confirm_above_bytes=last_bytes) if len(running) > 1 else 0
         self.use.update(
             cpu_cores=round(cpu_s / elapsed_s, 2), memory_bytes=memory or sum(each.memory_bytes for each in running)
         )
@@ -181,7 +181,7 @@ class Meter:
         if mains:
             before, self._last_stack_positions = self._last_stack_positions, [main.own_places for main in mains]
             if before not in (None, self._last_stack_positions):
-                self._active_at = time.monotonic()
+                self._active_at = self._loop.monotonic()
 
     def _check_gpus_and_files(self, at_files: bool, now: float) -> None:
         """Check the GPUs and the output files for progress. In a thread, since a driver or a file server may hang."""
