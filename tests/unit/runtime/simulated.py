@@ -7,6 +7,7 @@ import json
 import os
 import socket
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 
 from tfrun.core.job import SCRIPT, JobSpec, Program, RoleSpec
@@ -234,10 +235,11 @@ class Simulation(ExitStack):
         assert [agent.running for agent in agents] == [[1], [1]]
         return agents
 
-    def start_supervisor(self, record_id=""):
+    def start_supervisor(self, record_id="", roles=None, **policy):
         """Its record is empty."""
-        roles = (RoleSpec("worker", 2, Program(SCRIPT, "train.py")),)
-        job = JobSpec("train", roles, default_policy(TENSORFLOW, {"worker": 2}))
+        counts = roles or {"worker": 2}
+        specs = tuple(RoleSpec(role, count, Program(SCRIPT, "train.py")) for role, count in counts.items())
+        job = JobSpec("train", specs, replace(default_policy(TENSORFLOW, counts), **policy))
         document = {"spec": to_plain(job), "secret": _SECRET, "created_at": _EPOCH, "cut_off_s": CUT_OFF_S}
         document.update(attachable=False, backend="simulated", outputs="outputs")
         self.address = os.path.join(self.folder, f"{len(self._loops)}.sock")

@@ -332,6 +332,8 @@ class Agent:
         beat: Heartbeat = {"type": "heartbeat", "idle_s": 0.0, "use": {}, "breakpoint": ""}
         if self._process.running and memory and meter:
             memory.sample_oom_kills()
+            if self._process.steps.take_news():
+                meter.note_activity()
             meter.look()
             self._process.steps.look()
             beat = {"type": "heartbeat", "idle_s": meter.idle_s, "use": meter.use, "breakpoint": meter.breakpoint}

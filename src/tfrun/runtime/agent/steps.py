@@ -26,27 +26,29 @@ class Steps:
         self._loop, self._events_dir, self._began_at = loop, events_dir, time.time()
         self._points: list[Point] = []
         self._events: EventFiles | None = None
-        self._read_at: float | None = time.monotonic()
+        self._read_at: float | None = self._loop.monotonic()
         self._rank: str | None = None
         # When the last step came, while another is due.
         self._stepped_at: float | None = None
         self._longest_gap_s = 0.0
+        self._has_news = False
 
     @property
     def stalled_s(self) -> float | None:
         """How long the next step is overdue. None if the task reports none."""
         if self._rank is None:
             return None
-        waited_s = time.monotonic() - self._stepped_at if self._stepped_at else 0.0
+        waited_s = self._loop.monotonic() - self._stepped_at if self._stepped_at else 0.0
         return waited_s if waited_s > _GAPS * self._longest_gap_s else 0.0
 
     def add(self, report: Mapping[str, Any]) -> None:
         """Record a progress report. Only one rank's are used: the first to report, until rank 0 does."""
         if self._rank not in (None, report["rank"]) and report["rank"] != "0":
             return
-        self._rank, now = report["rank"], time.monotonic()
+        self._rank, now = report["rank"], self._loop.monotonic()
         point: Point = {key: report[key] for key in ("time", "step", "total_steps", "metrics")}  # type: ignore[assignment]
         step, total = point["step"], point["total_steps"]
+        self._has_news |= not self.last or (self.last["step"], self.last["metrics"]) != (step, point["metrics"])
         if report["is_stepping"] is False or step is None or (total is not None and step + 1 >= total):
             self._stepped_at = None
         elif not (self._stepped_at and self.last and self.last["step"] == step):
@@ -54,9 +56,14 @@ class Steps:
             self._stepped_at = now
         self._keep([point])
 
+    def take_news(self) -> bool:
+        """Whether another step, or other values, have been reported since the last call."""
+        has_news, self._has_news = self._has_news, False
+        return has_news
+
     def look(self) -> None:
         """Read the event files in a thread, if that is due. Call it at each heartbeat."""
-        if self._read_at and time.monotonic() - self._read_at >= _READ_EVERY_S and self._reads_events():
+        if self._read_at and self._loop.monotonic() - self._read_at >= _READ_EVERY_S and self._reads_events():
             self._read_at = None
             self._loop.compute_in_thread(self._read, self._after_read)
 
@@ -86,7 +93,7 @@ class Steps:
 
     def _after_read(self, points: list[Point] | None) -> None:
         self._keep(points or [])
-        self._read_at = time.monotonic()
+        self._read_at = self._loop.monotonic()
 
     def _keep(self, points: list[Point]) -> None:
         self._points += points

@@ -1,0 +1,70 @@
+"""Hangs among reported steps, with real agents and a real supervisor on a simulated clock."""
+
+from unittest import mock
+
+import pytest
+
+from tfrun.runtime import processes
+from tfrun.runtime.agent.meter import Meter
+
+from .simulated import Simulation
+
+TIMEOUT_S = 8
+
+
+class Task:
+    """One that shows no sign of progress but those that a test gives it."""
+
+    def __init__(self, simulation, agent, folder):
+        (self._process,), self._simulation, self.folder = agent.processes, simulation, folder
+        folder.mkdir()
+        assignment = {"framework": "tensorflow", "idle_limit_s": TIMEOUT_S, "gpus": None}
+        self._process.meter = Meter(self._process._loop, 0, str(folder), {}, assignment)
+        self._process.memory = mock.Mock()
+        self.print, self.steps = self._process.meter.note_output, self._process.steps
+
+    def report(self, step, total_steps=None, is_stepping=None, **metrics):
+        point = {"time": self._process._loop.time(), "step": step, "total_steps": total_steps, "metrics": metrics}
+        self.steps.add({"rank": "", "is_stepping": is_stepping, **point})
+
+
+class Job:
+    def __init__(self, simulation, folder, roles):
+        self.simulation = simulation
+        simulation.start_supervisor(roles=roles, hang_timeout_s=TIMEOUT_S)
+        agents = {task: simulation.start_agent(task) for task in simulation.supervisor.slots}
+        simulation.run_for(1)
+        self.tasks = [Task(simulation, agent, folder / task) for task, agent in agents.items()]
+
+    @property
+    def has_hung(self):
+        return self.simulation.supervisor.status().saved_stacks is not None
+
+    def wait(self, seconds, printing=False):
+        for _ in range(seconds):
+            for task in self.tasks * printing:
+                task.print()
+            self.simulation.run_for(1)
+
+
+@pytest.fixture
+def start(tmp_path_factory, monkeypatch):
+    monkeypatch.setattr(processes, "descendants", lambda group: [])
+    monkeypatch.setattr(Meter, "read_stacks", lambda self, done, insist=True: done({None: "no stack"}))
+    # A socket's path must be short.
+    folder = tmp_path_factory.mktemp("s")
+    with Simulation(str(folder)) as simulation:
+        yield lambda **roles: Job(simulation, folder, roles or {"worker": 1})
+
+
+def test_a_new_report_is_progress_and_the_same_one_again_is_not(start):
+    job = start()
+    for step in range(30):
+        job.tasks[0].report(step, 30, loss=1.0)
+        job.wait(1)
+    assert not job.has_hung
+
+    for _ in range(2 * TIMEOUT_S):
+        job.tasks[0].report(29, 30, loss=1.0)
+        job.wait(1)
+    assert job.has_hung
