@@ -2,11 +2,10 @@
 
 import pytest
 
+from tests.unit.runtime.simulated import Simulation
 from tfrun.runtime import processes
 from tfrun.runtime.agent.memory_watch import MemoryWatch
 from tfrun.runtime.agent.meter import Meter
-
-from .simulated import Simulation
 
 MIB = 2**20
 PARENT, CHILDREN = 10, range(11, 19)

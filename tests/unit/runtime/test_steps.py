@@ -4,10 +4,9 @@ from unittest import mock
 
 import pytest
 
+from tests.unit.runtime.simulated import Simulation
 from tfrun.runtime import processes
 from tfrun.runtime.agent.meter import Meter
-
-from .simulated import Simulation
 
 TIMEOUT_S = 8
 
@@ -67,4 +66,20 @@ def test_a_new_report_is_progress_and_the_same_one_again_is_not(start):
     for _ in range(2 * TIMEOUT_S):
         job.tasks[0].report(29, 30, loss=1.0)
         job.wait(1)
+    assert job.has_hung
+
+
+def test_an_evaluator_that_waits_after_a_report_does_not_make_the_trainers_hung(start):
+    job = start(worker=1, evaluator=1)
+    job.tasks[1].report(0, val_loss=1.0)
+    job.wait(30, printing=True)
+    assert not job.has_hung
+
+
+def test_an_evaluators_steps_do_not_hide_a_hang_of_the_trainers(start):
+    job = start(worker=1, evaluator=1)
+    job.tasks[0].report(0)
+    for step in range(2 * TIMEOUT_S):
+        job.tasks[1].report(step)
+        job.wait(1, printing=True)
     assert job.has_hung

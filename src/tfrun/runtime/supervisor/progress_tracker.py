@@ -41,7 +41,7 @@ class ProgressTracker:
         self._progress = last.progress
 
     def stalled_s(self) -> float:
-        """How long every task that reports its steps has been overdue with the next."""
+        """How long every task that reports its steps has been overdue with the next, but for roles that may idle."""
         slots = self._supervisor.slots
         # Any one that has lately made a step settles it, so a large job seldom looks at more.
         least = math.inf
@@ -53,7 +53,7 @@ class ProgressTracker:
     def heard(self, task: str, message: StepsMade) -> bool:
         """Return whether the progress has changed."""
         entries, attempt = self._supervisor.ledger.tasks, message["attempt"]
-        if message["stalled_s"] is not None:
+        if message["stalled_s"] is not None and self._supervisor.inspector.idle_limit_s(task) is not None:
             self._stalled_s[task] = attempt, message["stalled_s"]
         is_lead_current = self._lead and entries[self._lead].attempt == self._attempt
         if not message["points"] or (is_lead_current and self._order[task] > self._order[self._lead]):
