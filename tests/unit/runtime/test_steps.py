@@ -1,5 +1,6 @@
 """Hangs among reported steps, with real agents and a real supervisor on a simulated clock."""
 
+import os
 from unittest import mock
 
 import pytest
@@ -83,3 +84,65 @@ def test_an_evaluators_steps_do_not_hide_a_hang_of_the_trainers(start):
         job.tasks[1].report(step)
         job.wait(1, printing=True)
     assert job.has_hung
+
+
+def make_steps(job, steps, gap_s):
+    for step in steps:
+        job.wait(gap_s, printing=True)
+        job.tasks[0].report(step)
+
+
+def stop_at_breakpoint(job, seconds):
+    mark = job.tasks[-1].folder / f"{os.getpid()}.breakpoint"
+    mark.write_text("train.py:3")
+    job.wait(seconds)
+    mark.unlink()
+
+
+def suspend(job, seconds):
+    job.simulation.now += seconds
+
+
+@pytest.mark.parametrize("pause", [stop_at_breakpoint, suspend])
+@pytest.mark.parametrize("next_step_after_s", [0, 3])
+def test_a_pause_is_no_hang_and_does_not_put_off_finding_one(start, pause, next_step_after_s):
+    job = start()
+    make_steps(job, range(3), gap_s=2)
+    pause(job, 25)
+    make_steps(job, [3], next_step_after_s)
+    job.wait(3, printing=True)
+    assert not job.has_hung
+
+    job.wait(20, printing=True)
+    assert job.has_hung
+
+
+def test_a_task_that_waited_for_a_peer_at_a_breakpoint_is_not_overdue(start):
+    job = start(worker=2)
+    make_steps(job, range(3), gap_s=2)
+    stop_at_breakpoint(job, 25)
+    job.wait(5, printing=True)
+    assert not job.has_hung
+
+    job.wait(10, printing=True)
+    assert job.has_hung
+
+
+def test_a_job_that_reports_nothing_is_not_idle_while_it_is_suspended(start):
+    job = start()
+    job.wait(10, printing=True)
+    suspend(job, 25)
+    job.wait(4)
+    assert not job.has_hung
+
+    job.wait(2 * TIMEOUT_S)
+    assert job.has_hung
+
+
+def test_only_a_heartbeat_says_how_long_a_task_has_been_idle(start):
+    job = start()
+    slot = job.simulation.supervisor.slots["worker-0"]
+    slot.heard(2.0)
+    suspend(job, 25)
+    slot.heard()
+    assert slot.idle_s == 2.0

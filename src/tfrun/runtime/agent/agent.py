@@ -335,7 +335,7 @@ class Agent:
             if self._process.steps.take_news():
                 meter.note_activity()
             meter.look()
-            self._process.steps.look()
+            self._process.steps.look(is_paused=bool(meter.breakpoint))
             beat = {"type": "heartbeat", "idle_s": meter.idle_s, "use": meter.use, "breakpoint": meter.breakpoint}
             self._manage_fork_server(meter.use.get("memory_bytes", 0))
         self._site.note(self._placement, self._process.facts)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Callable, Mapping
 from tfrun.frameworks import FRAMEWORKS
 from tfrun.runtime import processes
 from tfrun.runtime.agent import gpus
+from tfrun.runtime.agent.site import LONGEST_BEAT_S
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.net.loop import Loop
 from tfrun.runtime.net.messages import Assignment
@@ -57,6 +58,7 @@ class Meter:
         self._gpu_query = gpus.query_command(env, assignment["gpus"])
         # `_checked_until` is the time up to which every sign of progress has been checked.
         self._started_at = self._printed_at = self._active_at = self._looked_at = self._checked_until = loop.monotonic()
+        self._beat_at = self._started_at
         self._cpu_s, self._moved_bytes = 0.0, 0
         self._runnable_s: dict[str, float] = {}
         self._peaks: dict[int, int] = {}
@@ -99,6 +101,8 @@ class Meter:
     def look(self) -> None:
         """Measure the task if that is due, which is more often in a young task. Call it at each heartbeat."""
         now = self._loop.monotonic()
+        away_s, self._beat_at = max(now - self._beat_at - LONGEST_BEAT_S, 0.0), now
+        self._active_at = min(self._active_at + away_s, now)
         self.breakpoint = _breakpoint_in(self._stacks_dir)
         if self.breakpoint:
             self._active_at = now

@@ -11,6 +11,8 @@ from tfrun.runtime.net.encryption import Credentials
 from tfrun.runtime.net.messages import Facts, Predecessor
 
 HEARTBEAT_S = 1.0
+# After a longer gap between heartbeats the agent was suspended, and its task probably too. The rest is not idle time.
+LONGEST_BEAT_S = 2 * HEARTBEAT_S
 # An agent that has not heard from its supervisor for this long kills its task. The supervisor waits that
 # and a margin before it lets another agent take the task, so a task never runs twice.
 CUT_OFF_S = 60.0

@@ -6,6 +6,7 @@ import os
 import time
 from typing import TYPE_CHECKING, Any, Mapping
 
+from tfrun.runtime.agent.site import LONGEST_BEAT_S
 from tfrun.runtime.net.loop import Loop
 from tfrun.runtime.net.messages import Point
 
@@ -28,7 +29,8 @@ class Steps:
         self._events: EventFiles | None = None
         self._read_at: float | None = self._loop.monotonic()
         self._rank: str | None = None
-        # When the last step came, while another is due.
+        self._looked_at, self._watched_s, self._is_paused = loop.monotonic(), 0.0, False
+        # When the last step came, by `_clock_s`, while another is due.
         self._stepped_at: float | None = None
         self._longest_gap_s = 0.0
         self._has_news = False
@@ -38,21 +40,23 @@ class Steps:
         """How long the next step is overdue. None if the task reports none."""
         if self._rank is None:
             return None
-        waited_s = self._loop.monotonic() - self._stepped_at if self._stepped_at else 0.0
+        waited_s = 0.0 if self._stepped_at is None else self._clock_s() - self._stepped_at
         return waited_s if waited_s > _GAPS * self._longest_gap_s else 0.0
 
     def add(self, report: Mapping[str, Any]) -> None:
         """Record a progress report. Only one rank's are used: the first to report, until rank 0 does."""
         if self._rank not in (None, report["rank"]) and report["rank"] != "0":
             return
-        self._rank, now = report["rank"], self._loop.monotonic()
+        self._rank, now = report["rank"], self._clock_s()
         point: Point = {key: report[key] for key in ("time", "step", "total_steps", "metrics")}  # type: ignore[assignment]
         step, total = point["step"], point["total_steps"]
         self._has_news |= not self.last or (self.last["step"], self.last["metrics"]) != (step, point["metrics"])
         if report["is_stepping"] is False or step is None or (total is not None and step + 1 >= total):
             self._stepped_at = None
-        elif not (self._stepped_at and self.last and self.last["step"] == step):
-            self._longest_gap_s = max(self._longest_gap_s, now - (self._stepped_at or now))
+        elif self._stepped_at is None:
+            self._stepped_at = now
+        elif self.last and self.last["step"] != step:
+            self._longest_gap_s = max(self._longest_gap_s, now - self._stepped_at)
             self._stepped_at = now
         self._keep([point])
 
@@ -61,8 +65,9 @@ class Steps:
         has_news, self._has_news = self._has_news, False
         return has_news
 
-    def look(self) -> None:
-        """Read the event files in a thread, if that is due. Call it at each heartbeat."""
+    def look(self, is_paused: bool) -> None:
+        """Advance the clock, and read the event files in a thread if that is due. Call it at each heartbeat."""
+        self._watched_s, self._looked_at, self._is_paused = self._clock_s(), self._loop.monotonic(), is_paused
         if self._read_at and self._loop.monotonic() - self._read_at >= _READ_EVERY_S and self._reads_events():
             self._read_at = None
             self._loop.compute_in_thread(self._read, self._after_read)
@@ -75,6 +80,11 @@ class Steps:
     def take(self) -> list[Point]:
         points, self._points = self._points, []
         return points
+
+    def _clock_s(self) -> float:
+        """A clock that stands still while the task is at a breakpoint or the agent is suspended."""
+        since_look_s = min(self._loop.monotonic() - self._looked_at, LONGEST_BEAT_S)
+        return self._watched_s + (0.0 if self._is_paused else since_look_s)
 
     def _reads_events(self) -> bool:
         return self._rank is None and self._events_dir is not None

@@ -97,7 +97,7 @@ class Supervisor:
         self._concluded = False
         self.inspector = Inspector(self, recorder.append, self._changed)
         self._progress = ProgressTracker(self, recorder.append)
-        self._stalled_s = 0.0
+        self._stalled_s, self._debugged_at = 0.0, float("-inf")
         self.notifier = Notifier(document.get("notify"), lambda text: loop.post(partial(self.say, text)))
         # A backend may set it, for a job that must let others go first. It is asked in a thread until it says yes.
         self.is_my_turn: Callable[[], bool] | None = None
@@ -302,7 +302,11 @@ class Supervisor:
         return cause is not None and cause.task not in (None, task) and batch["time"] >= cause.at
 
     def _check_heartbeats(self) -> None:
-        self._stalled_s = 0.0 if self._breakpoints.has_any else self._progress.stalled_s()
+        now = self.loop.monotonic()
+        if self._breakpoints.has_any:
+            self._debugged_at = now
+        # A task that waited for a peer at a breakpoint has counted that time.
+        self._stalled_s = min(self._progress.stalled_s(), now - self._debugged_at)
         if self._heartbeats.check() or self._recovering:
             self._changed()
 

@@ -42,7 +42,9 @@ class TaskSlot:
         # What the agent has found of the task's Python, framework and script, if it has looked.
         self.versions: Mapping[str, str] | None = None
         self._use, self._recent_peak = Use(), 0
-        self._heard_at = self._active_at = self._clock.monotonic()
+        self._heard_at = self._clock.monotonic()
+        # How long the task had been idle at its agent's last heartbeat.
+        self.idle_s = 0.0
         self._state: AgentState = {}
         self._failure: Failure | None = None
         self._predecessor = ""
@@ -56,11 +58,6 @@ class TaskSlot:
         if not self.taken:
             return ABSENT
         return PRESENT if self.connection and self.quiet_s < _SILENT_AFTER_S else SILENT
-
-    @property
-    def idle_s(self) -> float:
-        """How long the task had been idle when its agent was last heard from."""
-        return max(self._heard_at - self._active_at, 0.0)
 
     @property
     def use(self) -> Use:
@@ -113,7 +110,7 @@ class TaskSlot:
     def heard(self, idle_s: float | None = None) -> None:
         self._heard_at = self._clock.monotonic()
         if idle_s is not None:
-            self._active_at = self._heard_at - idle_s
+            self.idle_s = idle_s
 
     def update(self, state: AgentState) -> None:
         self.heard(0.0 if state["attempt"] != self._state.get("attempt") else None)
