@@ -146,3 +146,22 @@ def test_only_a_heartbeat_says_how_long_a_task_has_been_idle(start):
     suspend(job, 25)
     slot.heard()
     assert slot.idle_s == 2.0
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_stepping", "hangs"),
+    [
+        (range(0, 100, 10), None, False),
+        ([0, 1, 70, 80, 87, 90], None, False),
+        (range(0, 90, 10), None, True),
+        ([0, *range(60, 70)], None, True),
+        (range(0, 100, 10), True, True),
+    ],
+    ids=["the last of every tenth", "uneven", "one more is due", "resumed", "keras"],
+)
+def test_no_step_is_due_once_the_next_report_would_be_past_the_total(start, steps, is_stepping, hangs):
+    job = start()
+    for step in steps:
+        job.tasks[0].report(step, 100, is_stepping)
+    job.wait(25, printing=True)
+    assert job.has_hung == hangs

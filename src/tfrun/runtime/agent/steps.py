@@ -18,6 +18,8 @@ _MOST_METRICS = 32
 _READ_EVERY_S = 3.0
 # A script that reports at uneven intervals has stalled only after this many times its longest.
 _GAPS = 3
+# Only so many strides are remembered, since the jump to a checkpoint's step looks like one too.
+_STRIDES = 4
 
 
 class Steps:
@@ -33,6 +35,8 @@ class Steps:
         # When the last step came, by `_clock_s`, while another is due.
         self._stepped_at: float | None = None
         self._longest_gap_s = 0.0
+        # How far apart the latest reported steps were.
+        self._strides = [1]
         self._has_news = False
 
     @property
@@ -51,11 +55,15 @@ class Steps:
         point: Point = {key: report[key] for key in ("time", "step", "total_steps", "metrics")}  # type: ignore[assignment]
         step, total = point["step"], point["total_steps"]
         self._has_news |= not self.last or (self.last["step"], self.last["metrics"]) != (step, point["metrics"])
-        if report["is_stepping"] is False or step is None or (total is not None and step + 1 >= total):
+        before = self.last["step"] if self.last else None
+        if report["is_stepping"] is None and step is not None and before is not None and step > before:
+            self._strides = [*self._strides, step - before][-_STRIDES:]
+        stride = 1 if report["is_stepping"] else max(self._strides)
+        if report["is_stepping"] is False or step is None or (total is not None and step + stride >= total):
             self._stepped_at = None
         elif self._stepped_at is None:
             self._stepped_at = now
-        elif self.last and self.last["step"] != step:
+        elif step != before:
             self._longest_gap_s = max(self._longest_gap_s, now - self._stepped_at)
             self._stepped_at = now
         self._keep([point])
