@@ -8,6 +8,7 @@ import pytest
 from tests.unit.runtime.simulated import Simulation
 from tfrun.runtime import processes
 from tfrun.runtime.agent.meter import Meter
+from tfrun.runtime.agent.steps import Steps
 
 TIMEOUT_S = 8
 
@@ -165,3 +166,27 @@ def test_no_step_is_due_once_the_next_report_would_be_past_the_total(start, step
         job.tasks[0].report(step, 100, is_stepping)
     job.wait(25, printing=True)
     assert job.has_hung == hangs
+
+
+@pytest.mark.parametrize("sender", [0, 1], ids=["the first task", "another"])
+def test_a_rare_metric_keeps_its_last_value_among_very_many_points(start, sender):
+    job = start(worker=2)
+    for step in range(1, 3001):
+        job.tasks[sender].report(step, loss=step, **({"val_loss": step} if step % 301 == 0 else {}))
+    job.wait(2)
+    assert job.simulation.supervisor.status().progress.metrics == {"loss": 3000, "val_loss": 2709}
+
+
+def test_only_the_frequent_metrics_of_event_files_are_thinned(tmp_path):
+    points = [
+        {"time": step, "step": step, "metrics": {"loss": 1, **({} if step % 301 else {"val_loss": 1})}}
+        for step in range(1, 3001)
+    ]
+    steps = Steps(mock.Mock(monotonic=lambda: 0.0), str(tmp_path))
+    with mock.patch.object(steps, "_read", return_value=points):
+        steps.finish()
+
+    kept = steps.take()
+    assert [point["step"] for point in kept if "val_loss" in point["metrics"]] == list(range(301, 3000, 301))
+    assert 100 < len(kept) <= 400 and kept[-1]["step"] == 3000
+    assert kept == sorted(kept, key=lambda point: point["step"])

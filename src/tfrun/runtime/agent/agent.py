@@ -14,6 +14,7 @@ from tfrun.runtime.agent.backlog import Backlog
 from tfrun.runtime.agent.fork_server_policy import ForkServerPolicy
 from tfrun.runtime.agent.output import Outbox
 from tfrun.runtime.agent.site import HEARTBEAT_S, Site, StartError
+from tfrun.runtime.agent.steps import thinned
 from tfrun.runtime.agent.task_process import TaskProcess
 from tfrun.runtime.agent.uplink import Uplink
 from tfrun.runtime.debug import complain
@@ -358,8 +359,8 @@ class Agent:
         steps, attempt = self._process.steps, self._process.facts["attempt"]
         if self._welcomed and steps.last:
             points = steps.take() or [steps.last] * again
-            # Other tasks send only their latest point: the supervisor prefers the first task's curves.
-            points = points if self._assignment["is_first"] else points[-1:]
+            # Other tasks send only their latest values: the supervisor prefers the first task's curves.
+            points = points if self._assignment["is_first"] else thinned(points, 1)
             self._uplink.send({"type": "steps", "attempt": attempt, "points": points, "stalled_s": steps.stalled_s})
 
     def _manage_fork_server(self, used_bytes: int) -> None:

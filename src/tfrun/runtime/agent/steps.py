@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from typing import TYPE_CHECKING, Any, Mapping
@@ -116,5 +117,17 @@ class Steps:
     def _keep(self, points: list[Point]) -> None:
         self._points += points
         self.last = points[-1] if points else self.last
-        while len(self._points) > _MOST_POINTS:
-            self._points = self._points[::-2][::-1]
+        most_each = _MOST_POINTS
+        while len(self._points) > _MOST_POINTS and most_each > 1:
+            most_each //= 2
+            self._points = thinned(self._points, most_each)
+        del self._points[:-_MOST_POINTS]
+
+
+def thinned(points: list[Point], most_each: int) -> list[Point]:
+    """Keep at most so many points of each set of metrics, its last among them, so that a rare metric is not lost."""
+    places: dict[frozenset[str], list[int]] = {}
+    for place, point in enumerate(points):
+        places.setdefault(frozenset(point["metrics"]), []).append(place)
+    kept = (place for own in places.values() for place in own[:: -math.ceil(len(own) / most_each)])
+    return [points[place] for place in sorted(kept)]
