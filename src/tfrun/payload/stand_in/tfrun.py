@@ -1,6 +1,7 @@
 """`tfrun.report`. This file is all of tfrun that a task needs for it, so it imports nothing of the rest."""
 
 import os
+import sys
 import time
 
 TYPE_CHECKING = False
@@ -48,7 +49,6 @@ def note(
 
 
 def _send_later() -> None:
-    import atexit
     import threading
 
     def send() -> None:
@@ -56,11 +56,21 @@ def _send_later() -> None:
         flush()
 
     _state["timer"] = os.getpid()
-    if not _state["at_exit"]:
-        _state["at_exit"] = atexit.register(flush)
+    if _state["at_exit"] != os.getpid():
+        _state["at_exit"] = os.getpid()
+        _flush_at_exit()
     timer = threading.Timer(2 * _INTERVAL_S, send)
     timer.daemon = True
     timer.start()
+
+
+def _flush_at_exit() -> None:
+    import atexit
+
+    atexit.register(flush)
+    # A child that multiprocessing has forked leaves by `os._exit`, and runs only that module's own finalizers.
+    if "multiprocessing.util" in sys.modules:
+        sys.modules["multiprocessing.util"].Finalize(None, flush, exitpriority=0)
 
 
 def flush() -> None:
