@@ -11,6 +11,8 @@ from tfrun.core.log import METRICS, Entry
 from tfrun.core.serialization import from_plain
 from tfrun.core.units import format_duration
 
+# The keys of a row that are not metrics.
+ROW_KEYS = ("time", "attempt", "step")
 _METRICS_SHOWN = 4
 
 
@@ -39,16 +41,20 @@ class Progress:
 
 
 def metric_rows(entries: Iterable[Entry]) -> list[dict[str, Any]]:
-    """Points of one step in a row are one row. A value that was not finite is NaN."""
+    """Points of one step in a row are one row, unless a value would be lost. A value that was not finite is NaN."""
     rows: list[dict[str, Any]] = []
     for entry in (entry for entry in entries if entry.type == METRICS):
         point = Progress.from_plain(json.loads(entry.text))
-        place = {"attempt": entry.attempt, "step": point.step}
-        if point.metrics and (point.step is None or not rows or any(rows[-1][key] != place[key] for key in place)):
-            rows.append({"time": entry.time, **place})
-        if point.metrics:
-            values = {name: math.nan if value is None else value for name, value in point.metrics.items()}
-            rows[-1].update({name: value for name, value in values.items() if name not in ("time", *place)})
+        if not point.metrics:
+            continue
+        row: dict[str, Any] = {"attempt": entry.attempt, "step": point.step}
+        for name, value in point.metrics.items():
+            row[f"metrics/{name}" if name in ROW_KEYS else name] = math.nan if value is None else value
+        # Equal dicts may hold NaN, as long as it is the same object.
+        if rows and point.step is not None and {**row, **rows[-1]} == {**rows[-1], **row}:
+            rows[-1].update(row)
+        else:
+            rows.append({"time": entry.time, **row})
     return rows
 
 

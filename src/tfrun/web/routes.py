@@ -86,11 +86,12 @@ class Dashboard:
             return _json({"is_replaced": True})
         feed, board = self._feed(request, handle), self._boards.get((job.name, job.backend, job.created_at))
         is_read = feed.has_ended
-        curves = plots.metric_plots({job.name: metric_rows(feed.metrics[:])})
+        rows = {job.name: metric_rows(feed.metrics[:])}
         return _json(
             {
                 "parts": self._pages.job_parts(job),
-                "plots": [*curves, *plots.use_plots(job)],
+                "plots": [*plots.metric_plots(rows), *plots.use_plots(job)],
+                "plots_note": plots.left_out_note(rows),
                 "attempts": job.restarts + 1,
                 "ended": job.ended,
                 "is_final": job.ended and is_read,
@@ -111,7 +112,8 @@ class Dashboard:
         sweep = Sweep(name, tuple(jobs), known_sweeps.remembered_best(name, jobs)) if name else Sweep("", tuple(jobs))
         rows = {job.name: self._rows_of(job) for job in sweep.ranked[:_MOST_OVERLAID]}
         parts = {"compared": self._pages.render("compared", sweep=sweep, drawn=list(rows))}
-        return _json({"parts": parts, "plots": plots.metric_plots(rows), "is_final": sweep.ended})
+        drawn, note = plots.metric_plots(rows), plots.left_out_note(rows)
+        return _json({"parts": parts, "plots": drawn, "plots_note": note, "is_final": sweep.ended})
 
     def _rows_of(self, job: JobStatus) -> list[dict[str, Any]]:
         """A job's rows of metrics. Its log is read again only if it has made progress."""

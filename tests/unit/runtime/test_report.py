@@ -44,3 +44,9 @@ def reported(tmp_path, source, **env):
 def test_the_last_report_of_a_multiprocessing_child_is_sent(tmp_path, path):
     of_child, of_parent = reported(tmp_path, FORKS, PYTHONPATH=path)[-2:]
     assert (of_child.get("child"), of_parent.get("parent")) == (0.5, 0.5)
+
+
+def test_long_names_that_begin_alike_stay_apart(tmp_path):
+    source = "import tfrun; tfrun.report(**{'x' * 60 + end + 'y' * 60: 1 for end in 'a\\udcff'}, **{'z' * 60: 1})"
+    (metrics,) = reported(tmp_path, source)
+    assert [len(name) for name in metrics] == [60] * 3 and "z" * 60 in metrics

@@ -80,7 +80,7 @@ def flush() -> None:
         return
     step, total_steps, is_stepping = _state["place"]
     given = {name: _pending.pop(name, None) for name in list(_pending)}
-    values = {name[:_LONGEST_NAME]: _number(value) for name, value in list(given.items())[:_MOST_METRICS]}
+    values = {_short(name): _number(value) for name, value in list(given.items())[:_MOST_METRICS]}
     point = {"step": _whole(step), "total_steps": _whole(total_steps), "is_stepping": is_stepping, "time": time.time()}
     point["metrics"] = {name: value for name, value in values.items() if value is not None}
     line = json.dumps({"pid": os.getpid(), "event": "progress", "rank": os.environ.get("LOCAL_RANK", ""), **point})
@@ -92,6 +92,16 @@ def flush() -> None:
             os.close(pipe)
     except (OSError, KeyError):
         pass  # Training must not depend on it.
+
+
+def _short(name: str) -> str:
+    """A checksum takes the place of a long name's middle, so that two names stay two."""
+    if len(name) <= _LONGEST_NAME:
+        return name
+    from binascii import crc32
+
+    end = f"~{crc32(name.encode(errors='backslashreplace')):08x}~{name[-20:]}"
+    return name[: _LONGEST_NAME - len(end)] + end
 
 
 def _number(value: "Any") -> "float | None":

@@ -59,7 +59,7 @@ repeat(async () => {
   const job = await askJob("parts");
   if (job.is_replaced) return location.reload() ?? true;
   showParts(job.parts);
-  if (!isFinal) showPlots(job.plots);
+  if (!isFinal) showPlots(job.plots, job.plots_note);
   offerAttempts(job.attempts);
   showBoard(job.board);
   byId("cancel").hidden = job.ended;

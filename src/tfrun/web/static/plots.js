@@ -11,7 +11,7 @@ function inUnit(value, unit) {
     return `${+(value / 1024 ** power).toPrecision(3)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
   }
   if (unit === "time") return value < 120 ? `${+value.toFixed(1)}s` : value < 7200 ? `${+(value / 60).toFixed(1)}m` : `${+(value / 3600).toFixed(1)}h`;
-  return unit === "step" ? `${value}` : `${+value.toPrecision(4)}${unit === "%" ? unit : ""}`;
+  return unit === "step" || unit === "report" ? `${value}` : `${+value.toPrecision(4)}${unit === "%" ? unit : ""}`;
 }
 
 function markRestarts(chart, restarts) {
@@ -66,7 +66,8 @@ function newPlot(plot, key) {
   return drawn;
 }
 
-function showPlots(plots) {
+function showPlots(plots, note) {
+  showText("plots-note", note);
   plots.forEach((plot, place) => {
     const id = `${plot.title} over ${plot.over}`;
     const key = plot.curves.map((curve) => curve.name).join();
