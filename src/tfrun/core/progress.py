@@ -59,4 +59,6 @@ def metric_rows(entries: Iterable[Entry]) -> list[dict[str, Any]]:
 
 
 def format_value(value: float | None, digits: int = 4) -> str:
-    return "NaN" if value is None else f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
+    if value is None:
+        return "NaN/inf"
+    return f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"

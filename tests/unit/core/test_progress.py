@@ -1,7 +1,7 @@
 import json
 
 from tfrun.core.log import METRICS, LogReader
-from tfrun.core.progress import metric_rows
+from tfrun.core.progress import Progress, metric_rows
 
 
 def rows(*points):
@@ -19,3 +19,7 @@ def test_a_metric_with_the_name_of_a_column_is_kept_beside_it():
     assert rows((3, {"time": 1.5, "attempt": 4, "step": 5})) == [
         {"time": 7.0, "attempt": 1, "step": 3, "metrics/time": 1.5, "metrics/attempt": 4, "metrics/step": 5}
     ]
+
+
+def test_a_value_that_is_not_finite_is_not_said_to_be_nan():
+    assert str(Progress(metrics={"loss": None})) == "loss NaN/inf"
