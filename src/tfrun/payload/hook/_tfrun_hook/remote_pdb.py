@@ -152,6 +152,15 @@ def replace_pdb_class(pdb: Any, folder: str, is_attachable: bool) -> None:
                     if not self._is_stepping:
                         terminal.leave(quits=self.quitting and frame is not None)
 
+        def dispatch_return(self, frame: Any, value: Any) -> Any:
+            tracer = super().dispatch_return(frame, value)
+            # The step has left the thread's outermost frame, so no prompt will follow it.
+            if frame.f_back is None and self._is_stepping and self._terminal:
+                self.set_continue()
+                with self._terminal.lock:
+                    self._terminal.leave(quits=False)
+            return tracer
+
         def set_continue(self) -> None:
             self._is_stepping = False
             super().set_continue()
