@@ -166,3 +166,22 @@ def test_pages_fit_a_phone_and_badges_can_be_read(jobs, url, page):
     for scheme in ("light", "dark"):
         page.emulate_media(color_scheme=scheme)
         assert page.locator(".sample").evaluate_all(CONTRAST) >= 4.5, scheme
+
+
+def test_a_deleted_job_leaves_the_comparison_and_its_own_page_keeps_saying_so(jobs, url, page):
+    source = "import tfrun; tfrun.report(step=1, **{f'{sys.argv[1]}{n:02}': 1 for n in range(13)})"
+    gone = jobs.start(source, args=["a"], name="gone", workers=1)
+    jobs.start(f"{source}; hold()", args=["b"], name="stays", workers=1)
+    ends(gone, "Succeeded")
+    page.goto(url.replace("/?", "/compare?jobs=gone,stays&"))
+    expect(page.locator("#plots-note")).to_contain_text("Left out: b11, b12.")
+    own = page.context.new_page()
+    own.goto(job_url(url, gone))
+    expect(plot(own, "a00")).to_be_visible()
+
+    gone.delete()
+    expect(own.locator("#trouble")).to_be_visible()
+    # Another of the page's pollers succeeds.
+    assert own.evaluate("repeat(async () => true, 0).then(() => !byId('trouble').hidden)")
+    expect(page.locator(".plot h2")).to_have_text([f"b{n:02}" for n in range(13)])
+    expect(page.locator("#plots-note")).to_be_hidden()

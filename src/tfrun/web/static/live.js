@@ -4,6 +4,8 @@
 const byId = (id) => document.getElementById(id);
 const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
 const shownParts = new Map();
+// The error of each poller that is failing.
+const troubles = new Map();
 
 // Each is far round the circle from those before it.
 function colourOf(number) {
@@ -61,13 +63,15 @@ function showText(id, text) {
 // Calls `step` while the tab is in view, until it returns true. The interval may be a function.
 async function repeat(step, intervalMs) {
   for (let isFirst = true; ; isFirst = false) {
+    let isDone = false;
     try {
-      const isDone = (isFirst || !document.hidden) && (await step());
-      showText("trouble", "");
-      if (isDone) return;
+      isDone = (isFirst || !document.hidden) && (await step());
+      troubles.delete(step);
     } catch (error) {
-      showText("trouble", error.message);
+      troubles.set(step, error.message);
     }
+    showText("trouble", [...troubles.values()][0] ?? "");
+    if (isDone) return;
     await pause(intervalMs.call ? intervalMs() : intervalMs);
   }
 }

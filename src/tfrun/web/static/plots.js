@@ -68,14 +68,17 @@ function newPlot(plot, key) {
 
 function showPlots(plots, note) {
   showText("plots-note", note);
+  const idOf = (plot) => `${plot.title} over ${plot.over}`;
+  const keys = new Map(plots.map((plot) => [idOf(plot), plot.curves.map((curve) => curve.name).join()]));
+  for (const [id, drawn] of drawnPlots) {
+    if (keys.get(id) === drawn.key) continue;
+    drawn.chart.destroy();
+    drawn.card.remove();
+    drawnPlots.delete(id);
+  }
   plots.forEach((plot, place) => {
-    const id = `${plot.title} over ${plot.over}`;
-    const key = plot.curves.map((curve) => curve.name).join();
-    if (drawnPlots.get(id)?.key !== key) {
-      drawnPlots.get(id)?.chart.destroy();
-      drawnPlots.get(id)?.card.remove();
-      drawnPlots.set(id, newPlot(plot, key));
-    }
+    const id = idOf(plot);
+    if (!drawnPlots.has(id)) drawnPlots.set(id, newPlot(plot, keys.get(id)));
     const drawn = drawnPlots.get(id);
     if (byId("plots").children[place] !== drawn.card) byId("plots").insertBefore(drawn.card, byId("plots").children[place] ?? null);
     drawn.restarts = plot.restarts;
