@@ -11,6 +11,7 @@ from tfrun.core.errors import BackendError
 from tfrun.core.units import name_some
 from tfrun.packing.progress import progress_bar
 from tfrun.runtime.storage import checkpoints, integrity
+from tfrun.runtime.storage.checkpoint_folders import is_mark
 from tfrun.runtime.storage.file_groups import MODEL_SUFFIXES
 from tfrun.runtime.storage.folder import FolderStore
 from tfrun.runtime.storage.store import FileInfo, Store, StoreError
@@ -32,9 +33,14 @@ def store_errors() -> Iterator[None]:
 def copy_outputs(layers: Iterable[Store], folder: str, is_running: bool) -> None:
     """Fill a new folder, with each store laid over the one before. Raises StoreError, or OSError for the folder."""
     copy = FolderStore(folder)
+    names: dict[str, FileInfo] = {}
     for store in layers:
         (_copy_changing if is_running else _copy_settled)(store, copy)
-    names = copy.list()
+        before, names = names, copy.list()
+        # A later layer has the files that the store refused, so their folders are whole after all.
+        added = names.keys() - before.keys()
+        marks = [(mark, mark.rpartition("/")[0] + "/") for mark in filter(is_mark, before)]
+        copy.remove(mark for mark, folder in marks if any(name.startswith(folder) for name in added))
     for pointer in filter(checkpoints.is_pointer, names):
         content = copy.read(pointer) or b""
         if (relative := checkpoints.with_relative_paths(pointer, content, names)) != content:

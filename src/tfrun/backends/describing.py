@@ -68,11 +68,12 @@ def _resources(role: RoleSpec) -> str:
     return f" ({', '.join(parts)}{' each' if role.count > 1 else ''})" if parts else ""
 
 
-def unshared_outputs_warnings(spec: JobSpec, fix: str) -> list[str]:
-    """Warn of the roles that need a shared folder, in a job whose tasks each have their own."""
-    if not {PS, EVALUATOR} & set(spec.counts):
+def unshared_outputs_warnings(plan: Plan, fix: str) -> list[str]:
+    """Warn of the roles and libraries that need a shared folder, in a job whose tasks each have their own."""
+    if {PS, EVALUATOR} & set(plan.spec.counts):
+        needs = "Parameter servers that save checkpoints there, and an evaluator that reads them, need"
+    elif plan.saves_together and sum(plan.spec.counts.get(role, 0) for role in plan.spec.policy.trainers) > 1:
+        needs = f"Each saves a part of a checkpoint with {plan.saves_together}, which needs"
+    else:
         return []
-    return [
-        "each task has its own copy of TFRUN_OUTPUT_DIR. Parameter servers that save checkpoints there, and an "
-        f"evaluator that reads them, need one shared folder: {fix}."
-    ]
+    return [f"each task has its own copy of TFRUN_OUTPUT_DIR. {needs} one shared folder: {fix}."]

@@ -20,6 +20,8 @@ from tfrun.payload.call_function import RESULT_FILE
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.record.documents import OUTPUTS_DIR
 from tfrun.runtime.storage import ownership
+from tfrun.runtime.storage.checkpoint_folders import StoredFolders, left_out_notice
+from tfrun.runtime.storage.folder import FolderStore
 
 
 def find_source(word: str, target: Backend) -> Handle | str:
@@ -44,6 +46,7 @@ def copy_source(source: Handle | str, folder: str, access: Mapping[str, Any], te
             _copy_job(source, folder, tell)
         else:
             _copy_location(source, folder, access)
+        _leave_out_unfinished(FolderStore(folder), tell)
     except OSError as error:
         raise home.unwritable(error) from error
     with suppress(FileNotFoundError):
@@ -53,6 +56,13 @@ def copy_source(source: Handle | str, folder: str, access: Mapping[str, Any], te
     if not isinstance(source, Handle):
         raise BadInput(f"--resume: there are no files in {shown(source)}. Check the address.")
     tell(f"{source.name} left no outputs, so this job starts from nothing.")
+
+
+def _leave_out_unfinished(copy: FolderStore, tell: Tell) -> None:
+    folders = StoredFolders(copy, copy.list())
+    for unfinished in folders.unfinished():
+        copy.remove(folders.contents[unfinished])
+        tell(left_out_notice(unfinished))
 
 
 def _backend_of(name: str, target: Backend) -> Backend:

@@ -156,6 +156,12 @@ def process_warnings(settings: Layer, roles: tuple[RoleSpec, ...], names: Names,
     return found
 
 
+def checkpoint_library(names: Names) -> str:
+    """One that has every process write into a checkpoint's folder."""
+    libraries = {"orbax.checkpoint": "Orbax", "distributed.checkpoint": "torch.distributed.checkpoint"}
+    return next((title for name, title in libraries.items() if name in names.used), "")
+
+
 def import_ahead(framework: Framework, names: Names) -> tuple[str, ...]:
     """Every optimizer of PyTorch's imports its compiler, which reads variables that the script may set before that."""
     has_settings = any(name.startswith(_COMPILER_SETTINGS) for name in names.used)

@@ -63,6 +63,8 @@ class Plan:
     task_env: dict[str, dict[str, str]] = field(default_factory=dict)
     # False if the job has the default framework only because nothing told of any.
     is_framework_known: bool = False
+    # The library with which its tasks write one checkpoint together, if its code shows one.
+    saves_together: str = ""
 
     @cached_property
     def options(self) -> Options:
@@ -256,7 +258,8 @@ def plan_job(settings: Layer, cwd: str, pickled_function: bytes | None = None) -
         project=settings["project"],
         labels=settings.get("label", {}),
     )
-    return Plan(spec, settings, cwd, [*_warnings(settings, counts), *notices], is_framework_known=known is not None)
+    warnings, library = [*_warnings(settings, counts), *notices], frameworks.checkpoint_library(distribution.names)
+    return Plan(spec, settings, cwd, warnings, is_framework_known=known is not None, saves_together=library)
 
 
 def _has_default_roles(settings: Layer, counts: dict[str, int]) -> bool:

@@ -8,6 +8,7 @@ import pytest
 from tests.unit.cli.command import tfrun
 from tests.unit.config.plans import plan
 from tests.unit.files import problems, write
+from tfrun.backends.describing import unshared_outputs_warnings
 from tfrun.frameworks.pytorch import PYTORCH
 
 DDP = "import torch\ntorch.distributed.init_process_group()\n"
@@ -224,3 +225,18 @@ def test_gpus_that_get_no_process_are_warned_of(flags):
 def test_tensorflow_that_looks_for_its_peers_elsewhere_is_warned_of(source, flags, said):
     warnings = planned(f"import tensorflow\n{source}", workers="2", **flags).warnings
     assert [said in warning for warning in warnings] == [True] if said else warnings == []
+
+
+@pytest.mark.parametrize(
+    ("source", "library"),
+    [
+        (DDP + "import torch.distributed.checkpoint as dcp", "torch.distributed.checkpoint"),
+        ("import jax\nfrom orbax import checkpoint", "Orbax"),
+    ],
+)
+def test_a_library_that_needs_one_folder_for_all_tasks_is_named(source, library):
+    (warning,) = unshared_outputs_warnings(planned(source, workers="2"), "mount one")
+
+    assert f"with {library}, which needs one shared folder: mount one." in warning
+    assert unshared_outputs_warnings(planned(source, workers="1"), "") == []
+    assert unshared_outputs_warnings(planned(DDP + "torch.utils.checkpoint", workers="2"), "") == []

@@ -93,7 +93,7 @@ def draft(plan: Plan, hosts: list[str], backend: str, linked_inputs: dict[str, I
     job = new_document(plan, with_warnings(project.spec, plan, project.warnings), None, "", None, project)
     code = Cached(f"code-{project.code.sha256[:32]}", "the project", functools.partial(opened, project.code), False)
     cached = {layout.RUNTIME_LINK: _runtime(backend), layout.CODE_LINK: code}
-    unshared = unshared_outputs_warnings(plan.spec, "use --store with a path that every host mounts")
+    unshared = unshared_outputs_warnings(plan, "use --store with a path that every host mounts")
     return Draft(cast("layout.RemoteDocument", {**job, **own}), project, cached, project.warnings, unshared)
 
 

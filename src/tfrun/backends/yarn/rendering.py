@@ -125,4 +125,4 @@ def _acls(plan: Plan) -> dict[str, str]:
 
 def _warnings(plan: Plan) -> list[str]:
     is_mounted = plan.options.store and not re.match(URL, plan.options.store)
-    return [] if is_mounted else unshared_outputs_warnings(plan.spec, "use --store with a path that every node mounts")
+    return [] if is_mounted else unshared_outputs_warnings(plan, "use --store with a path that every node mounts")

@@ -25,7 +25,7 @@ class Fence:
     """`store` is the job's `fences` folder, and `writer` names this pod or container. Methods raise StoreError."""
 
     def __init__(self, store: Store, task: str, writer: str) -> None:
-        self._store, self._task, self._writer = store, task, writer
+        self._store, self.task, self._writer = store, task, writer
         self._name = f"{task}.json"
         self._taken = 0
 
@@ -71,7 +71,7 @@ class Fence:
 
     def _replaced_by(self, holder: _Holder) -> Replaced:
         return Replaced(
-            f"{self._task} now runs in {holder.writer} (attempt {holder.attempt}), "
+            f"{self.task} now runs in {holder.writer} (attempt {holder.attempt}), "
             f"so {self._writer} may no longer store its outputs",
             permanent=True,
         )

@@ -7,9 +7,10 @@ import posixpath
 
 from tfrun.runtime.files import stamp
 from tfrun.runtime.storage import tensor_bundle
+from tfrun.runtime.storage.checkpoint_folders import INCOMPLETE_SUFFIX
 from tfrun.runtime.storage.checkpoints import is_pointer
 from tfrun.runtime.storage.file_groups import INDEX, Group, index_of, is_data, series_of
-from tfrun.runtime.storage.known_store import INCOMPLETE_SUFFIX, OTHER_TASKS_VERSION, STORE_ONLY, UNSENT, KnownStore
+from tfrun.runtime.storage.known_store import OTHER_TASKS_VERSION, STORE_ONLY, UNSENT, KnownStore
 from tfrun.runtime.storage.snapshots import Content, Snapshot
 from tfrun.runtime.storage.store import for_each
 

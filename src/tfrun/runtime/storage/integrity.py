@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 import stat
 import struct
 from typing import IO
@@ -13,6 +14,9 @@ from tfrun.runtime.storage.file_groups import KERAS_EPOCH, MODEL_SUFFIXES
 
 _ZIP_START, _ZIP_END = b"PK\x03\x04", b"PK\x05\x06"
 _ZIP_END_BYTES, _LONGEST_ZIP_COMMENT_BYTES = 22, 2**16
+# Other names under which torch.save writes its archives. These may also hold anything else, or nothing.
+_MAYBE_MODELS = (".bin", ".tar", ".distcp", ".pkl", "checkpoint")
+_TENSOR_END, _LONGEST_HEADER_BYTES = re.compile(rb'"data_offsets": ?\[\d+, ?(\d+)\]'), 10**8
 _HDF5_START = b"\x89HDF\r\n\x1a\n"
 # The length that a new HDF5 file claims until it is first flushed.
 _UNFLUSHED_HDF5_BYTES = 2048
@@ -23,7 +27,8 @@ def is_torn(name: str, file: IO[bytes]) -> bool:
     base = posixpath.basename(name)
     if base.endswith(".bkp"):
         base = base[: -len(".bkp")]
-    if base != KERAS_EPOCH and not base.endswith((*MODEL_SUFFIXES, ".zip")):
+    is_model = base.endswith((*MODEL_SUFFIXES, ".zip", ".safetensors"))
+    if base != KERAS_EPOCH and not is_model and not base.endswith(_MAYBE_MODELS):
         return False
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
@@ -34,9 +39,19 @@ def is_torn(name: str, file: IO[bytes]) -> bool:
         file.seek(max(0, size - _ZIP_END_BYTES - _LONGEST_ZIP_COMMENT_BYTES))
         tail = file.read()
         return not 0 <= tail.rfind(_ZIP_END) <= len(tail) - _ZIP_END_BYTES
-    if head.startswith(_HDF5_START):
+    if is_model and head.startswith(_HDF5_START):
         return _is_torn_hdf5(head, size, may_stay_open=not base.endswith(".weights.h5"))
-    return not head
+    if base.endswith(".safetensors") and head[8:9] == b"{":
+        return size < _safetensors_bytes(head, file)
+    return is_model and not head
+
+
+def _safetensors_bytes(head: bytes, file: IO[bytes]) -> int:
+    """The size that its header gives it."""
+    (header_bytes,) = struct.unpack_from("<Q", head)
+    file.seek(8)
+    ends = _TENSOR_END.findall(file.read(min(header_bytes, _LONGEST_HEADER_BYTES)))
+    return int(8 + header_bytes + max(map(int, ends), default=0))
 
 
 def _is_torn_hdf5(superblock: bytes, size: int, may_stay_open: bool) -> bool:

@@ -22,9 +22,8 @@ UNSENT = "unsent"
 DOWNLOADING = "downloading"
 # In place of a version: the store has the file, from another task.
 OTHER_TASKS_VERSION = "?"
-# What a killed task left half written is kept under this suffix, if the store has no whole copy.
-INCOMPLETE_SUFFIX = ".tfrun-incomplete"
 
+_NO_VERSIONS = (ABSENT, OTHER_TASKS_VERSION)
 _FORMAT = 1
 _FENCE_CHECK_S = 1.0
 
@@ -53,7 +52,7 @@ class KnownStore:
 
     def __init__(self, store: Store, state_path: str, fence: Fence) -> None:
         self.store, self._state_path, self._fence = store, state_path, fence
-        self.store_id, self.leads = "", False
+        self.task, self.store_id, self.leads = fence.task, "", False
         self.entries: dict[str, Entry] = {}
         # What this task has stored since the last pull.
         self.sent: set[str] = set()
@@ -124,7 +123,7 @@ class KnownStore:
     def remove(self, names: Collection[str]) -> None:
         if names:
             self.check_fence()
-            self.store.remove(names)
+            self.store.remove(self._not_rewritten(names))
             for name in names:
                 self.entries.pop(name, None)
 
@@ -146,6 +145,14 @@ class KnownStore:
         self._listing, self._listed_at = {}, float("-inf")
         self.sent.clear()
         self.save()
+
+    def _not_rewritten(self, names: Collection[str]) -> list[str]:
+        """Deleting an old copy of another task's file must not take what that task has stored since."""
+        entries = {name: self.entry(name) for name in names}
+        copies = {name for name in names if entries[name].pulled and entries[name].version not in _NO_VERSIONS}
+        stored = self.store.list() if copies else {}
+        rewritten = {name for name in copies & stored.keys() if stored[name].version != entries[name].version}
+        return [name for name in names if name not in rewritten]
 
     def _other_version(self, name: str, refused: str, since: float) -> tuple[str, bool]:
         """The version to expect next, and whether it was seen after `since`. One listing serves many conflicts."""

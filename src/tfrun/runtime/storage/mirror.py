@@ -53,10 +53,10 @@ class Mirror:
             self._known.start_over(store_id, leads)
             self._push_state = PushState(self._known, self._snapshots)
 
-    def pull(self) -> None:
+    def pull(self) -> list[str]:
         """Make the folder hold what the store does, but keep whole files that have yet to be stored.
 
-        The task must not be running.
+        Return the checkpoints' folders that were left out as unfinished. The task must not be running.
         """
         self._finish_passes()
         self._known.sent.clear()
@@ -64,8 +64,11 @@ class Mirror:
         try:
             with self._as_store_errors():
                 os.makedirs(self._folder.root, exist_ok=True)
-                if not any(Pull(self._known, self._folder, self._snapshots).run() for _ in range(_TRIES)):
-                    raise StoreError(f"files keep vanishing from {self._known.store.url} while they are read")
+                for _ in range(_TRIES):
+                    pull = Pull(self._known, self._folder, self._snapshots)
+                    if pull.run():
+                        return pull.unfinished
+                raise StoreError(f"files keep vanishing from {self._known.store.url} while they are read")
         finally:
             self._known.save()
 

@@ -10,10 +10,11 @@ from typing import Iterable
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.files import is_inside, stamp
 from tfrun.runtime.storage import tensor_bundle, transfer
+from tfrun.runtime.storage.checkpoint_folders import INCOMPLETE_SUFFIX, StoredFolders
 from tfrun.runtime.storage.checkpoints import POINTER
 from tfrun.runtime.storage.file_groups import INDEX, Group, groups_of, is_data
 from tfrun.runtime.storage.folder import FolderStore
-from tfrun.runtime.storage.known_store import DOWNLOADING, INCOMPLETE_SUFFIX, STORE_ONLY, Entry, KnownStore
+from tfrun.runtime.storage.known_store import DOWNLOADING, STORE_ONLY, Entry, KnownStore
 from tfrun.runtime.storage.snapshots import Changing, Snapshots
 from tfrun.runtime.storage.store import check_name
 
@@ -25,6 +26,10 @@ class Pull:
         self._known, self._folder, self._snapshots = known, folder, snapshots
         self._listing, self._here = known.store.list(), snapshots.listing()
         self._is_inside = functools.lru_cache(maxsize=None)(self._resolves_inside)
+        folders = StoredFolders(known.store, self._listing)
+        # The checkpoints' folders that are left in the store.
+        self.unfinished = folders.unfinished()
+        self._withheld = {name for folder in self.unfinished for name in folders.contents[folder]}
 
     def run(self) -> bool:
         """Return False if a task that is still running removed files from the store meanwhile."""
@@ -63,8 +68,8 @@ class Pull:
         return torn
 
     def _is_leftover(self, group: Group) -> bool:
-        """Whether these are half-written files, or data whose index was never stored. They would mislead the task."""
-        if group.key.endswith(INCOMPLETE_SUFFIX):
+        """Whether these are half-written files, or part of a checkpoint. They would mislead the task."""
+        if group.key.endswith(INCOMPLETE_SUFFIX) or self._withheld.issuperset(group.names):
             return True
         beside = posixpath.join(posixpath.dirname(group.key), POINTER)
         return group.key == group.index and group.key not in self._listing and beside in self._listing

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tfrun.core.cluster import TENSORBOARD, role_of
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.files import replacing
+from tfrun.runtime.storage.checkpoint_folders import left_out_notice
 from tfrun.runtime.storage.events import copy_new_events
 from tfrun.runtime.storage.fence import Fence, Replaced
 from tfrun.runtime.storage.mirror import Mirror
@@ -62,7 +63,7 @@ class TaskOutputs:
         self._attempt, self._fenced_id = attempt, ""
         self._copy(running=False)
         if self._mirror:
-            self._mirror.pull()
+            self._notices += map(left_out_notice, self._mirror.pull())
 
     def save(self, running: bool) -> None:
         if self._working and self._writes and not running:

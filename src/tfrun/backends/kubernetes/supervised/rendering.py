@@ -205,7 +205,7 @@ def _warnings(plan: Plan, run: Templates) -> list[str]:
             said += f" The outputs are dropped {format_duration(plan.options.keep)} after its end (--keep)."
         warnings.append(said)
     if uses_outputs and (store is None or "claim" not in store):
-        warnings += unshared_outputs_warnings(plan.spec, "use --store pvc://CLAIM")
+        warnings += unshared_outputs_warnings(plan, "use --store pvc://CLAIM")
     unused = templates.overridden(overlay) if overlay else []
     if unused and plan.options.pod_file:
         warnings.append(
