@@ -10,6 +10,7 @@ from tests.unit.mirror.samples import zipped
 from tests.unit.mirror.stores import Task, contents, failing
 from tfrun.backends.copying import copy_outputs
 from tfrun.client.resuming import copy_source
+from tfrun.runtime.storage import folder_marks
 from tfrun.runtime.storage.folder import FolderStore
 from tfrun.runtime.storage.store import StoreError
 
@@ -38,7 +39,7 @@ def after_a_restart():
 
 
 def settle(*tasks):
-    for task in tasks * 2:
+    for task in tasks:
         task.push(running=True)
 
 
@@ -69,13 +70,40 @@ def test_files_that_follow_a_passs_listing_keep_their_folder_marked(first):
     assert after_a_restart() == ["step_1/model.pt", "step_1/optimizer.pt"]
 
 
+def test_a_folder_is_marked_again_when_its_save_goes_on_after_a_pause(first):
+    first.write("step_1/model.pt", "1")
+    settle(first)
+    first.write("step_1/optimizer.pt", "1")
+    first.store.before_put = failing("optimizer.pt")
+    with pytest.raises(StoreError):
+        first.push(running=True)
+
+    assert after_a_restart() == []
+
+
+def test_a_folder_that_is_replaced_during_its_last_upload_is_whole(first):
+    def save_again(name):
+        if name == "step_1/model.pt":
+            shutil.rmtree(first.folder / "step_1")
+            first.write("step_2/model.pt", "2")
+
+    first.write("step_1/model.pt", "1")
+    first.store.changed = save_again
+    first.push(running=True)
+
+    assert after_a_restart() == ["step_1/model.pt"]
+
+
 @pytest.mark.parametrize("next_name", ["last.pt", "epoch{}.pt"])
-def test_a_folder_that_gets_every_save_is_not_withheld_for_the_latest(first, next_name):
+@pytest.mark.parametrize("is_old", [True, False])
+def test_a_folder_that_gets_every_save_is_not_withheld_for_the_latest(first, monkeypatch, next_name, is_old):
     for step in range(2):
         first.write(f"ckpt0/{next_name.format(step)}", str(step))
         first.push(running=True)
-    first.write("ckpt0/best.pt", "2")
-    first.store.before_put = failing("best.pt")
+    if is_old:
+        monkeypatch.setattr(folder_marks, "_NEW_FOR_S", 0)
+    first.write(f"ckpt0/{'best.pt' if is_old else next_name.format(2)}", "later")
+    first.store.before_put = failing(".pt")
     with pytest.raises(StoreError):
         first.push(running=True)
 

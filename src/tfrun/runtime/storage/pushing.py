@@ -15,7 +15,6 @@ from typing import Iterable, Iterator
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.files import stamp
 from tfrun.runtime.storage import group_upload, integrity
-from tfrun.runtime.storage.checkpoint_folders import is_mark
 from tfrun.runtime.storage.checkpoints import is_pointer
 from tfrun.runtime.storage.fence import Replaced
 from tfrun.runtime.storage.file_groups import INDEX, Group, groups_of, is_data, is_log, series_of
@@ -41,7 +40,7 @@ class PushState:
     """What the passes of one mirror share."""
 
     def __init__(self, known: KnownStore, snapshots: Snapshots) -> None:
-        self.known, self.snapshots = known, snapshots
+        self.known, self.snapshots, self.marks = known, snapshots, FolderMarks(known)
         self.current: Pass | None = None
         # By the key of their group, since the last report. "" is the store or the folder as a whole.
         self.errors: dict[str, StoreError] = {}
@@ -54,7 +53,7 @@ class PushState:
         self.due_since: dict[str, float] = {}
         self.gone_since: dict[str, float] = {}
         self.claims: set[str] = set()
-        self._lock, self.marks_lock = threading.Lock(), threading.Lock()
+        self._lock = threading.Lock()
 
     def take_errors(self) -> dict[str, StoreError]:
         self.is_down = False
@@ -99,7 +98,7 @@ class Pass:
             self._state.due_since = _first_seen(changed, self._state.due_since)
             self._state.gone_since = _first_seen(gone, self._state.gone_since)
             self._listed_at = time.monotonic()
-            if changed or gone or any(map(is_mark, absent)):
+            if changed or gone or self._state.marks.marked:
                 self._known.expire_fence_check()
                 try:
                     self._update(changed, gone)
@@ -112,25 +111,22 @@ class Pass:
         self._waiting = {group.key: group for group in groups}
         self._written = integrity.open_for_writing() if self._running and changed else set()
         self._remove(_in_the_way(gone, changed))
-        marks = FolderMarks(self._known, self._here)
-        with self._state.marks_lock:
-            marks.put(changed)
+        marks = self._state.marks
+        marks.update(self._here)
         files = [group for group in groups if not group.key.endswith(LINK_SUFFIX)]
         for_each(files, self._try, min(len(files), self._known.store.parallel))
         links = [group for group in groups if group.key.endswith(LINK_SUFFIX) and not self._leads_to_waiting(group.key)]
         for_each(links, self._try, min(len(links), self._known.store.parallel))
         if "" not in self._state.errors:
-            self._remove_marks(marks, changed, gone)
+            self._unmark()
             removable = marks.without_needed(self._removable(gone))
             self._remove([*removable, *group_upload.leftovers(self._known, self._stored)])
-            if removable:
-                self._remove_marks(marks, changed, gone)
+            self._unmark()
 
-    def _remove_marks(self, marks: FolderMarks, changed: set[str], gone: set[str]) -> None:
-        """A running task may have added files since the listing, so only the next pass can call a folder whole."""
-        with self._state.marks_lock:
-            if self._state.current is self:
-                marks.remove_spent(changed if self._running else self._waiting.copy(), gone)
+    def _unmark(self) -> None:
+        # Listed again, as the task may have added to a folder during the upload.
+        if self._state.marks.marked:
+            self._state.marks.update(self._state.snapshots.listing())
 
     def _in_order(self, groups: list[Group]) -> list[Group]:
         """The newest checkpoint of each series, then small files, then large ones. Within each, failures go last."""
