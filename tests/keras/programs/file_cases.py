@@ -47,7 +47,10 @@ def callbacks_that_write_to_separate_disks(world):
 
 @case
 def callbacks_that_write_only_on_the_chief(world):
-    return written_and_loaded(world, world.own, f"{world.shared}/disk-0", writers(world.own) if world.is_chief else [])
+    """In the scope, any variable that saving or loading made would wait for the other workers."""
+    with world.scope():
+        callbacks = writers(world.own) if world.is_chief else []
+        return written_and_loaded(world, world.own, f"{world.shared}/disk-0", callbacks)
 
 
 @case

@@ -28,6 +28,7 @@ _NEEDED = {
     "scale_loss_for_distribution unscale_loss_for_distribution",
     "keras.src.export.saved_model": "_list_variables_used_by_fns",
     "keras.src.saving.saving_api": "save_model load_model",
+    "keras.src.saving.saving_lib": "get_attr_skipset",
     "tensorflow.python.distribute.values": "SyncOnReadVariable._get_cross_replica",
 }
 _PARTS = ("losses", "metrics", "optimizers", "layers", "saving", "loading", "trainer")

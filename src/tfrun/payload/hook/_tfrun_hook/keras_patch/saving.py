@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import os
 import shutil
 import tempfile
 import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Iterator
 
 import keras
 import tensorflow as tf
 from keras.src.export import saved_model
-from keras.src.saving import saving_api
+from keras.src.saving import saving_api, saving_lib
 from tensorflow.python.distribute.values import SyncOnReadVariable
 
 from . import loading
-from .patching import Function, replace_everywhere, replaces, strategy_of
+from .patching import Function, is_multi_worker, replace_everywhere, replaces, strategy_of
 
 # The mirror does not upload what has a name with this ending.
 PARTIAL = ".tfrun-partial"
@@ -29,6 +31,19 @@ _thread = threading.local()
 def _read_metric(stock: Function, variable: Any) -> Any:
     """Keras saves the state of metrics too, and reading that would wait for every worker."""
     return tf.identity(variable._primary) if getattr(_thread, "is_saving", False) else stock(variable)
+
+
+@functools.lru_cache(maxsize=None)
+def _outside_scope(function: Function, argument: str) -> Any:
+    # A scope cannot be left for a while, but it holds for one thread only.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, argument).result()
+
+
+@replaces(saving_lib, "get_attr_skipset")
+def _attributes_to_skip(stock: Function, kind: str) -> Any:
+    """Keras makes an optimizer at each save and load. In the scope, its variables would wait for every worker."""
+    return _outside_scope(stock, kind) if is_multi_worker(tf.distribute.get_strategy()) else stock(kind)
 
 
 @contextlib.contextmanager
