@@ -1,5 +1,6 @@
 """Cases that write and read files. They too must return the same on every worker as in one process."""
 
+import contextlib
 import glob
 import os
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
-from world import BATCH, X, Y, batches, case_list, fitted
+from world import BATCH, X, Y, batches, case_list, fitted, network, sgd
 
 CASES, case = case_list()
 
@@ -133,6 +134,33 @@ def a_backup_restores_all_that_training_depends_on(world):
     np.testing.assert_equal(resumed["weights"], left_alone["weights"])
     with open(f"{world.shared}/disk-0/log.csv") as log:
         return len(resumed["history"]["loss"]), len(log.readlines()) - 1
+
+
+@case
+def a_backup_restores_the_optimizers_of_an_own_step(world):
+    """The workers are interrupted, and must end like one process that is left alone."""
+
+    class Pair(keras.Sequential):
+        def train_step(self, data):
+            with tf.GradientTape(persistent=True) as tape:
+                loss = tf.reduce_mean(tf.square(self(data[0]) - data[1]))
+            for rule, layer in zip((self.optimizer, *self.others), self.layers, strict=True):
+                rule.apply(tape.gradient(loss, layer.weights), layer.weights)
+            return {"loss": loss}
+
+    def train(*more):
+        keras.utils.set_random_seed(1)
+        with world.scope():
+            model = Pair(network().layers)
+            model.build((None, 4))
+            model.compile(sgd())
+        model.others = [sgd()]
+        return fitted(model, epochs=3, callbacks=[keras.callbacks.BackupAndRestore(f"{world.own}/backup"), *more])
+
+    if world.is_distributed:
+        with contextlib.suppress(InterruptedError):
+            train(Interrupt())
+    return train()["weights"]
 
 
 @case

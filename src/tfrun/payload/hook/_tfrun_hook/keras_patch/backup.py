@@ -1,18 +1,19 @@
 """The backup that `BackupAndRestore` keeps across workers: one file, which only the chief writes and reads.
 
 It is Keras's own weights file. An attribute holds the epoch, so that no kill can part the epoch from its weights, and
-what Keras leaves out: the states of random generators and of callbacks.
+what Keras leaves out: the states of random generators and of callbacks, and which weights each optimizer trains.
 """
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import json
 import os
 import shutil
 import tempfile
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Iterator
 
 import h5py
 import keras
@@ -21,7 +22,7 @@ import tensorflow as tf
 from . import loading
 from .patching import KerasPatchError
 from .saving import PARTIAL, reading_locally, staged
-from .variables import seed_states
+from .variables import adopt_optimizer, saved_optimizers, seed_states
 
 _FORMAT = 1
 _NAME = "tfrun"
@@ -36,6 +37,8 @@ class Progress:
     seeds: list[list[int]] = field(default_factory=list)
     counters: dict[str, dict[str, float]] = field(default_factory=dict)
     best_weights: dict[str, list[Any]] = field(default_factory=dict)
+    trained: dict[str, list[int | None]] | None = None
+    """For each built optimizer, the positions of its variables in `model.weights`. Keras's own backup lacks it."""
 
     @classmethod
     def of(cls, epoch: int, model: Any, callbacks: list[Any]) -> Progress:
@@ -49,7 +52,31 @@ class Progress:
             }
             if getattr(callback, "best_weights", None):
                 progress.best_weights[name] = callback.best_weights
+        positions = {id(form): index for index, weight in enumerate(model.weights) for form in (weight, weight.value)}
+        progress.trained = {
+            place: [positions.get(id(variable)) for variable in optimizer._trainable_variables]
+            for place, optimizer in saved_optimizers(model).items()
+            if optimizer.built
+        }
         return progress
+
+    def build_optimizers(self, strategy: Any, model: Any) -> None:
+        """Keras skips the saved state of an optimizer that is not built as it was then."""
+        if self.trained is None:
+            if model.optimizer is not None:
+                adopt_optimizer(strategy, model.optimizer, model.trainable_variables)
+            return
+        weights = model.weights
+        for place, optimizer in saved_optimizers(model).items():
+            if place in self.trained and not optimizer.built:
+                trained = [weights[index] for index in self.trained[place] if index in range(len(weights))]
+                if len(trained) < len(self.trained[place]):
+                    raise KerasPatchError(
+                        f"The backup of optimizer '{optimizer.name}' cannot be restored, because it trains variables "
+                        f"that are not among the weights of '{model.name}'. Create them with `add_weight` before "
+                        "`fit`, or delete the backup to start afresh."
+                    )
+                adopt_optimizer(strategy, optimizer, trained)
 
     def restore_seeds(self, model: Any) -> None:
         for state, value in zip(seed_states(model), self.seeds):
@@ -79,7 +106,7 @@ def _write_files(folder: str, model: Any, progress: Progress, batch: int) -> Non
         model.save_weights(path)
     with h5py.File(path, "a") as file:
         about = {"format": _FORMAT, "epoch": progress.epoch, "seeds": progress.seeds, "counters": progress.counters}
-        file.attrs[_NAME] = json.dumps(about)
+        file.attrs[_NAME] = json.dumps({**about, "trained": progress.trained})
         for name, weights in progress.best_weights.items():
             for index, weight in enumerate(weights):
                 file[f"{_NAME}/{name}/{index}"] = weight
@@ -106,16 +133,15 @@ def exists(folder: Any) -> bool:
     return bool(tf.io.gfile.exists(os.path.join(folder, _WEIGHTS)))
 
 
-def read(folder: Any, model: Any) -> Progress:
-    """Load the backup's weights into the model, and return the rest."""
+@contextlib.contextmanager
+def opened(folder: Any) -> Iterator[tuple[str, Progress]]:
+    """Yields a path from which this worker alone can load the backup's weights, and the rest of the backup."""
     path = os.path.join(folder, _WEIGHTS)
     with tempfile.TemporaryDirectory() as local, loading.privately():
         if not loading.is_local(path):
             tf.io.gfile.copy(path, os.path.join(local, _WEIGHTS))
             path = os.path.join(local, _WEIGHTS)
-        progress = _progress_in(path) or Progress(_keras_epoch(os.path.join(folder, _METADATA)))
-        model.load_weights(path)
-    return progress
+        yield path, _progress_in(path) or Progress(_keras_epoch(os.path.join(folder, _METADATA)))
 
 
 def _progress_in(path: str) -> Progress | None:
@@ -127,7 +153,7 @@ def _progress_in(path: str) -> Progress | None:
             raise KerasPatchError(f"{path} was written by a newer tfrun. Upgrade tfrun, or delete it to start afresh.")
         groups = file.get(_NAME, {})
         best = {name: [group[str(index)][()] for index in range(len(group))] for name, group in groups.items()}
-    return Progress(about["epoch"], about["seeds"], about["counters"], best)
+    return Progress(about["epoch"], about["seeds"], about["counters"], best, about.get("trained"))
 
 
 def _keras_epoch(path: str) -> int:

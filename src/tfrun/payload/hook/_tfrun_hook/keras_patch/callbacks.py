@@ -16,7 +16,7 @@ from .loading import shared_name
 from .patching import Function, replaces, say_once
 from .peers import Peers
 from .saving import left_to_chief
-from .variables import adopt_optimizer, copy_from_chief, optimizers_of
+from .variables import copy_from_chief, optimizers_of, saved_optimizers
 
 _Backup, _Checkpoint = keras.callbacks.BackupAndRestore, keras.callbacks.ModelCheckpoint
 _PATH_ATTRIBUTES = {
@@ -99,13 +99,14 @@ class _Run:
             peers.is_chief and bool(backups) and model.built and backup.exists(backups[0].backup_dir)
         ):
             return
-        if model.optimizer is not None:
-            adopt_optimizer(self._strategy, model.optimizer, model.trainable_variables)
-        progress = self._progress = peers.broadcast(
-            backup.read(backups[0].backup_dir, model) if peers.is_chief else None
-        )
+        with backup.opened(backups[0].backup_dir) if peers.is_chief else contextlib.nullcontext(("", None)) as found:
+            path, progress = found
+            progress = self._progress = peers.broadcast(progress)
+            progress.build_optimizers(self._strategy, model)
+            if peers.is_chief:
+                model.load_weights(path)
         progress.restore_seeds(model)
-        copy_from_chief(peers, model)
+        copy_from_chief(peers, model, saved_optimizers(model).values())
         # Keras would keep it, and skip as many epochs of the model's next `fit`.
         self._set(model, "_initial_epoch", progress.epoch)
         for callback in self._callbacks:
@@ -209,7 +210,7 @@ class _Last(keras.callbacks.Callback):  # type: ignore[misc]
 
     def on_train_end(self, logs: Any = None) -> None:
         # A callback that only the chief has may have restored the best weights.
-        copy_from_chief(self._run.peers, self.model, with_optimizers=False)
+        copy_from_chief(self._run.peers, self.model)
 
 
 @contextlib.contextmanager

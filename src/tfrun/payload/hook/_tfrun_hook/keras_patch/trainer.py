@@ -16,7 +16,7 @@ from .feeding import AgreedAdapter, Feed, mention_different_arrays
 from .patching import Function, KerasPatchError, is_multi_worker, replaces, say_once, strategy_of
 from .peers import Peers
 from .stepping import StepFunction
-from .variables import adopt_model, copy_adapted_state, copy_from_chief
+from .variables import adopt_model, copy_adapted_state, copy_from_chief, optimizers_of
 
 _thread = threading.local()
 
@@ -73,7 +73,7 @@ def _prepare(strategy: Any, model: Any, with_optimizers: bool) -> None:
     _announce(strategy)
     loading.begin_phase(Peers(strategy))
     adopt_model(strategy, model)
-    copy_from_chief(Peers(strategy), model, with_optimizers)
+    copy_from_chief(Peers(strategy), model, optimizers_of(model) if with_optimizers else ())
     copy_adapted_state(Peers(strategy), model)
 
 

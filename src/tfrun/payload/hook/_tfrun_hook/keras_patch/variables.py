@@ -58,6 +58,24 @@ def optimizers_of(model: Any) -> list[Any]:
     return [value for _, value in sorted(vars(model).items()) if isinstance(value, keras.optimizers.Optimizer)]
 
 
+def saved_optimizers(model: Any) -> dict[str, Any]:
+    """All that Keras saves with the model, also those in its lists, dictionaries and layers, by where they are."""
+    found: dict[str, Any] = {}
+
+    def search(place: str, value: Any) -> None:
+        if isinstance(value, keras.optimizers.Optimizer):
+            found[place] = value
+        elif isinstance(value, (list, tuple, dict)):
+            for index, item in enumerate(value.values() if isinstance(value, dict) else value):
+                search(f"{place}/{index}", item)
+
+    for index, layer in enumerate(model._flatten_layers()):
+        for name, value in sorted(vars(layer).items()):
+            if not name.startswith(("_self_", "_inbound", "_outbound")):
+                search(f"{index}/{name}", value)
+    return found
+
+
 def _metrics_of(model: Any) -> list[Any]:
     """Those given to `compile` join `model.metrics` only in the first step."""
     compiled = getattr(model, "_compile_metrics", None)
@@ -86,12 +104,11 @@ def seed_states(model: Any) -> list[Any]:
     return [generator.state for layer in model._flatten_layers() for generator in layer._seed_generators]
 
 
-def copy_from_chief(peers: Peers, model: Any, with_optimizers: bool = True) -> None:
+def copy_from_chief(peers: Peers, model: Any, optimizers: Iterable[Any] = ()) -> None:
     if peers.count == 1:
         return
     variables = [*model.weights, *seed_states(model)]
-    if with_optimizers:
-        variables += [variable for optimizer in optimizers_of(model) for variable in optimizer.variables]
+    variables += [variable for optimizer in optimizers for variable in optimizer.variables]
     shapes = [tuple(variable.shape) for variable in variables]
     if peers.broadcast(shapes) != shapes:
         raise KerasPatchError(
