@@ -102,6 +102,11 @@ def a_refused_save_names_the_path_that_was_given(world):
     return len(named)
 
 
+class Noise(keras.layers.Identity):
+    def call(self, x):
+        return x + keras.random.normal(keras.ops.shape(x))
+
+
 class Interrupt(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch, logs=None):
         if epoch == 2:
@@ -115,14 +120,14 @@ def a_backup_restores_all_that_training_depends_on(world):
     def train(*more):
         keras.utils.set_random_seed(1)
         with world.scope():
-            dropout = keras.layers.Dropout(0.3)
+            random = keras.layers.Dropout(0.3), Noise()
         callbacks = [
             keras.callbacks.BackupAndRestore(f"{world.own}/backup"),
             keras.callbacks.ReduceLROnPlateau("loss", patience=2, min_delta=1),
             keras.callbacks.CSVLogger(f"{world.own}/log.csv"),
         ]
         dataset = batches().unbatch().shuffle(99).batch(BATCH).repeat()
-        return fitted(world.model(dropout), dataset, epochs=4, steps_per_epoch=2, callbacks=[*callbacks, *more])
+        return fitted(world.model(*random), dataset, epochs=4, steps_per_epoch=2, callbacks=[*callbacks, *more])
 
     if not world.is_distributed:
         return 2, 4

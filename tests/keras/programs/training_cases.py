@@ -288,6 +288,29 @@ def compiled_outside_the_scope_and_built_by_fit(world):
 
 
 @case
+def a_layer_built_by_fit_sees_the_global_state(world):
+    class Late(layers.Layer):
+        def build(self, shape):
+            self.inner = layers.Dense(3)
+            self.inner.build(shape)
+
+        def call(self, x):
+            return self.inner(x) + 0 * keras.random.normal((3,), dtype=self.inner.compute_dtype)
+
+    with world.scope():
+        model = keras.Sequential([layers.Dense(2), Late(), layers.Dense(1)])
+        model.compile(sgd(), "mse")
+    keras.mixed_precision.set_global_policy("mixed_bfloat16")
+    try:
+        fitted(model, epochs=1)
+    finally:
+        keras.mixed_precision.set_global_policy("float32")
+    inner = model.layers[1].inner
+    number, last = (int(layer.name.partition("_")[2] or 0) for layer in (inner, model.layers[2]))
+    return inner.compute_dtype == "bfloat16", number - last
+
+
+@case
 def each_worker_shuffles_differently(world):
     dataset = tf.data.Dataset.from_tensor_slices((X, Y)).shuffle(ROWS, seed=world.rank).batch(BATCH)
     return fitted(world.model(), dataset, epochs=3)

@@ -23,6 +23,8 @@ _NEEDED = {
     "optimizers.Optimizer._overwrite_model_variables_with_average_value",
     "keras.src.backend.tensorflow.trainer": "TFEpochIterator._get_iterator TFEpochIterator.reset",
     "keras.src.backend.common.symbolic_scope": "in_symbolic_scope",
+    "keras.src.backend.common.global_state": "GLOBAL_STATE_TRACKER",
+    "keras.src.random.seed_generator": "global_seed_generator",
     "keras.src.backend.common.masking": "get_keras_mask set_keras_mask",
     "keras.src.losses.loss": "reduce_weighted_values apply_mask squeeze_or_expand_to_same_rank "
     "scale_loss_for_distribution unscale_loss_for_distribution",

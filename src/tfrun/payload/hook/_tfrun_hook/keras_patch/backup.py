@@ -19,7 +19,7 @@ import h5py
 import keras
 import tensorflow as tf
 
-from . import loading
+from . import loading, settings
 from .patching import KerasPatchError
 from .saving import PARTIAL, reading_locally, staged
 from .variables import adopt_optimizer, saved_optimizers, seed_states
@@ -39,10 +39,12 @@ class Progress:
     best_weights: dict[str, list[Any]] = field(default_factory=dict)
     trained: dict[str, list[int | None]] | None = None
     """For each built optimizer, the positions of its variables in `model.weights`. Keras's own backup lacks it."""
+    global_seed: list[int] | None = None
 
     @classmethod
     def of(cls, epoch: int, model: Any, callbacks: list[Any]) -> Progress:
         progress = cls(epoch, [state.numpy().tolist() for state in seed_states(model)])
+        progress.global_seed = settings.global_seed(model)
         for name, callback in _stateful(callbacks).items():
             values = {key: getattr(callback, key, None) for key in _COUNTERS}
             progress.counters[name] = {
@@ -78,9 +80,11 @@ class Progress:
                     )
                 adopt_optimizer(strategy, optimizer, trained)
 
-    def restore_seeds(self, model: Any) -> None:
+    def restore_seeds(self, strategy: Any, model: Any) -> None:
         for state, value in zip(seed_states(model), self.seeds):
             state.assign(value)
+        if self.global_seed is not None:
+            settings.set_global_seed(strategy, model, self.global_seed)
 
     def restore_callbacks(self, callbacks: list[Any]) -> None:
         for name, callback in _stateful(callbacks).items():
@@ -106,7 +110,7 @@ def _write_files(folder: str, model: Any, progress: Progress, batch: int) -> Non
         model.save_weights(path)
     with h5py.File(path, "a") as file:
         about = {"format": _FORMAT, "epoch": progress.epoch, "seeds": progress.seeds, "counters": progress.counters}
-        file.attrs[_NAME] = json.dumps({**about, "trained": progress.trained})
+        file.attrs[_NAME] = json.dumps({**about, "trained": progress.trained, "global_seed": progress.global_seed})
         for name, weights in progress.best_weights.items():
             for index, weight in enumerate(weights):
                 file[f"{_NAME}/{name}/{index}"] = weight
@@ -153,7 +157,9 @@ def _progress_in(path: str) -> Progress | None:
             raise KerasPatchError(f"{path} was written by a newer tfrun. Upgrade tfrun, or delete it to start afresh.")
         groups = file.get(_NAME, {})
         best = {name: [group[str(index)][()] for index in range(len(group))] for name, group in groups.items()}
-    return Progress(about["epoch"], about["seeds"], about["counters"], best, about.get("trained"))
+    return Progress(
+        about["epoch"], about["seeds"], about["counters"], best, about.get("trained"), about.get("global_seed")
+    )
 
 
 def _keras_epoch(path: str) -> int:

@@ -105,7 +105,7 @@ class _Run:
             progress.build_optimizers(self._strategy, model)
             if peers.is_chief:
                 model.load_weights(path)
-        progress.restore_seeds(model)
+        progress.restore_seeds(self._strategy, model)
         copy_from_chief(peers, model, saved_optimizers(model).values())
         # Keras would keep it, and skip as many epochs of the model's next `fit`.
         self._set(model, "_initial_epoch", progress.epoch)

@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from . import settings
 from .feeding import Batch, rows_of, scatter
 from .layers import refuse_stateful
 from .metrics import combine_logs, patch_results
@@ -108,7 +109,10 @@ class StepFunction:
         return traced
 
     def _on_replicas(self, layout: Any, parts: list[list[Any]], padding: Any) -> Any:
+        outer = settings.of_this_thread()
+
         def on_replica() -> Any:
+            settings.inherit(outer, self._model)
             number = tf.get_static_value(tf.distribute.get_replica_context().replica_id_in_sync_group)
             local = int(number) % len(parts)
             leaves = iter(parts[local])
