@@ -14,6 +14,8 @@ from tests.keras.versions import NEWEST, OLDEST, variables_for
 pytestmark = [pytest.mark.tensorflow, pytest.mark.timeout(1800)]
 
 REFUSALS = {
+    "refuses_a_model_from_outside_the_scope": "Model 'early' was created outside `strategy.scope()`",
+    "refuses_an_optimizer_in_a_cond": "give the optimizer `gradient_accumulation_steps`",
     "refuses_a_stateful_rnn": "Layer 'memory' has `stateful=True`",
     "refuses_a_sum_added_to_a_mean": "The loss of OwnStep is neither a mean nor a sum",
     "refuses_an_own_step_run_eagerly": "OwnStep has its own `train_step`",

@@ -56,3 +56,21 @@ def refuses_state_set_from_the_batch(world):
             return x
 
     return refusal(world, lambda: keras.Sequential([keras.Input((4,)), Peak(), layers.Dense(1)]))
+
+
+@case
+def refuses_an_optimizer_in_a_cond(world):
+    class Sometimes(keras.Sequential):
+        def train_step(self, data):
+            def apply():
+                self.optimizer.apply([tf.ones_like(weight) for weight in self.weights], self.weights)
+
+            tf.cond(self.optimizer.iterations % 2 == 0, apply, lambda: None)
+
+    return refusal(world, lambda: Sometimes([keras.Input((4,)), layers.Dense(1)]))
+
+
+@case
+def refuses_a_model_from_outside_the_scope(world):
+    model = keras.Sequential([keras.Input((4,)), layers.Dense(1)], name="early")
+    return refusal(world, lambda: model)

@@ -31,6 +31,7 @@ _NEEDED = {
     "keras.src.export.saved_model": "_list_variables_used_by_fns",
     "keras.src.saving.saving_api": "save_model load_model",
     "keras.src.saving.saving_lib": "get_attr_skipset",
+    "tensorflow.python.distribute.mirrored_run": "_MirroredReplicaContext._merge_call",
     "tensorflow.python.distribute.values": "SyncOnReadVariable._get_cross_replica",
 }
 _PARTS = ("losses", "metrics", "optimizers", "layers", "saving", "loading", "trainer")

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import threading
 from types import CodeType
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.distribute.mirrored_run import _MirroredReplicaContext
 
 from . import settings
 from .feeding import Batch, rows_of, scatter
 from .layers import refuse_stateful
 from .metrics import combine_logs, patch_results
-from .patching import Function, KerasPatchError, is_from_keras, say_once
-from .replica import Replica, acting_as, as_only_replica
+from .patching import Function, KerasPatchError, is_from_keras, replaces, say_once
+from .replica import Replica, acting_as, as_only_replica, current, is_only_replica
 
 _SCALING_NAMES = {"num_replicas_in_sync", "compute_average_loss", "scale_regularization_loss"}
 
@@ -41,6 +43,19 @@ def _create_outside_trace(create: Function, **options: Any) -> Any:
     """With several local replicas, `tf.function` would initialize it in a `cond`, in which collective ops fail."""
     with tf.init_scope() if callable(options.get("initial_value")) else contextlib.nullcontext():
         return create(**options)
+
+
+@replaces(_MirroredReplicaContext, "_merge_call")
+def _merge_call(stock: Function, context: Any, *args: Any, **kwargs: Any) -> Any:
+    thread: Any = threading.current_thread()
+    if (current() or is_only_replica()) and tf.compat.v1.get_default_graph() is not thread.graph:
+        raise KerasPatchError(
+            "The step uses an optimizer, BatchNormalization, a Keras loss or a metric's result inside a `cond`, a "
+            "loop or a `tf.function` with an `input_signature`, where the workers cannot exchange values. Call it "
+            "outside, and choose between results with `where`. To apply gradients every few steps, give the optimizer "
+            "`gradient_accumulation_steps`."
+        )
+    return stock(context, *args, **kwargs)
 
 
 class StepFunction:

@@ -69,6 +69,18 @@ def _make_function(stock: Function, model: Any, step: Function) -> Any:
     return stock(model, step) if strategy is None else StepFunction(model, strategy, step)
 
 
+@replaces(keras.Model, "make_train_function")
+def _make_train_function(stock: Function, model: Any, *args: Any, **kwargs: Any) -> Any:
+    if strategy_of(model) is None and is_multi_worker(getattr(model.optimizer, "_distribution_strategy", None)):
+        values = [weight.value for weight in model.trainable_weights]
+        if not model.built or not all(isinstance(value, tf.distribute.DistributedValues) for value in values):
+            raise KerasPatchError(
+                f"Model '{model.name}' was created outside `strategy.scope()`, but its optimizer inside. Create or "
+                "load the model in the scope too."
+            )
+    return stock(model, *args, **kwargs)
+
+
 def _prepare(strategy: Any, model: Any, with_optimizers: bool) -> None:
     _announce(strategy)
     loading.begin_phase(Peers(strategy))
