@@ -14,6 +14,7 @@ from tests.keras.versions import NEWEST, OLDEST, variables_for
 pytestmark = [pytest.mark.tensorflow, pytest.mark.timeout(1800)]
 
 REFUSALS = {
+    "refuses_a_mean_that_a_helper_scales": "a helper divides by `num_replicas_in_sync`",
     "refuses_a_model_from_outside_the_scope": "Model 'early' was created outside `strategy.scope()`",
     "refuses_an_optimizer_in_a_cond": "give the optimizer `gradient_accumulation_steps`",
     "refuses_a_stateful_rnn": "Layer 'memory' has `stateful=True`",

@@ -74,3 +74,8 @@ def refuses_an_optimizer_in_a_cond(world):
 def refuses_a_model_from_outside_the_scope(world):
     model = keras.Sequential([keras.Input((4,)), layers.Dense(1)], name="early")
     return refusal(world, lambda: model)
+
+
+@case
+def refuses_a_mean_that_a_helper_scales(world):
+    return refusal(world, lambda: OwnStep(lambda errors: tf.reduce_mean(errors) / world.strategy.num_replicas_in_sync))

@@ -98,11 +98,12 @@ def regularizers_constraints_and_added_losses(world):
         def call(self, x):
             self.add_loss(0.1 * ops.mean(ops.square(x)))
             self.add_loss(0.01 * ops.sum(ops.abs(x), axis=1))
+            self.add_loss(0.01 * tf.nn.l2_loss(x))
             return x
 
     with world.scope():
         dense = layers.Dense(3, kernel_regularizer="l2", activity_regularizer="l1", kernel_constraint="max_norm")
-    return fitted(world.model(dense, Penalty()))
+    return fitted(world.model(dense, Penalty(activity_regularizer=tf.nn.l2_loss)))
 
 
 @case
@@ -181,6 +182,45 @@ def own_step_with_a_mean(world):
 @case
 def own_step_with_a_sum(world):
     return with_own_step(world, lambda: OwnStep(lambda errors: ops.sum(errors) / BATCH))
+
+
+@case
+def sums_and_means_in_other_forms(world):
+    """Each form trains a weight of its own, so that one step checks them all."""
+
+    def rows(errors):
+        return tf.cast(tf.shape(errors)[0], "float32")
+
+    def in_a_loop(errors):
+        return tf.while_loop(lambda i, _: i < 2, lambda i, total: (i + 1, total + tf.reduce_sum(errors)), (0, 0.0))[1]
+
+    forms = [
+        tf.nn.l2_loss,
+        lambda e: tf.reduce_sum(e / rows(e)),
+        lambda e: e / rows(e),
+        lambda e: tf.reduce_sum([e, tf.abs(e)]),
+        lambda e: tf.reduce_sum(tf.matmul(e, e, transpose_a=True)),
+        lambda e: tf.where(tf.math.is_finite(tf.reduce_sum(e)), tf.reduce_sum(e), 0.0),
+        lambda e: tf.cond(tf.reduce_sum(e) < 1e9, lambda: tf.reduce_sum(e), lambda: 0.0),
+        in_a_loop,
+        tf.function(lambda e: tf.reduce_sum(e), input_signature=[tf.TensorSpec([None, None])]),
+        tf.function(lambda e: tf.reduce_sum(tf.reduce_mean(e, 0)), input_signature=[tf.TensorSpec([None, None])]),
+        lambda e: tf.nn.compute_average_loss(e[:, 0]) + tf.nn.scale_regularization_loss(tf.reduce_mean(e)),
+        lambda e: tf.reduce_mean(tf.reduce_sum(e, 1)) + ops.sum(e) / ops.cast(ops.prod(ops.shape(e)), "float32"),
+    ]
+
+    class Forms(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.scales = [self.add_weight(shape=(4,), initializer="ones") for _ in forms]
+
+        def train_step(self, data):
+            with tf.GradientTape() as tape:
+                losses = [form(tf.square(data[0] * scale) / 99) for form, scale in zip(forms, self.scales, strict=True)]
+            self.optimizer.apply(tape.gradient(losses, self.weights), self.weights)
+            return {str(index): tf.reduce_sum(loss) for index, loss in enumerate(losses)}
+
+    return with_own_step(world, Forms)
 
 
 @case

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import keras
@@ -9,6 +10,7 @@ import tensorflow as tf
 from keras.src.backend.common import masking
 from keras.src.losses import loss as keras_loss
 
+from . import graphs
 from .patching import Function, KerasPatchError, replaces
 from .replica import Replica, as_one_process, current, is_one_process, times
 
@@ -132,7 +134,34 @@ def _check_growth(replica: Replica, loss: Any) -> float:
             "to a mean or to a regularizer. The workers' gradients cannot be combined into its gradient. Reduce every "
             "term over the batch with a mean, or compute it in a `keras.losses.Loss`."
         )
+    if replica.counted_replicas and growth == 0 and graphs.is_divided_by(loss, replica.context.num_replicas_in_sync):
+        raise KerasPatchError(
+            f"The loss of {type(replica.model).__name__} is a mean that a helper divides by `num_replicas_in_sync`, "
+            "but tfrun averages the workers' gradients. Leave out that division."
+        )
     return growth
+
+
+def _watch_replica_count(owner: Any) -> None:
+    """In a step that is not known to scale its own loss, helpers must not scale it either."""
+    stock = owner.num_replicas_in_sync.fget
+
+    def count(self: Any) -> Any:
+        replica = current()
+        if is_one_process() or (replica and not replica.scales_own_loss):
+            caller = sys._getframe(1).f_globals.get("__name__") or ""
+            # That is `compute_average_loss` or `scale_regularization_loss`.
+            if caller.startswith("tensorflow.python.ops.nn_impl"):
+                return 1
+            if replica and not caller.startswith(("tensorflow.", "keras.", f"{__package__}.")):
+                replica.counted_replicas = True
+        return stock(self)
+
+    owner.num_replicas_in_sync = property(count)
+
+
+_watch_replica_count(tf.distribute.Strategy)
+_watch_replica_count(tf.distribute.ReplicaContext)
 
 
 @replaces(tf.GradientTape, "gradient")
@@ -146,7 +175,7 @@ def _gradient(
         is_for_weights = all(isinstance(leaf, (keras.Variable, tf.Variable)) for leaf in tf.nest.flatten(sources))
 
         def seed(loss: Any) -> Any:
-            is_sum = replica.is_per_sample(loss) or _check_growth(replica, loss) == 1
+            is_sum = _check_growth(replica, loss) == 1
             return replica.from_part(tf.ones_like(loss)) if is_sum else tf.ones_like(loss)
 
         if is_for_weights and all(isinstance(leaf, tf.Tensor) for leaf in tf.nest.flatten(target)):

@@ -15,6 +15,7 @@ import tensorflow as tf
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
 from . import graphs
+from .flow import Flow
 
 _thread = threading.local()
 
@@ -86,12 +87,17 @@ class Replica:
         self.share = tf.math.divide_no_nan(self.rows, self.context.all_reduce("SUM", self.rows))
         self.weight = tf.ones_like(self.share) if scales_own_loss else self.share
         """What this replica's gradients are multiplied by before they are summed."""
+        self.counted_replicas = False
+        """Whether the script has read `num_replicas_in_sync` in this step."""
         self.saw_scalar_loss = False
         self.added_losses: dict[int, list[Any]] = {}
         """By the id of the layer that added them."""
         self._inputs = {leaf.ref() for leaf in tf.nest.flatten(leaves, expand_composites=True)}
         self._means: set[Any] = set()
         self._common: set[Any] = set()
+        self._flow = Flow(self._means)
+        for leaf in self._inputs if self.is_traced else ():
+            self._flow.add_rows(leaf.deref())
 
     def mark_common(self, value: Any) -> Any:
         """Note that these tensors are equal on all replicas."""
@@ -114,7 +120,7 @@ class Replica:
         return graphs.is_per_sample(tensor) if self.is_traced else tensor.shape.rank != 0
 
     def growth(self, tensor: Any) -> float:
-        return graphs.growth(tensor, self._means) if self.is_traced else 0
+        return self._flow.growth(tensor) if self.is_traced else float(tensor.shape.rank != 0)
 
     def from_part(self, part: Any) -> Any:
         """This replica's loss, given its part of a sum over the replicas."""
