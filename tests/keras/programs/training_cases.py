@@ -84,6 +84,39 @@ def a_loss_and_a_metric_that_reduce_the_batch_themselves(world):
 
 
 @case
+def losses_and_metrics_across_rows(world):
+    def balanced(true, predicted):
+        return ops.mean((1 + ops.mean(true) * true) * ops.square(true - predicted), axis=-1)
+
+    unreduced = keras.losses.Circle(gamma=2.0, reduction=None)
+
+    class Across(keras.Model):
+        def compute_loss(self, x, y, y_pred, sample_weight=None, training=True):
+            return super().compute_loss(x, y, y_pred) + ops.mean(unreduced(y[2][:, 0], y_pred[2]))
+
+    with world.scope():
+        inputs = keras.Input((4,))
+        model = Across(inputs, [layers.Dense(2, "sigmoid", name=name)(inputs) for name in "abc"])
+        losses = [keras.losses.Dice(axis=0), balanced, "mse"]
+        metrics = [[keras.losses.dice], [keras.metrics.PearsonCorrelation(axis=0)], []]
+        model.compile(sgd(), losses, metrics=metrics)
+    y = np.abs(X[:, :2])
+    return fitted(model, batches(X, (y, y, Y), size=11), epochs=1)
+
+
+@case
+def losses_and_metrics_of_single_rows_gather_nothing(world):
+    def gap(true, predicted):
+        return ops.max(ops.abs(true - predicted)[:, :1], axis=-1)
+
+    model = world.model(metrics=["accuracy", "mae", "cosine_similarity", keras.losses.Huber(), gap])
+    model.evaluate(X, Y, verbose=0)
+    traces = getattr(model.test_function, "_traces", {}).values()
+    graphs = [function.get_concrete_function().graph for _, function in traces]
+    return sum(op.type.startswith("CollectiveGather") for graph in graphs for op in graph.get_operations())
+
+
+@case
 def batch_normalization_in_a_convnet(world):
     """TensorFlow's convolution and pooling fail on an empty batch, which the last one would give most replicas."""
     stack = [layers.Reshape((5, 1, 1)), layers.Conv2D(2, (2, 1)), layers.BatchNormalization(momentum=0.5)]
@@ -146,7 +179,10 @@ def steps_per_execution_and_xla(world):
 
 @case
 def run_eagerly(world):
-    return fitted(world.model(layers.BatchNormalization(), run_eagerly=True, metrics=["accuracy"]), epochs=1)
+    def worst(true, predicted):
+        return np.abs(true.numpy() - predicted.numpy()).max()
+
+    return fitted(world.model(layers.BatchNormalization(), run_eagerly=True, metrics=["accuracy", worst]), epochs=1)
 
 
 class OwnStep(keras.Sequential):

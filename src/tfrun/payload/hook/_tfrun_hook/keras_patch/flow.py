@@ -1,4 +1,4 @@
-"""Follows the batch's rows through a traced step, to tell sums from means.
+"""Follows the batch's rows through a traced step, to tell sums from means, and to find where rows meet.
 
 The step is traced with an unknown batch size. So the rows lie along an unknown dimension, though not along every one.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any, Container, Iterable, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from .graphs import is_per_sample, is_width
@@ -25,6 +26,9 @@ _PARTS = {"StridedSlice", "Slice", "Unpack", "GatherV2", "GatherNd"}
 _TERMS = {"Add", "AddV2", "AddN", "Sub", "Pack", "ConcatV2", "Maximum", "Minimum"}
 _POWERS = {"Sqrt": 0.5, "Square": 2.0, "L2Loss": 2.0, "Rsqrt": -0.5, "Reciprocal": -1.0}
 _FILLED = {"ZerosLike", "OnesLike", "Fill"}
+# For each op that works along an axis: the input that names it.
+_ALONG_AXIS = {"Cumsum": 1, "Cumprod": 1, "CumulativeLogsumexp": 1, "ReverseV2": 1, "Roll": 2}
+_ALONG_LAST = {"Softmax", "LogSoftmax", "TopKV2"}
 # For each op that runs functions: the attributes that name them, and how many of its inputs they do not get.
 _BODIES = {
     **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), (["f"], 0)),
@@ -41,6 +45,8 @@ class _Fact(NamedTuple):
     power: float = 0
     """The power of the batch size that each element grows with."""
     is_constant: bool = False
+    met_at: int = 0
+    """The id of the latest op, among those that lead to it, that combined rows with each other."""
 
 
 def _unknown_axes(tensor: Any) -> list[int]:
@@ -68,7 +74,8 @@ def _of_terms(terms: Iterable[_Fact]) -> float:
 
 
 def _either(facts: list[_Fact]) -> _Fact:
-    return _Fact(max(fact.origin for fact in facts), all(fact.leads for fact in facts), _of_terms(facts))
+    origin, met_at = max(fact.origin for fact in facts), max(fact.met_at for fact in facts)
+    return _Fact(origin, all(fact.leads for fact in facts), _of_terms(facts), met_at=met_at)
 
 
 def _uncast(tensor: Any) -> Any:
@@ -90,8 +97,10 @@ def _body(op: Any, attribute: str) -> Any:
 class Flow:
     """`means` holds the references of tensors that are known to be means, or to be equal on all replicas."""
 
-    def __init__(self, means: Container[Any] = ()) -> None:
+    def __init__(self, means: Container[Any] = (), caller_id: int | None = None) -> None:
         self._means = means
+        self._caller_id = caller_id
+        """In a function, the id of the step's op that runs it."""
         self._facts: dict[Any, _Fact] = {}
 
     def add_rows(self, tensor: Any) -> None:
@@ -102,6 +111,11 @@ class Flow:
         """The power of the batch size that its total grows with: 0 for a mean, 1 for a sum, NaN for a mixture."""
         fact = self._of(tensor)
         return fact.power + _has_rows(tensor, fact)
+
+    def crosses_rows(self, tensor: Any, since: int) -> bool:
+        """Whether the ops after the one with that id make it anything but a function of each row alone."""
+        fact = self._of(tensor)
+        return fact.met_at > since or (fact.power != 0 and _has_rows(tensor, fact))
 
     def _known(self, tensor: Any) -> _Fact | None:
         return _Fact(_ROWLESS) if tensor.ref() in self._means else self._facts.get(tensor.ref())
@@ -117,28 +131,29 @@ class Flow:
             given = [self._known(source) for source in op.inputs]
             waiting.extend(source for source, fact in zip(op.inputs, given) if fact is None)
             if None not in given:
-                for output, fact in zip(op.outputs, _results(op, [fact for fact in given if fact is not None])):
+                results = _results(op, [fact for fact in given if fact is not None], self._caller_id or op._id)
+                for output, fact in zip(op.outputs, results):
                     self._facts[output.ref()] = fact
         return self._known(tensor) or _Fact()
 
 
-def _results(op: Any, given: list[_Fact]) -> list[_Fact]:
+def _results(op: Any, given: list[_Fact], op_id: int) -> list[_Fact]:
     if op.type == "IdentityN":
         return given
     attributes, skipped = _BODIES.get(op.type, ([], 0))
     bodies = [_body(op, attribute) for attribute in attributes]
     if not bodies or not all(body is not None and len(body.outputs) >= len(op.outputs) for body in bodies):
-        return [_result(op, output, given) for output in op.outputs]
+        return [_result(op, output, given, op_id) for output in op.outputs]
     # A loop may not run at all.
     outcomes = [given] if op.type.endswith("While") else []
     for body in bodies:
-        flow = Flow()
+        flow = Flow(caller_id=op_id)
         flow._facts.update(zip((argument.ref() for argument in body.inputs), given[skipped:]))
         outcomes.append([flow._of(output) for output in body.outputs])
     return [_either(list(facts)) for facts in zip(*outcomes)]
 
 
-def _result(op: Any, output: Any, given: list[_Fact]) -> _Fact:
+def _result(op: Any, output: Any, given: list[_Fact], op_id: int) -> _Fact:
     reduces = _reduces_rows(op, output, given)
     origin = max((fact.origin for fact in given), default=_UNRELATED)
     if reduces or (origin == _ROWS and is_width(output) and not _power(op, output, given)):
@@ -157,7 +172,24 @@ def _result(op: Any, output: Any, given: list[_Fact]) -> _Fact:
     else:
         is_plain = op.type in _UNCHANGED or op.type in _TERMS or op.type in _POWERS or op.type in ("Mul", "RealDiv")
         is_constant = op.type == "Const" or (is_plain and all(fact.is_constant for fact in given))
-    return _Fact(origin, leads, power, is_constant)
+    met_at = op_id if reduces or _relates_rows(op, output, given) else max((f.met_at for f in given), default=0)
+    return _Fact(origin, leads, power, is_constant, met_at)
+
+
+def _relates_rows(op: Any, output: Any, given: list[_Fact]) -> bool:
+    """Whether it pairs, orders, shifts or accumulates rows."""
+    if op.type in _ALONG_AXIS or op.type in _ALONG_LAST:
+        axes = np.array(-1) if op.type in _ALONG_LAST else tf.get_static_value(op.inputs[_ALONG_AXIS[op.type]])
+        return _names_rows(axes, op.inputs[0], given[0])
+    if op.type == "StridedSlice" and given[0].leads:
+        is_whole = op.get_attr("begin_mask") & op.get_attr("end_mask") & ~op.get_attr("shrink_axis_mask")
+        steps = tf.get_static_value(op.inputs[3])
+        is_skipped = (op.get_attr("ellipsis_mask") | op.get_attr("new_axis_mask")) & 1
+        return not is_skipped and not (is_whole & 1 and steps is not None and steps[0] == 1)
+    if op.type in ("RandomShuffle", "Unique", "UniqueWithCounts"):
+        return _has_rows(op.inputs[0], given[0])
+    counts = [len(_unknown_axes(source)) for source, fact in zip(op.inputs, given) if _has_rows(source, fact)]
+    return len(counts) > 1 and set(counts) == {1} and len(_unknown_axes(output)) > 1
 
 
 def _reduces_rows(op: Any, output: Any, given: list[_Fact]) -> bool:

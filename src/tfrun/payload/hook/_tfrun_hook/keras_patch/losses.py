@@ -11,8 +11,49 @@ from keras.src.backend.common import masking
 from keras.src.losses import loss as keras_loss
 
 from . import graphs
-from .patching import Function, KerasPatchError, replaces
+from .patching import Function, KerasPatchError, is_from_keras, replaces
 from .replica import Replica, as_one_process, current, is_one_process, times
+
+
+class Trial:
+    """A call of a loss or metric function on a replica's own rows, which shows whether it needs the whole batch."""
+
+    def __init__(self, replica: Replica, owner: Any, function: Any, arguments: Any) -> None:
+        self.owner, self.needs_all_rows = owner, False
+        self._replica, self._function = replica, function
+        self._arguments = [leaf for leaf in tf.nest.flatten(arguments) if tf.is_tensor(leaf)]
+        # Ops are numbered as they are made.
+        self._since = tf.no_op()._id if replica.is_traced else 0
+
+    def __enter__(self) -> Trial:
+        self._outer, self._replica.trial = self._replica.trial, self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._replica.trial = self._outer
+
+    def rejects(self, values: Any) -> bool:
+        """Call it with what the function returned."""
+        if not (self._replica.is_traced or tf.is_tensor(values)):
+            values = keras.ops.convert_to_tensor(values)
+        self.needs_all_rows = isinstance(values, tf.Tensor) and self._is_of_batch(values)
+        return self.needs_all_rows
+
+    def _is_of_batch(self, values: Any) -> bool:
+        replica, function = self._replica, self._function
+        if values.shape.rank == 0:
+            return replica.depends_on_rows(values) or not replica.is_traced
+        if not all(isinstance(leaf, tf.Tensor) and leaf.dtype != tf.string for leaf in self._arguments):
+            return False
+        if not replica.is_traced:
+            axes = tf.nest.flatten(getattr(self.owner, "_fn_kwargs", {}).get("axis"))
+            return not is_from_keras(function) or function is keras.losses.circle or 0 in axes
+        if function is keras.losses.ctc or not replica.flow.crosses_rows(values, self._since):
+            return False
+        # Rows that the function has from elsewhere would not match the gathered ones.
+        masks = [masking.get_keras_mask(leaf) for leaf in self._arguments]
+        given = [*self._arguments, *(mask for mask in masks if mask is not None)]
+        return not (replica.is_per_sample(values) and replica.depends_on_rows(values, besides=given))
 
 
 def gather_with_masks(replica: Replica, value: Any) -> Any:
@@ -47,11 +88,17 @@ def _reduce(
 ) -> Any:
     """Divide by the count of the whole batch, where Keras divides by the replica's own."""
     replica = current()
-    if replica is None or reduction in (None, "none"):
+    if replica is None:
         return stock(values, sample_weight, mask, reduction, dtype)
     values = keras.ops.convert_to_tensor(values, dtype=dtype)
+    is_unreduced = reduction in (None, "none")
+    # The script may add an unreduced loss that is a sum to other sums.
+    is_plain_sum = is_unreduced and values.shape.rank == 0 and replica.growth(values) == 1
+    if replica.trial and not is_plain_sum and replica.trial.rejects(values):
+        return values
+    if is_unreduced:
+        return stock(values, sample_weight, mask, reduction, dtype)
     if values.shape.rank == 0:
-        replica.saw_scalar_loss = replica.depends_on_rows(values) or not replica.is_traced
         return replica.from_mean(stock(values, sample_weight, mask, reduction, dtype))
 
     weighted = stock(values, sample_weight, mask, "none", dtype)
@@ -75,19 +122,20 @@ def _reduce(
 
 @replaces(keras.losses.Loss, "__call__")
 def _call_loss(stock: Function, loss: Any, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-    """A loss that reduces the batch itself, such as Dice, need not be a mean. It gets the whole batch."""
+    """A loss that reduces the batch itself or compares its rows, such as Dice or Circle, gets the whole batch."""
     replica = current()
     if replica is None:
         return stock(loss, y_true, y_pred, sample_weight)
-    replica.saw_scalar_loss = False
-    value = stock(loss, y_true, y_pred, sample_weight)
-    if not replica.saw_scalar_loss:
+    with Trial(replica, loss, getattr(loss, "fn", loss.call), (y_true, y_pred)) as trial:
+        value = stock(loss, y_true, y_pred, sample_weight)
+    if not trial.needs_all_rows:
         return value
-    replica.saw_scalar_loss = False
     whole = gather_with_masks(replica, (y_true, y_pred, sample_weight))
     with as_one_process():
         value = stock(loss, *whole)
-    return replica.from_mean(value)
+    # With no graph to tell, it has rows if it is as long as the batch.
+    has_rows = replica.is_per_sample(value) and (replica.is_traced or len(value) == len(tf.nest.flatten(whole[1])[0]))
+    return replica.own_rows(value) if has_rows else replica.from_mean(value)
 
 
 @replaces(keras.Model, "_aggregate_additional_loss")

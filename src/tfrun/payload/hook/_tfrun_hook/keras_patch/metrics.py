@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from .losses import gather_with_masks
+from .losses import Trial, gather_with_masks
 from .patching import Function, is_from_keras, replaces
 from .replica import Replica, acting_as, as_one_process, current, times
 
@@ -60,6 +60,8 @@ def _add_variable(stock: Function, metric: Any, *args: Any, **kwargs: Any) -> An
 def _update_mean(stock: Function, metric: Any, values: Any, sample_weight: Any = None) -> Any:
     """One value for the batch counts once in all, not once for each replica."""
     replica = current()
+    if replica and replica.trial and replica.trial.owner is metric and replica.trial.rejects(values):
+        return None
     if replica and isinstance(values, tf.Tensor) and values.shape.rank == 0:
         values = times(replica.as_mean(tf.cast(values, metric.dtype)), replica.rows > 0)
         if sample_weight is None:
@@ -78,19 +80,21 @@ def _update_sum(stock: Function, metric: Any, values: Any, sample_weight: Any = 
 
 @replaces(keras.metrics.MeanMetricWrapper, "update_state")
 def _update_wrapper(stock: Function, metric: Any, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-    """A script's function that reduces the batch itself, such as a root mean square, gets the whole batch."""
+    """A function that reduces the batch itself or compares its rows, such as a correlation, gets the whole batch."""
     replica = current()
-    if replica and not is_from_keras(metric._fn):
-        cast = tf.nest.map_structure(lambda leaf: keras.ops.cast(leaf, metric.dtype), (y_true, y_pred))
-        if not len(keras.ops.shape(metric._fn(*cast, **metric._fn_kwargs))):
-            whole = gather_with_masks(replica, (y_true, y_pred, sample_weight))
-            before = [tf.identity(variable.value) for variable in metric.variables]
-            with as_one_process():
-                stock(metric, *whole)
-                for variable, old in zip(metric.variables, before):
-                    variable.assign(old + times(variable.value - old, replica.share))
-            return None
-    return stock(metric, y_true, y_pred, sample_weight)
+    # Keras's loss objects see to that themselves.
+    if replica is None or (isinstance(metric._fn, keras.losses.Loss) and is_from_keras(metric._fn)):
+        return stock(metric, y_true, y_pred, sample_weight)
+    with Trial(replica, metric, metric._fn, (y_true, y_pred)) as trial:
+        result = stock(metric, y_true, y_pred, sample_weight)
+    if trial.needs_all_rows:
+        whole = gather_with_masks(replica, (y_true, y_pred, sample_weight))
+        before = [tf.identity(variable.value) for variable in metric.variables]
+        with as_one_process():
+            stock(metric, *whole)
+            for variable, old in zip(metric.variables, before):
+                variable.assign(old + times(variable.value - old, replica.share))
+    return result
 
 
 def combine_logs(replica: Replica, logs: Any) -> Any:

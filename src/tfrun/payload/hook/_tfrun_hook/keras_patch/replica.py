@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from typing import Any, Iterator
+from typing import Any, Iterable, Iterator
 
 import tensorflow as tf
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
@@ -89,15 +89,16 @@ class Replica:
         """What this replica's gradients are multiplied by before they are summed."""
         self.counted_replicas = False
         """Whether the script has read `num_replicas_in_sync` in this step."""
-        self.saw_scalar_loss = False
+        self.trial: Any = None
+        """The innermost loss or metric function that is being tried on this replica's own rows."""
         self.added_losses: dict[int, list[Any]] = {}
         """By the id of the layer that added them."""
         self._inputs = {leaf.ref() for leaf in tf.nest.flatten(leaves, expand_composites=True)}
         self._means: set[Any] = set()
         self._common: set[Any] = set()
-        self._flow = Flow(self._means)
+        self.flow = Flow(self._means)
         for leaf in self._inputs if self.is_traced else ():
-            self._flow.add_rows(leaf.deref())
+            self.flow.add_rows(leaf.deref())
 
     def mark_common(self, value: Any) -> Any:
         """Note that these tensors are equal on all replicas."""
@@ -109,8 +110,9 @@ class Replica:
     def is_common(self, tensor: Any) -> bool:
         return tensor.ref() in self._common
 
-    def depends_on_rows(self, tensor: Any) -> bool:
-        return self.is_traced and graphs.depends_on(tensor, self._inputs, self._common)
+    def depends_on_rows(self, tensor: Any, besides: Iterable[Any] = ()) -> bool:
+        skipped = {other.ref() for other in besides}
+        return self.is_traced and graphs.depends_on(tensor, self._inputs - skipped, self._common | skipped)
 
     def varies_with_rows(self, tensor: Any) -> bool:
         """Like `depends_on_rows`, but not for a value that depends only on how wide they are."""
@@ -120,7 +122,7 @@ class Replica:
         return graphs.is_per_sample(tensor) if self.is_traced else tensor.shape.rank != 0
 
     def growth(self, tensor: Any) -> float:
-        return self._flow.growth(tensor) if self.is_traced else float(tensor.shape.rank != 0)
+        return self.flow.growth(tensor) if self.is_traced else float(tensor.shape.rank != 0)
 
     def from_part(self, part: Any) -> Any:
         """This replica's loss, given its part of a sum over the replicas."""
@@ -176,3 +178,22 @@ class Replica:
             return self.mark_common(whole)
 
         return tf.nest.map_structure(of_leaf, value)
+
+    def own_rows(self, whole: Any) -> Any:
+        """This replica's rows of a per-sample result that every replica has computed from what `gather` gave."""
+        counts = self.context.all_gather(tf.cast([self.rows], tf.int64), axis=0)
+        each = tf.shape(whole, tf.int64)[0] // tf.reduce_sum(counts)
+        start = tf.reduce_sum(counts[: self.context.replica_id_in_sync_group]) * tf.cast(self.counts, tf.int64)
+        length = tf.maximum(tf.cast(self.rows, tf.int64), 1)
+
+        def shared(value: Any) -> Any:
+            def gradient(upstream: Any) -> Any:
+                total = self.context.all_reduce("SUM", times(tf.convert_to_tensor(upstream), self.weight))
+                return times(total, self.share) if self.scales_own_loss else total
+
+            return tf.identity(value), gradient
+
+        own = tf.custom_gradient(shared)(whole)[start * each : (start + length) * each]
+        if self.is_traced:
+            self.flow.add_rows(own)
+        return own
