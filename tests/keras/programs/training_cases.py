@@ -221,6 +221,28 @@ def own_step_with_a_sum(world):
 
 
 @case
+def own_step_that_changes_its_gradients(world):
+    """It clips, keeps a sum in a variable, and takes a gradient of gradients."""
+
+    class Clipped(keras.Sequential):
+        def train_step(self, data):
+            with tf.GradientTape() as outer:
+                with tf.GradientTape() as inner:
+                    loss = tf.reduce_mean(tf.square(self(data[0]) - data[1]))
+                loss += tf.nn.l2_loss(inner.gradient(loss, self.weights[-2]))
+            gradients, norm = tf.clip_by_global_norm(outer.gradient(loss, self.weights), 0.1)
+            self.kept.assign_add(gradients[-1])
+            self.optimizer.apply([*gradients[:-1], self.kept.read_value()], self.weights)
+            return {"loss": loss, "norm": norm}
+
+    with world.scope():
+        model = Clipped([keras.Input((5,), dtype="int32"), layers.Embedding(9, 2), layers.Flatten(), layers.Dense(1)])
+        model.kept = tf.Variable([0.0], trainable=False)
+        model.compile(keras.optimizers.Adam(0.05))
+    return fitted(model, batches(TOKENS, Y))
+
+
+@case
 def sums_and_means_in_other_forms(world):
     """Each form trains a weight of its own, so that one step checks them all."""
 

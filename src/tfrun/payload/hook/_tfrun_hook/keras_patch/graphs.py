@@ -63,3 +63,22 @@ def is_divided_by(tensor: Any, number: int) -> bool:
             if any(abs(f - g) < 1e-6 for f in factors if f is not None for g in (number, 1 / number)):
                 return True
     return False
+
+
+def is_function_of(tensor: Any, known: set[Any], handles: Container[Any]) -> bool:
+    """Whether it follows from `known`, constants and the variables with those handles, with no random draw.
+
+    If so, the tensors on the way are added to `known`.
+    """
+    waiting, seen = [tensor], set()
+    while waiting:
+        tensor = waiting.pop()
+        op = tensor.op
+        if tensor.ref() in known or op in seen or (op.type == "ReadVariableOp" and op.inputs[0].ref() in handles):
+            continue
+        if op.type == "Placeholder" or "Stateless" in op.type or op._is_stateful:
+            return False
+        seen.add(op)
+        waiting.extend(op.inputs)
+    known.update(output.ref() for op in seen for output in op.outputs)
+    return True

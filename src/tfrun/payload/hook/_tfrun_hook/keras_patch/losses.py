@@ -11,6 +11,7 @@ from keras.src.backend.common import masking
 from keras.src.losses import loss as keras_loss
 
 from . import graphs
+from .optimizers import combined
 from .patching import Function, KerasPatchError, is_from_keras, replaces
 from .replica import Replica, as_one_process, current, is_one_process, times
 
@@ -216,16 +217,22 @@ _watch_replica_count(tf.distribute.ReplicaContext)
 def _gradient(
     stock: Function, tape: Any, target: Any, sources: Any, output_gradients: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
-    """If the script's own step sums its loss over the batch, undo the averaging that its gradients will get."""
+    """Give the script's own step the gradients of the whole batch, be its loss a mean or a sum."""
     replica = current()
-    if replica and output_gradients is None and not replica.scales_own_loss:
-        # A gradient with respect to the inputs, as for a gradient penalty, is the replica's own affair.
-        is_for_weights = all(isinstance(leaf, (keras.Variable, tf.Variable)) for leaf in tf.nest.flatten(sources))
+    # A gradient with respect to the inputs, as for a gradient penalty, is the replica's own affair.
+    weights, losses = tf.nest.flatten(sources), tf.nest.flatten(target)
+    is_for_weights = all(isinstance(leaf, (keras.Variable, tf.Variable)) for leaf in weights)
+    if not replica or output_gradients is not None or replica.scales_own_loss or not is_for_weights:
+        return stock(tape, target, sources, output_gradients, *args, **kwargs)
 
-        def seed(loss: Any) -> Any:
-            is_sum = _check_growth(replica, loss) == 1
-            return replica.from_part(tf.ones_like(loss)) if is_sum else tf.ones_like(loss)
+    def seed(loss: Any) -> Any:
+        """Undo for a sum the averaging that its gradients will get."""
+        return replica.from_part(tf.ones_like(loss)) if _check_growth(replica, loss) == 1 else tf.ones_like(loss)
 
-        if is_for_weights and all(isinstance(leaf, tf.Tensor) for leaf in tf.nest.flatten(target)):
-            output_gradients = [seed(loss) for loss in tf.nest.flatten(target)]
-    return stock(tape, target, sources, output_gradients, *args, **kwargs)
+    if all(isinstance(loss, tf.Tensor) for loss in losses):
+        output_gradients = [seed(loss) for loss in losses]
+    gradients = stock(tape, target, sources, output_gradients, *args, **kwargs)
+    # Replicas cannot exchange values in a loop or a `cond`. The optimizer combines what is left.
+    if not (replica.has_own_step and replica.is_traced) or tf.compat.v1.get_default_graph() is not replica.graph:
+        return gradients
+    return tf.nest.pack_sequence_as(gradients, combined(replica, tf.nest.flatten(gradients), weights))

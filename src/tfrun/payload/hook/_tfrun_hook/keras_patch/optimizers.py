@@ -14,7 +14,7 @@ from keras.src.optimizers.base_optimizer import BaseOptimizer
 
 from . import sparse
 from .patching import Function, KerasPatchError, replaces
-from .replica import as_one_process, current, is_one_process, is_only_replica, times
+from .replica import Replica, as_one_process, current, is_one_process, is_only_replica, times
 from .variables import adopt_optimizer
 
 _Optimizer, _LossScaleOptimizer = keras.optimizers.Optimizer, keras.optimizers.LossScaleOptimizer
@@ -38,30 +38,59 @@ def _apply(stock: Function, optimizer: Any, grads: Any, trainable_variables: Any
                 "combined across workers. Use a mixed_bfloat16 or mixed_float16 policy."
             )
     present = [index for index, gradient in enumerate(grads) if gradient is not None]
-    to_combine, tagged_sizes = {index: grads[index] for index in present}, {}
-    for index in present:
-        if replica and isinstance(grads[index], tf.IndexedSlices):
-            size = variables[index].shape[0]
-            tagged = sparse.tagged(replica, grads[index], size)
-            if tagged is not None:
-                to_combine[index], tagged_sizes[index] = tagged, size
+    is_common = replica.follow_from_common([grads[index] for index in present]) if replica else [False] * len(present)
+    common = {index: grads[index] for index, is_it in zip(present, is_common) if is_it}
+    own = {index: grads[index] for index in present if index not in common}
+    sizes = _tag_slices(replica, own, variables) if replica else {}
 
     def update_copy(_: Any, *combined: Any) -> None:
-        by_index = dict(zip(present, combined))
-        for index, size in tagged_sizes.items():
+        by_index = dict(zip([*own, *common], combined))
+        for index, size in sizes.items():
             by_index[index] = sparse.merged(by_index[index], size)
         with as_one_process():
             stock(optimizer, [by_index.get(index) for index in range(len(grads))], variables)
 
-    def update_all_copies(strategy: Any, weighted: list[Any]) -> None:
+    def update_all_copies(strategy: Any, weighted: list[Any], ready: list[Any]) -> None:
         with tf.init_scope():
             adopt_optimizer(strategy, optimizer, variables)
         anchor = optimizer._iterations.value
-        combined = strategy.extended.batch_reduce_to("SUM", [(gradient, anchor) for gradient in weighted])
-        strategy.extended.update(anchor, update_copy, args=tuple(combined), group=False)
+        pairs = [(gradient, anchor) for gradient in weighted]
+        combined = strategy.extended.batch_reduce_to("SUM", pairs) if pairs else []
+        strategy.extended.update(anchor, update_copy, args=(*combined, *ready), group=False)
 
-    weighted = [_weighted(gradient, replica.weight if replica else 1.0) for gradient in to_combine.values()]
-    return tf.distribute.get_replica_context().merge_call(update_all_copies, args=(weighted,))
+    weighted = [_weighted(gradient, replica.weight if replica else 1.0) for gradient in own.values()]
+    return tf.distribute.get_replica_context().merge_call(update_all_copies, args=(weighted, list(common.values())))
+
+
+def _tag_slices(replica: Replica, gradients: dict[int, Any], variables: list[Any]) -> dict[int, int]:
+    """Replace the gradients that `sparse.merged` must finish, and return the size that it needs for each."""
+    sizes = {}
+    for index, gradient in gradients.items():
+        if isinstance(gradient, tf.IndexedSlices):
+            tagged = sparse.tagged(replica, gradient, variables[index].shape[0])
+            if tagged is not None:
+                gradients[index], sizes[index] = tagged, variables[index].shape[0]
+    return sizes
+
+
+def combined(replica: Replica, grads: list[Any], variables: list[Any]) -> list[Any]:
+    """The gradients of the whole batch, for a step that may clip or otherwise change them before it applies them."""
+
+    def average(*values: Any) -> Any:
+        return replica.context.all_reduce("SUM", [_weighted(value, replica.weight) for value in values])
+
+    slices = {index: gradient for index, gradient in enumerate(grads) if isinstance(gradient, tf.IndexedSlices)}
+    dense = {index: gradient for index, gradient in enumerate(grads) if gradient is not None and index not in slices}
+    sizes = _tag_slices(replica, slices, variables)
+    whole: dict[int, Any] = {}
+    if dense:
+        # For a gradient of these gradients, as in meta-learning.
+        differentiable = tf.custom_gradient(lambda *values: (average(*values), average))
+        whole.update(zip(dense, differentiable(*dense.values())))
+    for index, gradient in zip(slices, average(*slices.values()) if slices else ()):
+        whole[index] = sparse.merged(gradient, sizes[index]) if index in sizes else gradient
+    replica.mark_common(tf.nest.flatten(whole, expand_composites=True))
+    return [whole.get(index) for index in range(len(grads))]
 
 
 def _use_in_one_process(owner: Any, name: str, plain: Function) -> None:

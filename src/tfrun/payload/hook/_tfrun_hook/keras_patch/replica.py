@@ -75,8 +75,9 @@ def _inverse(value: Any) -> Any:
 
 
 class Replica:
-    def __init__(self, model: Any, data: Any, is_padding: Any, scales_own_loss: bool) -> None:
-        self.model = model
+    def __init__(self, model: Any, data: Any, is_padding: Any, scales_own_loss: bool, has_own_step: bool) -> None:
+        self.model, self.has_own_step = model, has_own_step
+        self.graph = tf.compat.v1.get_default_graph()
         self.context = tf.distribute.get_replica_context()
         self.is_traced = not tf.executing_eagerly()
         self.scales_own_loss = scales_own_loss
@@ -109,6 +110,20 @@ class Replica:
 
     def is_common(self, tensor: Any) -> bool:
         return tensor.ref() in self._common
+
+    def follow_from_common(self, values: list[Any]) -> list[bool]:
+        """For each value, whether it is certainly equal on all replicas, like a combined gradient that was clipped."""
+        if not (self.is_traced and self.has_own_step):
+            return [False] * len(values)
+        weights = {id(weight.value.handle) for weight in self.model.trainable_weights}
+        handles = {inner.ref() for outer, inner in self.graph.captures if id(outer) in weights}
+        known = set(self._common)
+
+        def follows(value: Any) -> bool:
+            parts = (value.values, value.indices) if isinstance(value, tf.IndexedSlices) else (value,)
+            return all(tf.is_symbolic_tensor(part) and graphs.is_function_of(part, known, handles) for part in parts)
+
+        return [follows(value) for value in values]
 
     def depends_on_rows(self, tensor: Any, besides: Iterable[Any] = ()) -> bool:
         skipped = {other.ref() for other in besides}

@@ -135,7 +135,7 @@ class StepFunction:
             if self._is_alone:
                 with as_only_replica():
                     return self._step(data)
-            replica = Replica(self._model, data, padding[local], self._scales_own_loss)
+            replica = Replica(self._model, data, padding[local], self._scales_own_loss, not is_from_keras(self._step))
             creation = tf.variable_creator_scope(_create_outside_trace) if len(parts) > 1 else contextlib.nullcontext()
             with acting_as(replica), creation:
                 return combine_logs(replica, self._step(data))
