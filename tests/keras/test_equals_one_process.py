@@ -19,6 +19,7 @@ REFUSALS = {
     "refuses_an_optimizer_in_a_cond": "give the optimizer `gradient_accumulation_steps`",
     "refuses_a_stateful_rnn": "Layer 'memory' has `stateful=True`",
     "refuses_a_sum_added_to_a_mean": "The loss of OwnStep is neither a mean nor a sum",
+    "refuses_a_tf_variable_set_from_the_batch": "centre:0' is set from the batch",
     "refuses_an_own_step_run_eagerly": "OwnStep has its own `train_step`",
     "refuses_an_embedding_run_eagerly": "Sequential has an embedding",
     "refuses_state_set_from_the_batch": "/peak' is set from the batch",

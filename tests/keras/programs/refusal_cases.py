@@ -79,3 +79,16 @@ def refuses_a_model_from_outside_the_scope(world):
 @case
 def refuses_a_mean_that_a_helper_scales(world):
     return refusal(world, lambda: OwnStep(lambda errors: tf.reduce_mean(errors) / world.strategy.num_replicas_in_sync))
+
+
+@case
+def refuses_a_tf_variable_set_from_the_batch(world):
+    class Centre(layers.Layer):
+        def build(self, _):
+            self.centre = tf.Variable(0.0, trainable=False, name="centre")
+
+        def call(self, x):
+            self.centre.assign_add(tf.reduce_mean(x))
+            return x
+
+    return refusal(world, lambda: keras.Sequential([keras.Input((4,)), Centre(), layers.Dense(1)]))

@@ -34,13 +34,23 @@ def is_width(tensor: Any) -> bool:
     return start is not None and bool(start[0])
 
 
-def depends_on(tensor: Any, sources: Container[Any], barriers: Container[Any], through_widths: bool = True) -> bool:
+def depends_on(
+    tensor: Any,
+    sources: Container[Any],
+    barriers: Container[Any],
+    through_widths: bool = True,
+    through_captures: bool = False,
+) -> bool:
     """Whether a path leads from one of `sources` to `tensor`, other than through `barriers` or a collective op."""
     waiting, seen = [tensor], set()
     while waiting:
         tensor = waiting.pop()
         if tensor.ref() in sources:
             return True
+        if through_captures and tensor.op.type == "Placeholder" and tensor.ref() not in barriers:
+            # In a `cond` or a loop, it may stand for a tensor from outside.
+            captures = getattr(tensor.graph, "captures", ())
+            waiting.extend(outer for outer, inner in captures if inner is tensor and tf.is_symbolic_tensor(outer))
         if not through_widths and is_width(tensor):
             continue
         if tensor.ref() not in barriers and tensor.op not in seen and not tensor.op.type.startswith("Collective"):

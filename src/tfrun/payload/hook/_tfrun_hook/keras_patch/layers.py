@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 from tensorflow.python.autograph.impl.api import convert
 from tensorflow.python.eager.def_function import Function as TracedFunction
+from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable, ResourceVariable
 
 from .patching import Function, KerasPatchError, replaces
 from .replica import current, is_only_replica
@@ -43,19 +44,39 @@ def _next_seed(stock: Function, generator: Any, *args: Any, **kwargs: Any) -> An
     return tf.bitwise.bitwise_xor(seed, tf.stack([offset, tf.zeros_like(offset)]))
 
 
+def _set_from_batch(name: str, option: str) -> KerasPatchError:
+    return KerasPatchError(
+        f"Variable '{name}' is set from the batch, so each worker would get another value from its own rows. If the "
+        f"mean of those is right, create it with {option}."
+    )
+
+
 @replaces(keras.Variable, "_direct_assign")
 def _assign(stock: Function, variable: Any, value: Any) -> Any:
     replica = current()
     is_unshared = variable.aggregation == "none" and variable.value.synchronization.name != "ON_READ"
     if replica and is_unshared and isinstance(value, tf.Tensor) and replica.depends_on_rows(value):
-        raise KerasPatchError(
-            f"Variable '{variable.path}' is set from the batch, so each worker would get another value from its own "
-            'rows. If the mean of those is right, create it with `aggregation="mean"`.'
-        )
+        raise _set_from_batch(variable.path, '`aggregation="mean"`')
     if replica and variable.aggregation == "sum":
         # A padding row must not reach a metric.
         value = tf.where(replica.counts, tf.cast(value, variable.dtype), variable.value)
     return stock(variable, value)
+
+
+def _assign_plain(stock: Function, variable: Any, *args: Any, **kwargs: Any) -> Any:
+    """For a `tf.Variable`, or one replica's copy of it."""
+    replica = current()
+    if replica and variable.aggregation.name == "NONE" and variable.synchronization.name != "ON_READ":
+        values = tf.nest.flatten([args, kwargs], expand_composites=True)
+        if any(replica.would_differ(variable, value) for value in values):
+            raise _set_from_batch(variable.name, "`aggregation=tf.VariableAggregation.MEAN`, in `strategy.scope()`")
+    return stock(variable, *args, **kwargs)
+
+
+for _owner in (BaseResourceVariable, ResourceVariable):
+    for _name in list(vars(_owner)):
+        if _name.startswith(("assign", "scatter_", "batch_scatter_")):
+            replaces(_owner, _name)(_assign_plain)
 
 
 @replaces(TracedFunction, "__call__")

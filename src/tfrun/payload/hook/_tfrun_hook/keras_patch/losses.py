@@ -223,7 +223,8 @@ def _gradient(
     weights, losses = tf.nest.flatten(sources), tf.nest.flatten(target)
     is_for_weights = all(isinstance(leaf, (keras.Variable, tf.Variable)) for leaf in weights)
     if not replica or output_gradients is not None or replica.scales_own_loss or not is_for_weights:
-        return stock(tape, target, sources, output_gradients, *args, **kwargs)
+        gradients = stock(tape, target, sources, output_gradients, *args, **kwargs)
+        return replica.mark_own_gradients(gradients) if replica and is_for_weights else gradients
 
     def seed(loss: Any) -> Any:
         """Undo for a sum the averaging that its gradients will get."""
@@ -234,5 +235,5 @@ def _gradient(
     gradients = stock(tape, target, sources, output_gradients, *args, **kwargs)
     # Replicas cannot exchange values in a loop or a `cond`. The optimizer combines what is left.
     if not (replica.has_own_step and replica.is_traced) or tf.compat.v1.get_default_graph() is not replica.graph:
-        return gradients
+        return replica.mark_own_gradients(gradients)
     return tf.nest.pack_sequence_as(gradients, combined(replica, tf.nest.flatten(gradients), weights))

@@ -97,6 +97,7 @@ class Replica:
         self._inputs = {leaf.ref() for leaf in tf.nest.flatten(leaves, expand_composites=True)}
         self._means: set[Any] = set()
         self._common: set[Any] = set()
+        self._own_gradients: set[Any] = set()
         self.flow = Flow(self._means)
         for leaf in self._inputs if self.is_traced else ():
             self.flow.add_rows(leaf.deref())
@@ -128,6 +129,16 @@ class Replica:
     def depends_on_rows(self, tensor: Any, besides: Iterable[Any] = ()) -> bool:
         skipped = {other.ref() for other in besides}
         return self.is_traced and graphs.depends_on(tensor, self._inputs - skipped, self._common | skipped)
+
+    def would_differ(self, variable: Any, value: Any) -> bool:
+        """Whether the value comes from this replica's rows. Gradients may be stored, for the optimizer to combine."""
+        barriers = self._common if variable.trainable else self._common | self._own_gradients
+        return tf.is_symbolic_tensor(value) and graphs.depends_on(value, self._inputs, barriers, through_captures=True)
+
+    def mark_own_gradients(self, gradients: Any) -> Any:
+        leaves = tf.nest.flatten(gradients, expand_composites=True)
+        self._own_gradients.update(leaf.ref() for leaf in leaves if isinstance(leaf, tf.Tensor))
+        return gradients
 
     def varies_with_rows(self, tensor: Any) -> bool:
         """Like `depends_on_rows`, but not for a value that depends only on how wide they are."""
