@@ -243,6 +243,49 @@ def own_step_that_changes_its_gradients(world):
 
 
 @case
+def own_step_that_clips_each_rows_gradient(world):
+    class Private(keras.Sequential):
+        def train_step(self, data):
+            with tf.GradientTape() as tape:
+                losses = tf.square(self(data[0]) - data[1])[:, 0]
+            each = tape.jacobian(losses, self.weights)
+            self.optimizer.apply([tf.reduce_mean(tf.clip_by_value(rows, -0.1, 0.1), 0) for rows in each], self.weights)
+            return {"loss": tf.reduce_mean(losses)}
+
+    return with_own_step(world, lambda: Private([keras.Input((4,)), layers.Dense(1)]))
+
+
+@case
+def a_loss_across_rows_keeps_its_logits_beside_a_loop_and_a_second_dtype(world):
+    @tf.function
+    def steep(x):
+        for _ in tf.range(2):
+            x *= 6
+        return x
+
+    def balanced(true, predicted):
+        return (1 + ops.mean(true)) * keras.losses.binary_crossentropy(true, predicted)
+
+    with world.scope():
+        hidden = [layers.Dense(3, dtype="float64"), layers.Lambda(steep, output_shape=(3,))]
+        model = keras.Sequential([keras.Input((4,)), *hidden, layers.Dense(1, "sigmoid")])
+        model.compile(keras.optimizers.SGD(1e-4), balanced)
+    return fitted(model, epochs=1)
+
+
+@case
+def a_ctc_loss_function(world):
+    def ctc(true, predicted):
+        rows = ops.ones_like(true[:, 0], "int32")
+        return ops.ctc_loss(ops.cast(true, "int32"), predicted, 2 * rows, 5 * rows)
+
+    with world.scope():
+        model = keras.Sequential([keras.Input((5,)), layers.Embedding(9, 4)])
+        model.compile(sgd(), ctc)
+    return fitted(model, batches(TOKENS, TOKENS[:, :2] % 3 + 1), epochs=1)
+
+
+@case
 def sums_and_means_in_other_forms(world):
     """Each form trains a weight of its own, so that one step checks them all."""
 

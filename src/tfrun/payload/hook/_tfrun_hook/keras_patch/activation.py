@@ -32,6 +32,8 @@ _NEEDED = {
     "keras.src.saving.saving_api": "save_model load_model",
     "keras.src.saving.saving_lib": "get_attr_skipset",
     "tensorflow.python.distribute.mirrored_run": "_MirroredReplicaContext._merge_call",
+    "tensorflow.python.ops.ctc_ops": "ctc_loss_dense",
+    "tensorflow.python.ops.parallel_for.control_flow_ops": "_pfor_impl",
     "tensorflow.python.distribute.values": "SyncOnReadVariable._get_cross_replica",
 }
 _PARTS = ("losses", "metrics", "optimizers", "layers", "saving", "loading", "trainer")

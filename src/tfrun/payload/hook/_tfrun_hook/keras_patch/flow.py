@@ -89,7 +89,7 @@ def _body(op: Any, attribute: str) -> Any:
     while graph is not None:
         function = graph._get_function(op.get_attr(attribute).name)
         if function is not None:
-            return function.graph
+            return getattr(function, "graph", None)
         graph = getattr(graph, "outer_graph", None)
     return None
 
@@ -150,7 +150,11 @@ def _results(op: Any, given: list[_Fact], op_id: int) -> list[_Fact]:
         flow = Flow(caller_id=op_id)
         flow._facts.update(zip((argument.ref() for argument in body.inputs), given[skipped:]))
         outcomes.append([flow._of(output) for output in body.outputs])
-    return [_either(list(facts)) for facts in zip(*outcomes)]
+    results = [_either(list(facts)) for facts in zip(*outcomes)]
+    if op.type.endswith("While") and any(output.dtype == tf.variant for output in op.outputs):
+        # In a `map_fn` or a scan, an element's unknown dimension need not be the rows.
+        results = [fact._replace(met_at=max(f.met_at for f in given)) for fact in results]
+    return results
 
 
 def _result(op: Any, output: Any, given: list[_Fact], op_id: int) -> _Fact:
@@ -160,7 +164,10 @@ def _result(op: Any, output: Any, given: list[_Fact], op_id: int) -> _Fact:
         origin = _ROWLESS
     elif origin == _UNRELATED and is_per_sample(output):
         origin = _ROWS
-    leads = origin == _ROWS and is_per_sample(output) and any(fact.leads for fact in given) and op.type != "Einsum"
+    leads = origin == _ROWS and is_per_sample(output) and any(fact.leads for fact in given)
+    if leads and op.type == "Einsum":
+        terms, result = op.get_attr("equation").decode().split("->")
+        leads = any(fact.leads and term[:1] == result[:1] for term, fact in zip(terms.split(","), given))
     if leads and op.type == "Transpose":
         order = tf.get_static_value(op.inputs[1])
         leads = order is not None and order[0] == 0
@@ -203,6 +210,9 @@ def _reduces_rows(op: Any, output: Any, given: list[_Fact]) -> bool:
 def _power(op: Any, output: Any, given: list[_Fact]) -> float:
     """Leaves out what a sum over the rows adds."""
     kind, powers = op.type, [fact.power for fact in given]
+    # Which of these is the rows' is not known.
+    if kind == "Shape" and not given[0].leads and len(_unknown_axes(op.inputs[0])) > 1:
+        return 0
     if kind in ("Size", "Shape"):
         return _has_rows(op.inputs[0], given[0])
     if kind in _PARTS and _uncast(op.inputs[0]).op.type == "Shape":

@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.python.autograph.core.ag_ctx import ControlStatusCtx, Status
 from tensorflow.python.autograph.impl.api import convert
 from tensorflow.python.eager.def_function import Function as TracedFunction
 from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable, ResourceVariable
@@ -84,7 +85,8 @@ def _call_traced(stock: Function, function: Any, *args: Any, **kwargs: Any) -> A
     """Inline the script's own `tf.function`s in a step, since replicas cannot exchange values from within one."""
     if not (current() or is_only_replica()) or function.input_signature is not None or tf.executing_eagerly():
         return stock(function, *args, **kwargs)
-    return convert(recursive=True)(function.python_function)(*args, **kwargs)
+    with ControlStatusCtx(Status.ENABLED if function._autograph else Status.DISABLED):
+        return convert(recursive=True)(function.python_function)(*args, **kwargs)
 
 
 def refuse_stateful(model: Any) -> None:

@@ -9,6 +9,8 @@ import keras
 import tensorflow as tf
 from keras.src.backend.common import masking
 from keras.src.losses import loss as keras_loss
+from tensorflow.python.ops import ctc_ops
+from tensorflow.python.ops.parallel_for import control_flow_ops as parallel_for
 
 from . import graphs
 from .optimizers import combined
@@ -53,13 +55,17 @@ class Trial:
             return False
         # Rows that the function has from elsewhere would not match the gathered ones.
         masks = [masking.get_keras_mask(leaf) for leaf in self._arguments]
-        given = [*self._arguments, *(mask for mask in masks if mask is not None)]
+        logits = [getattr(leaf, "_keras_logits", None) for leaf in self._arguments]
+        given = [*self._arguments, *(extra for extra in (*masks, *logits) if extra is not None)]
         return not (replica.is_per_sample(values) and replica.depends_on_rows(values, besides=given))
 
 
 def gather_with_masks(replica: Replica, value: Any) -> Any:
     def of_leaf(leaf: Any) -> Any:
         whole, mask = replica.gather(leaf), masking.get_keras_mask(leaf)
+        # Keras's cross-entropies use these, where a softmax or a sigmoid has left them.
+        if getattr(leaf, "_keras_logits", None) is not None:
+            whole._keras_logits = replica.gather(leaf._keras_logits)
         if mask is not None:
             masking.set_keras_mask(whole, replica.gather(mask))
         return whole
@@ -234,6 +240,28 @@ def _gradient(
         output_gradients = [seed(loss) for loss in losses]
     gradients = stock(tape, target, sources, output_gradients, *args, **kwargs)
     # Replicas cannot exchange values in a loop or a `cond`. The optimizer combines what is left.
-    if not (replica.has_own_step and replica.is_traced) or tf.compat.v1.get_default_graph() is not replica.graph:
+    is_inner = replica.is_vectorizing or tf.compat.v1.get_default_graph() is not replica.graph
+    if is_inner or not (replica.has_own_step and replica.is_traced):
         return replica.mark_own_gradients(gradients)
     return tf.nest.pack_sequence_as(gradients, combined(replica, tf.nest.flatten(gradients), weights))
+
+
+@replaces(parallel_for, "_pfor_impl")
+def _vectorize(stock: Function, *args: Any, **kwargs: Any) -> Any:
+    replica = current()
+    if replica is None:
+        return stock(*args, **kwargs)
+    before, replica.is_vectorizing = replica.is_vectorizing, True
+    try:
+        return stock(*args, **kwargs)
+    finally:
+        replica.is_vectorizing = before
+
+
+@replaces(ctc_ops, "ctc_loss_dense")
+def _ctc(stock: Function, *args: Any, **kwargs: Any) -> Any:
+    """It gives each row's loss from that row alone, by a path that `Flow` cannot follow."""
+    replica, values = current(), stock(*args, **kwargs)
+    if replica and replica.is_traced:
+        replica.flow.add_rows(values)
+    return values

@@ -55,11 +55,20 @@ def _apply(stock: Function, optimizer: Any, grads: Any, trainable_variables: Any
             adopt_optimizer(strategy, optimizer, variables)
         anchor = optimizer._iterations.value
         pairs = [(gradient, anchor) for gradient in weighted]
-        combined = strategy.extended.batch_reduce_to("SUM", pairs) if pairs else []
+        combined = _by_dtype(lambda alike: strategy.extended.batch_reduce_to("SUM", alike), pairs, list(own.values()))
         strategy.extended.update(anchor, update_copy, args=(*combined, *ready), group=False)
 
     weighted = [_weighted(gradient, replica.weight if replica else 1.0) for gradient in own.values()]
     return tf.distribute.get_replica_context().merge_call(update_all_copies, args=(weighted, list(common.values())))
+
+
+def _by_dtype(reduce: Function, values: list[Any], tensors: list[Any]) -> list[Any]:
+    """One exchange takes only one type. Each value has the type of its tensor."""
+    reduced: dict[int, Any] = {}
+    for dtype in dict.fromkeys(tensor.dtype for tensor in tensors):
+        alike = [index for index, tensor in enumerate(tensors) if tensor.dtype == dtype]
+        reduced.update(zip(alike, reduce([values[index] for index in alike])))
+    return [reduced[index] for index in range(len(values))]
 
 
 def _tag_slices(replica: Replica, gradients: dict[int, Any], variables: list[Any]) -> dict[int, int]:
@@ -77,7 +86,8 @@ def combined(replica: Replica, grads: list[Any], variables: list[Any]) -> list[A
     """The gradients of the whole batch, for a step that may clip or otherwise change them before it applies them."""
 
     def average(*values: Any) -> Any:
-        return replica.context.all_reduce("SUM", [_weighted(value, replica.weight) for value in values])
+        weighted = [_weighted(value, replica.weight) for value in values]
+        return _by_dtype(lambda alike: replica.context.all_reduce("SUM", alike), weighted, weighted)
 
     slices = {index: gradient for index, gradient in enumerate(grads) if isinstance(gradient, tf.IndexedSlices)}
     dense = {index: gradient for index, gradient in enumerate(grads) if gradient is not None and index not in slices}

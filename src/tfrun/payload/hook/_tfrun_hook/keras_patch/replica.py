@@ -88,6 +88,8 @@ class Replica:
         self.share = tf.math.divide_no_nan(self.rows, self.context.all_reduce("SUM", self.rows))
         self.weight = tf.ones_like(self.share) if scales_own_loss else self.share
         """What this replica's gradients are multiplied by before they are summed."""
+        self.is_vectorizing = False
+        """Whether the code being traced will run once for each row, as under `jacobian` or `vectorized_map`."""
         self.counted_replicas = False
         """Whether the script has read `num_replicas_in_sync` in this step."""
         self.trial: Any = None
@@ -132,12 +134,17 @@ class Replica:
 
     def would_differ(self, variable: Any, value: Any) -> bool:
         """Whether the value comes from this replica's rows. Gradients may be stored, for the optimizer to combine."""
+        if not tf.is_symbolic_tensor(value):
+            return False
+        # What comes out of a loop that took gradients cannot be told from them.
+        if not variable.trainable and any(ref.deref().graph is not self.graph for ref in self._own_gradients):
+            return False
         barriers = self._common if variable.trainable else self._common | self._own_gradients
-        return tf.is_symbolic_tensor(value) and graphs.depends_on(value, self._inputs, barriers, through_captures=True)
+        return graphs.depends_on(value, self._inputs, barriers, through_captures=True)
 
     def mark_own_gradients(self, gradients: Any) -> Any:
         leaves = tf.nest.flatten(gradients, expand_composites=True)
-        self._own_gradients.update(leaf.ref() for leaf in leaves if isinstance(leaf, tf.Tensor))
+        self._own_gradients.update(leaf.ref() for leaf in leaves if tf.is_symbolic_tensor(leaf))
         return gradients
 
     def varies_with_rows(self, tensor: Any) -> bool:
