@@ -242,7 +242,6 @@ def _contents(tree: ast.AST) -> tuple[set[str], set[str], list[tuple[str, int]]]
     used: set[str] = set()
     strings: Counter[str] = Counter()
     imports: list[tuple[str, int]] = []
-    looks_for_launcher = False
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             used.add(node.id)
@@ -257,8 +256,6 @@ def _contents(tree: ast.AST) -> tuple[set[str], set[str], list[tuple[str, int]]]
             strings[node.value] += 1
         elif isinstance(node, ast.Call | ast.Assign):
             used.update(_settings_in(node))
-        elif isinstance(node, ast.If | ast.IfExp):
-            looks_for_launcher |= "LOCAL_RANK" in map(_constant, ast.walk(node.test))
         elif isinstance(node, ast.Import):
             imports += [(alias.name, 0) for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
@@ -267,8 +264,17 @@ def _contents(tree: ast.AST) -> tuple[set[str], set[str], list[tuple[str, int]]]
         used.update(parts, map(".".join, itertools.pairwise(parts)))
     # A script that names the variable again may set it only if it is missing.
     used -= {each for each in (SETS_LOCAL_MASTER, SETS_TF_CONFIG) if strings[each.partition("=")[0]] > 1}
-    used -= {SETS_LOCAL_RANK} if looks_for_launcher else set()
+    if SETS_LOCAL_RANK in used and any(map(_looks_for_launcher, ast.walk(tree))):
+        used.remove(SETS_LOCAL_RANK)
     return used, set(strings), imports
+
+
+def _looks_for_launcher(node: ast.AST) -> bool:
+    """Whether it tests LOCAL_RANK, or reads it with a default that is no rank."""
+    if isinstance(node, ast.If | ast.IfExp):
+        return "LOCAL_RANK" in map(_constant, ast.walk(node.test))
+    arguments = [_constant(each) for each in node.args] if isinstance(node, ast.Call) else []
+    return arguments[:1] == ["LOCAL_RANK"] and arguments[1:] not in ([0], ["0"])
 
 
 def _settings_in(node: ast.Call | ast.Assign) -> set[str]:

@@ -160,6 +160,8 @@ def test_of_several_frameworks_the_one_that_trains_is_chosen(source, framework):
         (DDP + "from torch.multiprocessing import spawn", {}, (1, 4, True)),
         (DDP + "mp.start_processes(main)", {}, (1, 4, True)),
         (DDP + SETS_RANK, {}, (1, 4, True)),
+        (DDP + SETS_RANK + "os.getenv('LOCAL_RANK', 0)", {}, (1, 4, True)),
+        (DDP + SETS_RANK + "rank = os.environ.get('LOCAL_RANK', -1)", {}, (1, 4, False)),
         (DDP + SETS_RANK + "if 'LOCAL_RANK' in os.environ: main()", {}, (1, 4, False)),
         (DDP, {"command": ["torchrun", "--nproc_per_node=3", "train.py", "--nproc-per-node", "2"]}, (1, 3, True)),
         (DDP, {"command": ["deepspeed", "train.py"]}, (1, 4, True)),

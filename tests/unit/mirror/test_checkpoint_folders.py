@@ -60,25 +60,72 @@ def test_a_restart_finds_only_whole_folders_and_at_least_one_after_every_change(
     assert all(found == old or set(found) >= set(new) for found in seen)
 
 
-def test_files_that_follow_a_passs_listing_keep_their_folder_marked(first):
+def is_marked(task, folder):
+    return f"{folder}/.worker-0.tfrun-incomplete" in task.store.files()
+
+
+def fail_to_store(task, *names):
+    for name in names:
+        task.write(name, "new")
+    task.store.before_put = failing(names[-1])
+    with pytest.raises(StoreError):
+        task.push(running=True)
+    task.store.before_put = lambda name: None
+
+
+def test_files_that_follow_the_listing_keep_their_folder_marked(first):
     first.write("step_1/model.pt", "1")
     first.store.changed = lambda name: name.endswith("model.pt") and first.write("step_1/optimizer.pt", "1")
     first.push(running=True)
-    assert after_a_restart() == []
+    assert is_marked(first, "step_1")
 
     settle(first)
-    assert after_a_restart() == ["step_1/model.pt", "step_1/optimizer.pt"]
+    assert sorted(first.store.files()) == ["step_1/model.pt", "step_1/optimizer.pt"]
 
 
 def test_a_folder_is_marked_again_when_its_save_goes_on_after_a_pause(first):
     first.write("step_1/model.pt", "1")
     settle(first)
-    first.write("step_1/optimizer.pt", "1")
-    first.store.before_put = failing("optimizer.pt")
-    with pytest.raises(StoreError):
-        first.push(running=True)
+    fail_to_store(first, "step_1/optimizer.pt")
 
-    assert after_a_restart() == []
+    assert is_marked(first, "step_1")
+    # It is all that there is.
+    assert after_a_restart() == ["step_1/model.pt"]
+
+
+def test_numbered_shards_of_one_save_are_all_waited_for(first):
+    save(first, "step_1", ["shard_0.pt", "shard_1.pt", "state.json"])
+    settle(first)
+    shutil.rmtree(first.folder / "step_1")
+    fail_to_store(first, "step_2/state.json", "step_2/shard_0.pt", "step_2/shard_1.pt")
+
+    assert after_a_restart() == ["step_1/shard_0.pt", "step_1/shard_1.pt", "step_1/state.json"]
+
+
+def test_a_script_that_keeps_a_pointer_to_its_latest_folder_gets_them_all(first):
+    save(first, "global_step1", ["model.pt"])
+    settle(first)
+    fail_to_store(first, "latest", "global_step2/a.pt", "global_step2/b.pt")
+
+    assert "global_step2/a.pt" in after_a_restart()
+
+
+def test_a_folder_whose_model_was_pruned_before_its_upload_loses_its_mark(first):
+    fail_to_store(first, "epoch_1/metrics.json", "epoch_1/model.pt")
+    (first.folder / "epoch_1/model.pt").unlink()
+    first.push(running=False)
+
+    assert list(first.store.files()) == ["epoch_1/metrics.json"]
+
+
+def test_a_folder_that_gets_every_save_is_not_marked_after_a_restart(first):
+    first.write("ckpt1/epoch5.pt", "5")
+    first.push(running=False)
+    first.pull()
+    (first.folder / "ckpt1/epoch5.pt").unlink()
+    fail_to_store(first, "ckpt1/epoch6.pt")
+
+    assert list(first.store.files()) == ["ckpt1/epoch5.pt"]
 
 
 def test_a_folder_that_is_replaced_during_its_last_upload_is_whole(first):
@@ -91,12 +138,12 @@ def test_a_folder_that_is_replaced_during_its_last_upload_is_whole(first):
     first.store.changed = save_again
     first.push(running=True)
 
-    assert after_a_restart() == ["step_1/model.pt"]
+    assert not is_marked(first, "step_1")
 
 
 @pytest.mark.parametrize("next_name", ["last.pt", "epoch{}.pt"])
 @pytest.mark.parametrize("is_old", [True, False])
-def test_a_folder_that_gets_every_save_is_not_withheld_for_the_latest(first, monkeypatch, next_name, is_old):
+def test_a_folder_that_gets_every_save_is_not_marked_for_the_latest(first, monkeypatch, next_name, is_old):
     for step in range(2):
         first.write(f"ckpt0/{next_name.format(step)}", str(step))
         first.push(running=True)
@@ -107,7 +154,7 @@ def test_a_folder_that_gets_every_save_is_not_withheld_for_the_latest(first, mon
     with pytest.raises(StoreError):
         first.push(running=True)
 
-    assert f"ckpt0/{next_name.format(1)}" in after_a_restart()
+    assert not is_marked(first, "ckpt0")
 
 
 def save_shards(step, *tasks):

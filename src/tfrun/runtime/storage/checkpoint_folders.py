@@ -6,11 +6,12 @@ file says that the others are there, so a task keeps a mark in the stored folder
 
 from __future__ import annotations
 
+import itertools
 import posixpath
 import re
 from typing import Collection
 
-from tfrun.runtime.storage.store import Store
+from tfrun.runtime.storage.store import LINK_SUFFIX, Store
 
 # What a killed task left half written is kept under this suffix, if the store has no whole copy. A mark has it too.
 INCOMPLETE_SUFFIX = ".tfrun-incomplete"
@@ -64,11 +65,12 @@ class CheckpointFolders:
         return folder is not None and (folder in self._of_orbax or name.endswith(_PARTS))
 
     def contents(self) -> dict[str, list[str]]:
+        """The files in each folder that has a part or a mark."""
         found: dict[str, list[str]] = {}
         for name in self._names:
             if folder := self.of(name):
                 found.setdefault(folder, []).append(name)
-        return found
+        return {folder: own for folder, own in found.items() if folder in self._marked or any(map(self.is_part, own))}
 
 
 class StoredFolders:
@@ -78,6 +80,10 @@ class StoredFolders:
         self._store = store
         self._whole: dict[str, bool] = {}
         self.contents = CheckpointFolders(names).contents()
+        pointers = (
+            name for name in names if name.endswith(LINK_SUFFIX) or posixpath.basename(name).startswith("latest")
+        )
+        self._with_pointer = set(map(posixpath.dirname, pointers))
 
     def is_whole(self, folder: str) -> bool:
         if folder not in self._whole:
@@ -90,20 +96,19 @@ class StoredFolders:
         return folder in self.contents and bool(later) and self.is_whole(folder) and not any(map(self.is_whole, later))
 
     def unfinished(self) -> list[str]:
-        """The folders that a restart must not find. A task that was lost at once has left no mark."""
-        found = {folder for folder, names in self.contents.items() if any(map(is_mark, names))}
-        for folder in sorted(self.contents, key=_place, reverse=True):
-            if folder not in found and self._is_unfinished_newest(folder, found):
-                found.add(folder)
-        return sorted(found, key=_place)
+        """The folders that a restart must not find: in each series, those after the last whole one.
 
-    def _is_unfinished_newest(self, folder: str, unfinished: set[str]) -> bool:
-        if not any(name.endswith((".distcp", "/.metadata")) for name in self.contents[folder]):
-            return False
-        if any(_follows(each, folder) for each in self.contents.keys() - unfinished) or self.is_whole(folder):
-            return False
-        # With nothing to fall back on, the script's own error is better than a silent start from nothing.
-        return any(_follows(folder, each) and self.is_whole(each) for each in self.contents)
+        Where there is none to fall back on, or a link or file says which is the latest, the script is left to judge.
+        """
+        series: dict[str, list[str]] = {}
+        for folder in sorted(self.contents, key=_place):
+            if posixpath.dirname(folder) not in self._with_pointer:
+                series.setdefault(_place(folder)[0], []).append(folder)
+        found = []
+        for folders in series.values():
+            after = list(itertools.takewhile(lambda folder: not self.is_whole(folder), reversed(folders)))
+            found += after if after != folders[::-1] else []
+        return sorted(found, key=_place)
 
     def _lacks_shards(self, folder: str) -> bool:
         """Of torch.distributed.checkpoint, whose `.metadata` names a shard from each process."""

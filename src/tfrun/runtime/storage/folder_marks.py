@@ -17,6 +17,7 @@ from tfrun.runtime.storage.checkpoint_folders import CheckpointFolders, StoredFo
 from tfrun.runtime.storage.file_groups import is_log, series_of
 from tfrun.runtime.storage.known_store import STORE_ONLY, KnownStore
 from tfrun.runtime.storage.snapshots import Content
+from tfrun.runtime.storage.store import for_each
 
 # A save may pause between two files, so a folder that looked whole is marked again for this long.
 _NEW_FOR_S = 120.0
@@ -41,38 +42,49 @@ class FolderMarks:
         with self._lock:
             known, marked = self._known, self.marked
             folders = CheckpointFolders({*here, *known.entries.copy()})
+            due: dict[str, Content] = {}
+            spent = []
             for folder, names in folders.contents().items():
-                parts = [name for name in names if name in here and folders.is_part(name)]
-                if parts:
-                    self._lacked[folder] = self._first_saves(names, here)
+                parts, mark = list(filter(folders.is_part, names)), mark_of(folder, known.task)
+                is_here = any(name in here for name in parts)
+                if is_here:
+                    self._lacked[folder] = self._lacking(folder, names, here)
                 lacks = self._lacked[folder] - known.sent if folder in self._lacked else None
-                if lacks and parts and not known.holds(mark := mark_of(folder, known.task)):
-                    if not lacks.isdisjoint(parts) and self._is_new(folder, parts):
-                        known.put(mark, Content(here[parts[0]], io.BytesIO(), True), STORE_ONLY)
-                elif folder in marked and (lacks == set() or all(map(is_mark, names))):
-                    known.remove([mark_of(folder, known.task)])
+                if lacks and is_here and not known.holds(mark):
+                    if (first := next(iter(lacks.intersection(parts)), None)) and self._is_new(folder, parts):
+                        due[mark] = Content(here[first], io.BytesIO(), True)
+                elif folder in marked and (lacks == set() or not parts):
+                    spent.append(mark)
+            for_each(list(due), lambda mark: known.put(mark, due[mark], STORE_ONLY), known.store.parallel)
+            known.remove(spent)
 
     def without_needed(self, gone: list[str]) -> list[str]:
         """A deleted checkpoint stays in the store until every task has stored its part of a later one."""
         folders = CheckpointFolders(self._known.entries.copy() if gone else ())
-        leaving = {folders.of(name) or "" for name in gone if folders.is_part(name)}
+        leaving = folders.contents().keys() & set(map(folders.of, gone))
         if not leaving:
             return gone
         needed = set(filter(StoredFolders(self._known.store, self._known.store.list()).is_needed, leaving))
         return [name for name in gone if folders.of(name) not in needed]
 
-    def _first_saves(self, names: list[str], here: Mapping[str, os.stat_result]) -> set[str]:
+    def _lacking(self, folder: str, names: list[str], here: Mapping[str, os.stat_result]) -> set[str]:
         """The files to upload, but for logs and for later saves, as `epoch2.pt` is beside a stored `epoch1.pt`."""
-        known = self._known
-        stored = {_series_in_folder(name) for name in names if name in known.sent}
-        due = (name for name in names if name in here and known.is_due(known.entry(name), here[name]))
-        return {name for name in due if not is_log(name) and (is_shard(name) or _series_in_folder(name) not in stored)}
+        known, before = self._known, self._lacked.get(folder, ())
+        stored = set(map(_series_in_folder, filter(self._is_stored, names)))
+        due = [name for name in names if name in here and known.is_due(known.entry(name), here[name])]
+        first_saves = (
+            name for name in due if name in before or is_shard(name) or _series_in_folder(name) not in stored
+        )
+        return {name for name in first_saves if not is_log(name) and name not in known.sent}
 
     def _is_new(self, folder: str, parts: list[str]) -> bool:
-        known = self._known
-        if not any(known.holds(name) and known.entry(name).stamp != STORE_ONLY for name in parts):
+        if not any(map(self._is_stored, parts)):
             self._new_since[folder] = time.monotonic()
         return time.monotonic() < self._new_since.get(folder, float("-inf")) + _NEW_FOR_S
+
+    def _is_stored(self, name: str) -> bool:
+        """Not for what a lost attempt left in a folder that was withheld."""
+        return self._known.holds(name) and self._known.entry(name).stamp != STORE_ONLY
 
 
 def _series_in_folder(name: str) -> tuple[str, str]:

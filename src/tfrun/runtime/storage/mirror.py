@@ -13,6 +13,7 @@ from tfrun.runtime.storage import group_upload
 from tfrun.runtime.storage.fence import Fence, Replaced
 from tfrun.runtime.storage.file_groups import Group
 from tfrun.runtime.storage.folder import FolderStore
+from tfrun.runtime.storage.folder_marks import FolderMarks
 from tfrun.runtime.storage.known_store import KnownStore
 from tfrun.runtime.storage.pulling import Pull
 from tfrun.runtime.storage.pushing import Pass, PushState
@@ -60,6 +61,7 @@ class Mirror:
         """
         self._finish_passes()
         self._known.sent.clear()
+        self._push_state.marks = FolderMarks(self._known)
         self._owes_audit = True
         try:
             with self._as_store_errors():

@@ -29,7 +29,7 @@ _MOST_BYTES, _MOST_BYTES_SENT = 2**28, 2**33
 def share(state: "Any", peer_key: str) -> None:
     """`state` is that of jax.distributed, once it has connected."""
     # A JAX too old for this is too old to share out its autotuning.
-    if state.num_processes < 2 or not hasattr(state.client, "key_value_set_bytes"):
+    if not hasattr(state.client, "key_value_set_bytes") or getattr(state, "num_processes", 1) < 2:
         return
     config, first = sys.modules["jax"].config, os.environ.get("JAX_COMPILATION_CACHE_DIR", "")
     # Tasks on one machine may have been given the same folder.

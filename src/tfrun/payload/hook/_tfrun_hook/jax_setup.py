@@ -3,7 +3,7 @@
 import os
 import sys
 
-from . import exits, rendezvous
+from . import exits, rendezvous, sigterm
 from .after_import import after_import
 
 TYPE_CHECKING = False
@@ -63,7 +63,8 @@ def _wrap_shutdown() -> None:
 
     def shutdown(self: "Any") -> None:
         try:
-            if exits.ending.get("code") and self.client:
+            # After a SIGTERM the others have the whole grace period to save, which the agent bounds.
+            if exits.ending.get("code") and self.client and not sigterm.handled:
                 self.client.wait_at_barrier("tfrun/failed", _WAIT_AFTER_FAILURE_MS)
         except RuntimeError:
             import ctypes

@@ -11,6 +11,8 @@ import sys
 from .reports import send_event
 
 _FRAMEWORKS = ("tensorflow", "keras", "torch", "jax")
+# The signals that the script's handler has been given.
+handled: "list[int]" = []
 
 
 def install(path: str, rank: "int | None") -> None:
@@ -23,6 +25,7 @@ def install(path: str, rank: "int | None") -> None:
         def __call__(self, number: int, frame: object) -> None:
             # A forked data loader inherits the handler, and is often ended with SIGTERM.
             if os.getpid() == pid:
+                handled.append(number)
                 send_event(path, "sigterm", trains=any(name in sys.modules for name in _FRAMEWORKS))
             self.handler(number, frame)  # type: ignore[operator]
 
