@@ -63,10 +63,17 @@ def is_alive(path: str) -> bool:
     return False
 
 
-def kill_recorded(folder: str, task: str, timeout_s: float) -> None:
+def remember(folder: str) -> Known:
+    """All the records as they are now, for a folder that may be removed before their processes are killed."""
+    known = Known()
+    known.read(folder, "")
+    return known
+
+
+def kill_recorded(folder: str, task: str, timeout_s: float, remembered: Known | None = None) -> None:
     """Kill the processes of a task, or of all tasks, and those that they started. Wait until they are gone."""
     deadline = time.monotonic() + timeout_s
-    known = _Known()
+    known = remembered or Known()
     paths = known.read(folder, task)
     while time.monotonic() < deadline:
         # Stopped first: a killed parent's newest children could no longer be told from strangers.
@@ -87,7 +94,7 @@ def kill_recorded(folder: str, task: str, timeout_s: float) -> None:
             return
 
 
-class _Known:
+class Known:
     """The processes that are ours for certain."""
 
     def __init__(self) -> None:

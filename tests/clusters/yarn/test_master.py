@@ -1,5 +1,8 @@
 """What YARN does to a job, and what the job tells YARN."""
 
+from pathlib import Path
+
+import psutil
 import pytest
 
 import tfrun
@@ -74,6 +77,20 @@ def test_a_job_that_is_killed_in_yarn_is_cancelled_and_its_processes_end(backend
     assert status.state == "Cancelled"
     assert status.note.startswith("YARN killed application_")
     assert "holding" in texts(job)
+    jobs.assert_nothing_left(job)
+
+
+def test_a_task_is_killed_though_yarn_removes_its_containers_folder_first(backend, jobs):
+    job = jobs.start("ignore_sigterm(); hold()", workers=1)
+    wait_for_line(job, "holding", "worker-0")
+    container, agent = backend.agent(job, "worker-0")
+    others = (psutil.Process(pid) for pid in container.pids if pid != agent.pid)
+    sidecar, folder = next(each for each in others if each.cmdline() == agent.cmdline()), Path(agent.cwd())
+    sidecar.suspend()
+    backend.cluster.kill_application(backend.application_id(job))
+    wait_until(lambda: not folder.exists())
+    sidecar.resume()
+
     jobs.assert_nothing_left(job)
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import base64
 import json
 import os
+import select
 import signal
 from functools import partial
 
@@ -21,6 +22,7 @@ from tfrun.runtime.net.encryption import Credentials
 from tfrun.runtime.net.wire import EXEC_REQUEST, Call, Message
 
 _DYING_S = 30.0
+_REMEMBER_EVERY_S = 1.0
 _OWN_NAME = "container"
 RECORD_FILE = f"{_OWN_NAME}.agent{tracking.SUFFIX}"
 # In a held container, the id of the last job that it was told of.
@@ -30,6 +32,7 @@ _runs: list[str] = []
 def start(host: str, credentials: Credentials) -> int:
     """Start it and return its port. Call this before the agent adopts orphans or starts a thread."""
     tracking.record_agent(layout.WORK_DIR, _OWN_NAME, os.getpid())
+    records = tracking.remember(layout.WORK_DIR)
     agent, (agent_gone, agent_lives) = os.getpid(), os.pipe()
     with threaded_server.listen(host) as listener:
         # Forked twice, since the agent takes every process under it for the task's.
@@ -43,13 +46,22 @@ def start(host: str, credentials: Credentials) -> int:
                     # A handler, not SIG_IGN, which commands would inherit.
                     signal.signal(signal.SIGTERM, lambda *_: None)
                     threaded_server.serve(listener, credentials, partial(_attend, agent))
-                    os.read(agent_gone, 1)
-                    _end_container()
+                    _end_container(_remember_until_readable(agent_gone, records))
             finally:
                 os._exit(0)
         os.waitpid(child, 0)
         os.close(agent_gone)
         return int(listener.getsockname()[1])
+
+
+def _remember_until_readable(fd: int, records: tracking.Known) -> tracking.Known:
+    """YARN removes the container's folder, with the records, as soon as the agent has gone."""
+    while not select.select([fd], [], [], _REMEMBER_EVERY_S)[0]:
+        latest = tracking.remember(layout.WORK_DIR)
+        # If the agent went meanwhile, some of them may have been missed.
+        if not select.select([fd], [], [], 0)[0]:
+            records = latest
+    return records
 
 
 def _attend(agent: int, caller: Call) -> None:
@@ -78,9 +90,9 @@ def _write_down(news: Message) -> None:
         file.write(json.dumps(news).encode())
 
 
-def _end_container() -> None:
+def _end_container(remembered: tracking.Known | None = None) -> None:
     # A held fork server is spared below, and leaves once this has gone.
     files.remove_tree(f"{layout.WORK_DIR}/{HELD_DIR}/{HOLD_FILE}")
     # What `tfrun exec` has started is under this process.
     tracking.Record(os.path.join(layout.WORK_DIR, "exec")).write(process.pid for process in processes.descendants())
-    tracking.kill_recorded(layout.WORK_DIR, "", _DYING_S)
+    tracking.kill_recorded(layout.WORK_DIR, "", _DYING_S, remembered)
