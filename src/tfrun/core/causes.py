@@ -116,7 +116,7 @@ def classify(
     if ending.out_of_memory:
         return Failure(task, OUT_OF_MEMORY, _memory_message(task, memory_bytes), **facts)
     if raised is not None:
-        peer_lost = _only_lost_a_peer(errors, raised)
+        peer_lost = errors.only_lost_a_peer(raised.type, raised.text)
         facts.update(at=raised.at, exception=raised.type, traceback=raised.traceback, peer_lost=peer_lost)
         # The reason for a bare "Deadline Exceeded" is often only in what native code logged.
         facts["last_lines"] = "\n".join(re.findall(errors.native_error, ending.last_lines)[-_NATIVE_ERRORS_KEPT:])
@@ -175,16 +175,12 @@ def _printed_cause(errors: Errors, ending: Ending) -> Raised | None:
     if not code or (code != 1 and not (exit and exit.code == code)):
         return None
     printed = _last_traceback(errors, ending)
-    if printed is None or exit is None or _only_lost_a_peer(errors, printed):
+    if printed is None or exit is None or errors.only_lost_a_peer(printed.type, printed.text):
         return printed
     # The script caught it, and may have carried on for hours.
     if exit.code is None:
         return None if "\n" in printed.text else printed
     return printed if exit.handling == printed.type else None
-
-
-def _only_lost_a_peer(errors: Errors, raised: Raised) -> bool:
-    return bool(re.search(errors.lost_peer, f"{raised.type}: {raised.text}"))
 
 
 def _memory_message(task: str, memory_bytes: int | None) -> str:

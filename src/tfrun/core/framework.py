@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Callable, Mapping, NamedTuple
 
 from tfrun.core.cluster import Cluster
@@ -49,6 +50,9 @@ class Errors(NamedTuple):
     explained: tuple[str, ...]
     # Found in "TYPE: TEXT" of an exception that says that a process of the script's own was killed.
     child_killed: str = "(?!)"
+
+    def only_lost_a_peer(self, exception: str, text: str) -> bool:
+        return bool(re.search(self.lost_peer, f"{exception}: {text}"))
 
 
 class Advice(NamedTuple):

@@ -186,7 +186,7 @@ class ScriptReports:
 
     def _lost_a_peer(self, rank: int, errors: Errors, stderr: str) -> bool:
         if raised := self._script_of(rank).raised:
-            return bool(re.search(errors.lost_peer, f"{raised['type']}: {raised['text']}"))
+            return errors.only_lost_a_peer(raised["type"], raised["text"])
         is_abort = self._rank_exits[rank].code == _ABORTED
         return is_abort and bool(re.search(errors.aborted_for_peer, lines_of_rank(stderr, rank)))
 

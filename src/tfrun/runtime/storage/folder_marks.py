@@ -29,7 +29,7 @@ class FolderMarks:
     def __init__(self, known: KnownStore) -> None:
         self._known, self._lock = known, threading.Lock()
         self._new_since: dict[str, float] = {}
-        # What each marked folder lacked when it was last seen. The task may remove it before the upload ends.
+        # What each folder lacked when it was last seen. The task may remove it before the upload ends.
         self._lacked: dict[str, set[str]] = {}
 
     @property
@@ -70,8 +70,10 @@ class FolderMarks:
     def _lacking(self, folder: str, names: list[str], here: Mapping[str, os.stat_result]) -> set[str]:
         """The files to upload, but for logs and for later saves, as `epoch2.pt` is beside a stored `epoch1.pt`."""
         known, before = self._known, self._lacked.get(folder, ())
-        stored = set(map(_series_in_folder, filter(self._is_stored, names)))
         due = [name for name in names if name in here and known.is_due(known.entry(name), here[name])]
+        if not due:
+            return set()
+        stored = set(map(_series_in_folder, filter(self._is_stored, names)))
         first_saves = (
             name for name in due if name in before or is_shard(name) or _series_in_folder(name) not in stored
         )

@@ -121,7 +121,8 @@ class Pass:
             self._unmark()
             removable = marks.without_needed(self._removable(gone))
             self._remove([*removable, *group_upload.leftovers(self._known, self._stored)])
-            self._unmark()
+            if removable:
+                self._unmark()
 
     def _unmark(self) -> None:
         # Listed again, as the task may have added to a folder during the upload.
