@@ -12,8 +12,9 @@ from tfrun.core.units import name_some
 from tfrun.packing.progress import progress_bar
 from tfrun.runtime.storage import checkpoints, integrity
 from tfrun.runtime.storage.checkpoint_folders import is_mark
-from tfrun.runtime.storage.file_groups import MODEL_SUFFIXES
+from tfrun.runtime.storage.file_groups import is_weights
 from tfrun.runtime.storage.folder import FolderStore
+from tfrun.runtime.storage.staging import STAGED, finish_saves
 from tfrun.runtime.storage.store import FileInfo, Store, StoreError
 from tfrun.runtime.storage.transfer import download
 
@@ -36,6 +37,7 @@ def copy_outputs(layers: Iterable[Store], folder: str, is_running: bool) -> None
     names: dict[str, FileInfo] = {}
     for store in layers:
         (_copy_changing if is_running else _copy_settled)(store, copy)
+        finish_saves(copy, copy.list())
         before, names = names, copy.list()
         # A later layer has the files that the store refused, so their folders are whole after all.
         added = names.keys() - before.keys()
@@ -69,9 +71,11 @@ def _copy_changing(store: Store, copy: FolderStore) -> None:
         copied = {name: files[name] for name in files.keys() - missing}
         broken = [name for name in pointers.keys() - gone if not _names_whole_checkpoint(name, copy, copied, missing)]
         # Keras rewrites a model in place. One that is still torn after a pause is as the job left it.
-        models = [name for name in due.keys() - missing if name.endswith(MODEL_SUFFIXES)]
+        models = [name for name in due.keys() - missing if is_weights(name)]
         after = store.list() if models and passes_left else {}
         broken += [name for name in models if _is_torn(name, copy) or (passes_left and after.get(name) != due[name])]
+        # Staged files go once they are under their own names, which may have been copied before that.
+        broken += [name for name in missing if passes_left and name.startswith(STAGED)]
         if not broken:
             return
         time.sleep(_PAUSE_S)

@@ -1,6 +1,6 @@
 import pytest
 
-from tfrun.runtime.storage import mirror, pushing
+from tfrun.runtime.storage import mirror, overwrites, pushing
 
 
 @pytest.fixture(autouse=True)
@@ -11,3 +11,5 @@ def _no_clock(monkeypatch):
     monkeypatch.setattr(pushing, "SETTLED_S", 240)
     monkeypatch.setattr(pushing, "LOG_INTERVAL_S", 240)
     monkeypatch.setattr(pushing, "IDLE_S", 480)
+    monkeypatch.setattr(overwrites, "MOST_WAIT_S", 0)
+    monkeypatch.setattr(overwrites, "LONGEST_SAVE_S", 480)

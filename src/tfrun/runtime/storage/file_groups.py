@@ -14,6 +14,8 @@ SAVED_MODEL = "saved_model.pb"
 # The two files of Keras 3's BackupAndRestore.
 KERAS_WEIGHTS, KERAS_EPOCH = "latest.weights.h5", "training_metadata.json"
 MODEL_SUFFIXES = (".keras", ".h5", ".hdf5", ".npz", ".pt", ".pth", ".ckpt")
+# These and the other files that PyTorch's and JAX's libraries save a model's or an optimizer's state in.
+_WEIGHTS = (*MODEL_SUFFIXES, ".safetensors", ".bin", ".distcp", ".metadata", ".pkl", ".msgpack", ".npy", ".pth.tar")
 
 _DATA = re.compile(r"\.data-\d+-of-\d+$")
 _BESIDE_INDEX = re.compile(r"\.(meta|data-\d+-of-\d+)$")
@@ -34,6 +36,8 @@ class Group:
 
     key: str
     names: tuple[str, ...]
+    # Whether these are files that one save overwrites. None of them counts for the others, and some may be missing.
+    overwrites: bool = False
 
     @property
     def index(self) -> str | None:
@@ -47,6 +51,10 @@ class Group:
     @property
     def series(self) -> str:
         return series_of((is_pointer(self.key) and self.index) or self.key)
+
+    @property
+    def all_series(self) -> set[str]:
+        return set(map(series_of, self.names)) if self.overwrites else {self.series}
 
 
 def groups_of(names: Collection[str], among: Collection[str] = ()) -> dict[str, Group]:
@@ -70,6 +78,10 @@ def in_order(key: str, names: Iterable[str]) -> Group:
 def series_of(name: str) -> str:
     """What `ckpt-7` has in common with the `ckpt-8` that replaces it."""
     return _NUMBERS.sub("#", name)
+
+
+def is_weights(name: str) -> bool:
+    return name.endswith(_WEIGHTS)
 
 
 def is_data(name: str) -> bool:

@@ -6,16 +6,17 @@ import io
 import posixpath
 
 from tfrun.runtime.files import stamp
-from tfrun.runtime.storage import tensor_bundle
+from tfrun.runtime.storage import integrity, tensor_bundle
 from tfrun.runtime.storage.checkpoint_folders import INCOMPLETE_SUFFIX
 from tfrun.runtime.storage.checkpoints import is_pointer
 from tfrun.runtime.storage.file_groups import INDEX, Group, index_of, is_data, series_of
 from tfrun.runtime.storage.known_store import OTHER_TASKS_VERSION, STORE_ONLY, UNSENT, KnownStore
 from tfrun.runtime.storage.snapshots import Content, Snapshot
+from tfrun.runtime.storage.staging import Staging
 from tfrun.runtime.storage.store import for_each
 
 
-def store_snapshot(known: KnownStore, snapshot: Snapshot) -> bool:
+def store_snapshot(known: KnownStore, staging: Staging, snapshot: Snapshot) -> bool:
     """Store the files that are due. Return False if the group must be stored once more to get its own names.
 
     A store replaces one file at a time, so a checkpoint that keeps its prefix cannot be replaced in place. But the
@@ -24,6 +25,10 @@ def store_snapshot(known: KnownStore, snapshot: Snapshot) -> bool:
     """
     group, contents, index = snapshot.group, snapshot.contents, snapshot.group.index
     due = due_in(known, snapshot)
+    staging.finish_broken(due)
+    if group.overwrites and len(due) > 1:
+        staging.store({name: contents[name] for name in due})
+        return True
     if all(known.entry(name).is_lost and known.entry(name).stamp == stamp(contents[name].found) for name in due):
         _restore_lost_copies(known, snapshot, due)
         return True
@@ -48,15 +53,20 @@ def store_snapshot(known: KnownStore, snapshot: Snapshot) -> bool:
     return not count
 
 
-def store_incomplete(known: KnownStore, snapshot: Snapshot) -> None:
-    """Keep half-written files under other names, unless the store has a whole version."""
-    if not any(known.holds(name) for name in snapshot.group.names):
-        for name, content in snapshot.contents.items():
-            known.put(name + INCOMPLETE_SUFFIX, content, STORE_ONLY)
+def store_incomplete(known: KnownStore, snapshot: Snapshot) -> list[str]:
+    """Keep a half-written save under other names, but for half-written files that the store has whole. Return them."""
+    contents = snapshot.contents
+    if snapshot.group.overwrites:
+        names = [name for name in due_in(known, snapshot) if not integrity.is_torn(name, contents[name].file)]
+    else:
+        names = [] if any(map(known.holds, snapshot.group.names)) else list(contents)
+    for name in names:
+        known.put(name + INCOMPLETE_SUFFIX, contents[name], STORE_ONLY)
+    return names
 
 
 def due_in(known: KnownStore, snapshot: Snapshot) -> list[str]:
-    names, index = snapshot.group.names, snapshot.group.index
+    names, index = [name for name in snapshot.group.names if name in snapshot.contents], snapshot.group.index
     due = {name for name in names if known.is_due(known.entry(name), snapshot.contents[name].found)}
     if any(name == index or is_data(name) for name in due):
         # Data that were pulled may be in the store under their other names.
@@ -74,7 +84,7 @@ def spare_data(known: KnownStore, indexes: set[str]) -> list[str]:
 
 def leftovers(known: KnownStore, stored: list[Group]) -> list[str]:
     """What an earlier attempt left unfinished in the store, and these groups have made useless."""
-    series = {group.series for group in stored}
+    series = {series for group in stored for series in group.all_series}
     pointed = {(posixpath.dirname(group.key), group.series) for group in stored if is_pointer(group.key)}
     found = []
     for name, entry in known.entries.copy().items():

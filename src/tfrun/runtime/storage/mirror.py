@@ -94,6 +94,10 @@ class Mirror:
         self._report(self._push_state.take_errors())
         return is_idle
 
+    def take_notices(self) -> list[str]:
+        notices = self._push_state.notices
+        return [notices.pop(0) for _ in range(len(notices))]
+
     def rescue(self, other: Store) -> list[str]:
         """Put every whole file that the store lacks, or has stale, into `other`, and return their names.
 
@@ -121,7 +125,7 @@ class Mirror:
         with self._as_store_errors():
             here = self._snapshots.listing()
             due = {name for name, found in here.items() if self._known.is_due(self._known.entry(name), found)}
-            for_each(self._snapshots.groups(due, here), send, other.parallel)
+            for_each(self._push_state.overwrites.groups(due, here), send, other.parallel)
         self._report(errors)
         return sorted(rescued)
 

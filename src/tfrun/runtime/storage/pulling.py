@@ -15,7 +15,9 @@ from tfrun.runtime.storage.checkpoints import POINTER
 from tfrun.runtime.storage.file_groups import INDEX, Group, groups_of, is_data
 from tfrun.runtime.storage.folder import FolderStore
 from tfrun.runtime.storage.known_store import DOWNLOADING, STORE_ONLY, Entry, KnownStore
+from tfrun.runtime.storage.overwrites import Overwrites
 from tfrun.runtime.storage.snapshots import Changing, Snapshots
+from tfrun.runtime.storage.staging import STAGED, finish_saves
 from tfrun.runtime.storage.store import check_name
 
 
@@ -25,6 +27,8 @@ class Pull:
     def __init__(self, known: KnownStore, folder: FolderStore, snapshots: Snapshots) -> None:
         self._known, self._folder, self._snapshots = known, folder, snapshots
         self._listing, self._here = known.store.list(), snapshots.listing()
+        if finish_saves(known.store, self._listing, known.task):
+            self._listing = known.store.list()
         self._is_inside = functools.lru_cache(maxsize=None)(self._resolves_inside)
         folders = StoredFolders(known.store, self._listing)
         # The checkpoints' folders that are left in the store.
@@ -60,7 +64,7 @@ class Pull:
     def _torn(self, due: set[str]) -> set[str]:
         """The files of every group that a killed task left half written."""
         torn: set[str] = set()
-        for group in self._snapshots.groups(due, self._here):
+        for group in Overwrites(self._known, self._snapshots).groups(due, self._here):
             with suppress(Changing, OSError), self._snapshots.take(group) as snapshot:
                 lacks_index = group.index in self._listing and group.index not in self._here
                 if snapshot.is_torn or lacks_index:
@@ -69,7 +73,8 @@ class Pull:
 
     def _is_leftover(self, group: Group) -> bool:
         """Whether these are half-written files, or part of a checkpoint. They would mislead the task."""
-        if group.key.endswith(INCOMPLETE_SUFFIX) or self._withheld.issuperset(group.names):
+        is_unfinished = group.key.endswith(INCOMPLETE_SUFFIX) or group.key.startswith(STAGED)
+        if is_unfinished or self._withheld.issuperset(group.names):
             return True
         beside = posixpath.join(posixpath.dirname(group.key), POINTER)
         return group.key == group.index and group.key not in self._listing and beside in self._listing

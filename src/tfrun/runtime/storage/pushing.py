@@ -6,6 +6,7 @@ Passes overlap when an upload is slow. Each claims the files that it works on, a
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import posixpath
 import threading
@@ -17,10 +18,12 @@ from tfrun.runtime.files import stamp
 from tfrun.runtime.storage import group_upload, integrity
 from tfrun.runtime.storage.checkpoints import is_pointer
 from tfrun.runtime.storage.fence import Replaced
-from tfrun.runtime.storage.file_groups import INDEX, Group, groups_of, is_data, is_log, series_of
+from tfrun.runtime.storage.file_groups import INDEX, Group, groups_of, is_data, is_log, is_weights, series_of
 from tfrun.runtime.storage.folder_marks import FolderMarks
 from tfrun.runtime.storage.known_store import DOWNLOADING, NO_ENTRY, STORE_ONLY, Entry, KnownStore
+from tfrun.runtime.storage.overwrites import Overwrites, cut_short_notice
 from tfrun.runtime.storage.snapshots import Changing, Snapshot, Snapshots
+from tfrun.runtime.storage.staging import Staging
 from tfrun.runtime.storage.store import LINK_SUFFIX, StoreError, for_each
 
 # How long a log must be unchanged before upload, and a deleted file stay deleted before the store's copy goes.
@@ -41,6 +44,8 @@ class PushState:
 
     def __init__(self, known: KnownStore, snapshots: Snapshots) -> None:
         self.known, self.snapshots, self.marks = known, snapshots, FolderMarks(known)
+        self.overwrites, self.staging = Overwrites(known, snapshots), Staging(known)
+        self.notices: list[str] = []
         self.current: Pass | None = None
         # By the key of their group, since the last report. "" is the store or the folder as a whole.
         self.errors: dict[str, StoreError] = {}
@@ -107,9 +112,9 @@ class Pass:
                         self._known.save()
 
     def _update(self, changed: set[str], gone: set[str]) -> None:
-        groups = self._in_order(self._state.snapshots.groups(changed, self._here))
-        self._waiting = {group.key: group for group in groups}
         self._written = integrity.open_for_writing() if self._running and changed else set()
+        groups = self._in_order(self._state.overwrites.groups(changed, self._here, self._was_open_for_writing))
+        self._waiting = {group.key: group for group in groups}
         self._remove(_in_the_way(gone, changed))
         marks = self._state.marks
         marks.update(self._here)
@@ -177,25 +182,30 @@ class Pass:
         snapshot = self._snapshot(group, held)
         if snapshot is None:
             self.left_work = True
-            if self._running and is_log(group.key):
+            if group.overwrites:
+                self._state.overwrites.note_failed_try(group)
+            elif self._running and is_log(group.key):
                 self._store_log(group.key)
         elif not self._state.claim(set(snapshot.group.names) - set(group.names), held):
             self.left_work = True
         elif snapshot.is_torn or self._lacks_index(snapshot):
             stamps = [stamp(content.found) for content in snapshot.contents.values()]
             if not self._running and self._state.torn.get(group.key) != stamps:
-                group_upload.store_incomplete(self._known, snapshot)
+                if group_upload.store_incomplete(self._known, snapshot) and group.overwrites:
+                    self._state.notices.append(cut_short_notice(group_upload.due_in(self._known, snapshot)))
                 self._state.torn[group.key] = stamps
         else:
+            if is_weights(group.key):
+                self._state.overwrites.note_taken(group, group_upload.due_in(self._known, snapshot))
             try:
                 # Not `|=`, which would undo what another thread sets during the upload.
-                if not group_upload.store_snapshot(self._known, snapshot):
+                if not group_upload.store_snapshot(self._known, self._state.staging, snapshot):
                     self.left_work = True
             except Changing:
                 self._state.rewritten.update(snapshot.group.names)
                 self.left_work = True
                 return
-            self._stored.append(snapshot.group)
+            self._stored.append(dataclasses.replace(snapshot.group, names=tuple(snapshot.contents)))
             del self._waiting[group.key]
             self._state.due_since.pop(group.key, None)
             self._state.failed_at.pop(group.key, None)
@@ -211,7 +221,7 @@ class Pass:
             is_last_try = time.monotonic() >= deadline
             with suppress(Changing), contextlib.ExitStack() as taken:
                 snapshot = taken.enter_context(self._state.snapshots.take(group, is_written, self._needs_copy))
-                if is_last_try or not self._is_mid_save(snapshot):
+                if not self._is_mid_save(snapshot, is_last_try):
                     held.push(taken.pop_all())
                     return snapshot
             if is_last_try or not os.path.lexists(self._state.snapshots.path(group.names[-1])):
@@ -233,12 +243,16 @@ class Pass:
     def _needs_copy(self, name: str) -> bool:
         """Whether to upload from a private copy, because the running task may rewrite the file in place."""
         is_rewritten = not is_data(name) and (self._known.holds(name) or Group(name, (name,)).is_checkpoint)
-        return self._running and (is_rewritten or name in self._state.rewritten)
+        is_due = self._known.is_due(self._known.entry(name), self._state.snapshots.stat(name))
+        return self._running and is_due and (is_rewritten or name in self._state.rewritten)
 
-    def _is_mid_save(self, snapshot: Snapshot) -> bool:
-        if not self._running or all(_age_s(content.found) > SETTLED_S for content in snapshot.contents.values()):
-            return False
+    def _is_mid_save(self, snapshot: Snapshot, is_last_try: bool) -> bool:
         group = snapshot.group
+        if self._running and group.overwrites and self._state.overwrites.is_mid_save(snapshot, is_last_try):
+            return True
+        is_settled = all(_age_s(content.found) > SETTLED_S for content in snapshot.contents.values())
+        if not self._running or is_last_try or is_settled:
+            return False
         if is_pointer(group.key) and not any(name.endswith(".meta") for name in group.names):
             # A v1 Saver writes the graph after the pointer.
             graphs = (name[: -len(".meta")] + INDEX for name in self._entries if name.endswith(".meta"))
@@ -278,8 +292,8 @@ class Pass:
     def _removable(self, gone: set[str]) -> list[str]:
         """Return the deleted files that are safe to remove from the store: no pending upload may be replacing them."""
         state, now = self._state, self._listed_at
-        replaced = {group.series for group in self._stored}
-        awaited = {group.series for group in self._waiting.values()}
+        replaced = {series for group in self._stored for series in group.all_series}
+        awaited = {series for group in self._waiting.values() for series in group.all_series}
         # A file that appeared as another went may be that one under a new name.
         new = (key for key in self._waiting if not self._known.holds(key) and not is_log(key))
         first_new = min((state.due_since.get(key, now) for key in new), default=float("inf"))

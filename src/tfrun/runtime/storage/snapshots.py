@@ -170,7 +170,8 @@ class Snapshots:
         if is_pointer(group.key):
             group, pointer = self.with_latest(group.key)
             contents = {group.key: pointer} if pointer else {}
-        found = {name: self.stat(name) for name in group.names if name not in contents}
+        names = [name for name in group.names if not group.overwrites or os.path.lexists(self.path(name))]
+        found = {name: self.stat(name) for name in names if name not in contents}
         if is_written and any(is_written(name, each) for name, each in found.items()):
             raise Changing
         with contextlib.ExitStack() as files:
@@ -178,6 +179,8 @@ class Snapshots:
                 if abs(time.time() - each.st_mtime) < _TICK_S:
                     time.sleep(_TICK_S)
                 contents[name] = self._open(name, each, files)
+            if group.overwrites and any(stamp(self.stat(name)) != stamp(each) for name, each in found.items()):
+                raise Changing
             is_torn = _is_torn(group, contents)
             for name in found:
                 if is_copied and is_copied(name) and not is_torn and not contents[name].is_private:

@@ -93,6 +93,8 @@ class TaskOutputs:
         except StoreError as error:
             self._error = error
             raise
+        finally:
+            self._notices += mirror.take_notices()
         # An upload that is still under way may yet fail as the last one did.
         if self._error and not has_caught_up:
             raise self._error
