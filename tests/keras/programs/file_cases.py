@@ -8,7 +8,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
-from world import BATCH, X, Y, batches, case_list, fitted, network, sgd
+from world import BATCH, X, Y, batches, case_list, fitted
 
 CASES, case = case_list()
 
@@ -145,22 +145,10 @@ def a_backup_restores_all_that_training_depends_on(world):
 def a_backup_restores_the_optimizers_of_an_own_step(world):
     """The workers are interrupted, and must end like one process that is left alone."""
 
-    class Pair(keras.Sequential):
-        def train_step(self, data):
-            with tf.GradientTape(persistent=True) as tape:
-                loss = tf.reduce_mean(tf.square(self(data[0]) - data[1]))
-            for rule, layer in zip((self.optimizer, *self.others), self.layers, strict=True):
-                rule.apply(tape.gradient(loss, layer.weights), layer.weights)
-            return {"loss": loss}
-
     def train(*more):
         keras.utils.set_random_seed(1)
-        with world.scope():
-            model = Pair(network().layers)
-            model.build((None, 4))
-            model.compile(sgd())
-        model.others = [sgd()]
-        return fitted(model, epochs=3, callbacks=[keras.callbacks.BackupAndRestore(f"{world.own}/backup"), *more])
+        backup = keras.callbacks.BackupAndRestore(f"{world.own}/backup")
+        return fitted(world.model_with_two_optimizers(), epochs=3, callbacks=[backup, *more])
 
     if world.is_distributed:
         with contextlib.suppress(InterruptedError):

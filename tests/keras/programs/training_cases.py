@@ -553,6 +553,17 @@ def callbacks_that_only_one_worker_has(world):
 
 
 @case
+def one_worker_sets_the_rate_of_an_optimizer_in_a_list(world):
+    model = world.model_with_two_optimizers()
+
+    def set_rate(epoch, logs):
+        model.others[0].learning_rate = 0.5 / (epoch + 1)
+
+    callbacks = [keras.callbacks.LambdaCallback(on_epoch_begin=set_rate)] if world.is_chief else []
+    return fitted(model, epochs=3, callbacks=callbacks)
+
+
+@case
 def nan_on_one_worker(world):
     x = X.copy()
     x[31] = np.nan

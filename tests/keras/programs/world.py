@@ -36,6 +36,23 @@ class World:
             model.compile(optimizer() if optimizer else sgd(), loss, **options)
         return model
 
+    def model_with_two_optimizers(self):
+        with self.scope():
+            model = Pair(network().layers)
+            model.build((None, 4))
+            model.compile(sgd())
+        model.others = [sgd()]
+        return model
+
+
+class Pair(keras.Sequential):
+    def train_step(self, data):
+        with tf.GradientTape(persistent=True) as tape:
+            loss = tf.reduce_mean(tf.square(self(data[0]) - data[1]))
+        for rule, layer in zip((self.optimizer, *self.others), self.layers, strict=True):
+            rule.apply(tape.gradient(loss, layer.weights), layer.weights)
+        return {"loss": loss}
+
 
 def network(*layers):
     first, last = keras.layers.Dense(5, activation="tanh"), keras.layers.Dense(1, activation="sigmoid")

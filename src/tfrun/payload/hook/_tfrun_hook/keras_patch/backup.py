@@ -22,7 +22,7 @@ import tensorflow as tf
 from . import loading, settings
 from .patching import KerasPatchError
 from .saving import PARTIAL, reading_locally, staged
-from .variables import adopt_optimizer, saved_optimizers, seed_states
+from .variables import adopt_optimizer, optimizers_by_place, seed_states
 
 _FORMAT = 1
 _NAME = "tfrun"
@@ -57,7 +57,7 @@ class Progress:
         positions = {id(form): index for index, weight in enumerate(model.weights) for form in (weight, weight.value)}
         progress.trained = {
             place: [positions.get(id(variable)) for variable in optimizer._trainable_variables]
-            for place, optimizer in saved_optimizers(model).items()
+            for place, optimizer in optimizers_by_place(model).items()
             if optimizer.built
         }
         return progress
@@ -69,7 +69,7 @@ class Progress:
                 adopt_optimizer(strategy, model.optimizer, model.trainable_variables)
             return
         weights = model.weights
-        for place, optimizer in saved_optimizers(model).items():
+        for place, optimizer in optimizers_by_place(model).items():
             if place in self.trained and not optimizer.built:
                 trained = [weights[index] for index in self.trained[place] if index in range(len(weights))]
                 if len(trained) < len(self.trained[place]):

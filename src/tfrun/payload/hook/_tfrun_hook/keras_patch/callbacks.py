@@ -16,7 +16,7 @@ from .loading import shared_name
 from .patching import Function, replaces, say_once
 from .peers import Peers
 from .saving import left_to_chief
-from .variables import copy_from_chief, optimizers_of, saved_optimizers
+from .variables import copy_from_chief, optimizers_of
 
 _Backup, _Checkpoint = keras.callbacks.BackupAndRestore, keras.callbacks.ModelCheckpoint
 _PATH_ATTRIBUTES = {
@@ -64,6 +64,7 @@ class _Run:
         self.undo = contextlib.ExitStack()
         self._strategy, self._model, self._callbacks, self._iterator = strategy, model, callbacks, iterator
         self._progress: backup.Progress | None = None
+        self._optimizers: list[Any] = []
 
     def _set(self, owner: Any, name: str, value: Any) -> None:
         """Set an attribute until the run ends."""
@@ -106,7 +107,7 @@ class _Run:
             if peers.is_chief:
                 model.load_weights(path)
         progress.restore_seeds(self._strategy, model)
-        copy_from_chief(peers, model, saved_optimizers(model).values())
+        copy_from_chief(peers, model, optimizers_of(model))
         # Keras would keep it, and skip as many epochs of the model's next `fit`.
         self._set(model, "_initial_epoch", progress.epoch)
         for callback in self._callbacks:
@@ -146,12 +147,16 @@ class _Run:
                 progress = backup.Progress.of(callback._current_epoch, self._model, self._callbacks)
                 backup.write(callback.backup_dir, self._model, progress, callback._last_batch_seen)
 
+    def find_optimizers(self) -> None:
+        """It searches every layer, which is too slow for each step."""
+        self._optimizers = optimizers_of(self._model)
+
     def agree(self) -> None:
         """Stop if any worker would, and take the chief's learning rates."""
         if self.peers.count == 1:
             return
         model = self._model
-        rates = [getattr(optimizer, "inner_optimizer", optimizer)._learning_rate for optimizer in optimizers_of(model)]
+        rates = [getattr(optimizer, "inner_optimizer", optimizer)._learning_rate for optimizer in self._optimizers]
         rates = [rate for rate in rates if isinstance(rate, keras.Variable)]
         own = [float(rate.numpy()) for rate in rates]
         stops, *chiefs = self.peers.total(bool(model.stop_training), *(own if self.peers.is_chief else [0] * len(own)))
@@ -196,6 +201,7 @@ class _Last(keras.callbacks.Callback):  # type: ignore[misc]
         self._run.finish_resuming(self._first_epoch, (self.params or {}).get("epochs", 0))
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._run.find_optimizers()
         self._run.agree()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:

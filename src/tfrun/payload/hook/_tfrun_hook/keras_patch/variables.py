@@ -53,12 +53,7 @@ def adopt_optimizer(strategy: Any, optimizer: Any, trained: list[Any] | None = N
         optimizer.built = True
 
 
-def optimizers_of(model: Any) -> list[Any]:
-    """Also those that a model such as a GAN keeps in attributes of its own."""
-    return [value for _, value in sorted(vars(model).items()) if isinstance(value, keras.optimizers.Optimizer)]
-
-
-def saved_optimizers(model: Any) -> dict[str, Any]:
+def optimizers_by_place(model: Any) -> dict[str, Any]:
     """All that Keras saves with the model, also those in its lists, dictionaries and layers, by where they are."""
     found: dict[str, Any] = {}
 
@@ -74,6 +69,11 @@ def saved_optimizers(model: Any) -> dict[str, Any]:
             if not name.startswith(("_self_", "_inbound", "_outbound")):
                 search(f"{index}/{name}", value)
     return found
+
+
+def optimizers_of(model: Any) -> list[Any]:
+    """Each once, though the model may keep it in several places."""
+    return list({id(optimizer): optimizer for optimizer in optimizers_by_place(model).values()}.values())
 
 
 def _metrics_of(model: Any) -> list[Any]:
