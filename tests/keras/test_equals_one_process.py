@@ -22,6 +22,7 @@ REFUSALS = {
     "refuses_a_tf_variable_set_from_the_batch": "centre:0' is set from the batch",
     "refuses_an_own_step_run_eagerly": "OwnStep has its own `train_step`",
     "refuses_an_embedding_run_eagerly": "Sequential has an embedding",
+    "refuses_gradients_divided_by_the_rows": "Divided scales its gradients by the size of the batch",
     "refuses_state_set_from_the_batch": "/peak' is set from the batch",
 }
 _one_process = {}

@@ -33,6 +33,20 @@ def refuses_a_sum_added_to_a_mean(world):
 
 
 @case
+def refuses_gradients_divided_by_the_rows(world):
+    class Divided(keras.Sequential):
+        def train_step(self, data):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(tf.square(self(data[0]) - data[1]))
+            rows = tf.cast(tf.shape(data[0])[0], tf.float32)
+            gradients = [tf.clip_by_norm(gradient / rows, 1.0) for gradient in tape.gradient(loss, self.weights)]
+            self.optimizer.apply(gradients, self.weights)
+            return {"loss": loss}
+
+    return refusal(world, lambda: Divided([keras.Input((4,)), layers.Dense(1)]))
+
+
+@case
 def refuses_an_own_step_run_eagerly(world):
     return refusal(world, lambda: OwnStep(tf.reduce_mean), run_eagerly=True)
 

@@ -564,6 +564,22 @@ def one_worker_sets_the_rate_of_an_optimizer_in_a_list(world):
 
 
 @case
+def gradients_dropped_for_a_loss_that_is_not_finite(world):
+    class Guarded(keras.Sequential):
+        def train_step(self, data):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(tf.square(self(data[0]) - data[1])) / tf.cast(tf.shape(data[0])[0], tf.float32)
+            is_finite = tf.cast(tf.math.is_finite(loss), tf.float32)
+            self.optimizer.apply([gradient * is_finite for gradient in tape.gradient(loss, self.weights)], self.weights)
+            return {"loss": loss}
+
+    with world.scope():
+        model = Guarded([keras.Input((4,)), layers.Dense(1)])
+        model.compile(sgd())
+    return fitted(model)["weights"]
+
+
+@case
 def nan_on_one_worker(world):
     x = X.copy()
     x[31] = np.nan

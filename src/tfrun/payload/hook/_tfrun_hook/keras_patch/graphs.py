@@ -5,7 +5,7 @@ The step is traced with an unknown batch size, so a tensor whose first dimension
 
 from __future__ import annotations
 
-from typing import Any, Container
+from typing import Any, Container, Iterable, Iterator
 
 import tensorflow as tf
 
@@ -59,20 +59,23 @@ def depends_on(
     return False
 
 
+def scalings(tensors: Iterable[Any], barriers: Container[Any] = ()) -> Iterator[Any]:
+    """The multiplications and divisions that lead to these tensors, other than through `barriers`."""
+    waiting, seen = list(tensors), set()
+    while waiting:
+        tensor = waiting.pop()
+        if tensor.ref() not in barriers and tensor.op not in seen:
+            seen.add(tensor.op)
+            waiting.extend(tensor.op.inputs)
+            if tensor.op.type in ("Mul", "RealDiv", "DivNoNan"):
+                yield tensor.op
+
+
 def is_divided_by(tensor: Any, number: int) -> bool:
     """Whether a scalar or vector that leads to `tensor` is divided by this constant, or a divisor multiplied by it."""
-    waiting, seen = [tensor.op], set()
-    while waiting:
-        op = waiting.pop()
-        if op in seen:
-            continue
-        seen.add(op)
-        waiting.extend(source.op for source in op.inputs)
-        if op.type in ("Mul", "RealDiv", "DivNoNan") and op.outputs[0].shape.rank in (0, 1):
-            factors = [tf.get_static_value(source) for source in op.inputs if source.shape.rank == 0]
-            if any(abs(f - g) < 1e-6 for f in factors if f is not None for g in (number, 1 / number)):
-                return True
-    return False
+    ops = (op for op in scalings([tensor]) if op.outputs[0].shape.rank in (0, 1))
+    factors = (tf.get_static_value(source) for op in ops for source in op.inputs if source.shape.rank == 0)
+    return any(abs(f - g) < 1e-6 for f in factors if f is not None for g in (number, 1 / number))
 
 
 def is_function_of(tensor: Any, known: set[Any], handles: Container[Any]) -> bool:

@@ -41,6 +41,11 @@ def _apply(stock: Function, optimizer: Any, grads: Any, trainable_variables: Any
     is_common = replica.follow_from_common([grads[index] for index in present]) if replica else [False] * len(present)
     common = {index: grads[index] for index, is_it in zip(present, is_common) if is_it}
     own = {index: grads[index] for index in present if index not in common}
+    if replica and replica.scales_by_own_rows(own.values()):
+        raise KerasPatchError(
+            f"{type(replica.model).__name__} scales its gradients by the size of the batch, or by a sum over it. The "
+            "gradients are those of all workers' rows, and that number is of one worker's. Scale the loss instead."
+        )
     sizes = _tag_slices(replica, own, variables) if replica else {}
 
     def update_copy(_: Any, *combined: Any) -> None:
@@ -99,7 +104,7 @@ def combined(replica: Replica, grads: list[Any], variables: list[Any]) -> list[A
         whole.update(zip(dense, differentiable(*dense.values())))
     for index, gradient in zip(slices, average(*slices.values()) if slices else ()):
         whole[index] = sparse.merged(gradient, sizes[index]) if index in sizes else gradient
-    replica.mark_common(tf.nest.flatten(whole, expand_composites=True))
+    replica.mark_combined(whole)
     return [whole.get(index) for index in range(len(grads))]
 
 

@@ -99,6 +99,7 @@ class Replica:
         self._inputs = {leaf.ref() for leaf in tf.nest.flatten(leaves, expand_composites=True)}
         self._means: set[Any] = set()
         self._common: set[Any] = set()
+        self._combined: set[Any] = set()
         self._own_gradients: set[Any] = set()
         self.flow = Flow(self._means)
         for leaf in self._inputs if self.is_traced else ():
@@ -127,6 +128,24 @@ class Replica:
             return all(tf.is_symbolic_tensor(part) and graphs.is_function_of(part, known, handles) for part in parts)
 
         return [follows(value) for value in values]
+
+    def scales_by_own_rows(self, gradients: Iterable[Any]) -> bool:
+        """Whether any comes from a gradient of the whole batch that is scaled by this replica's number of rows."""
+        if not (self.is_traced and self.has_own_step):
+            return False
+        values = (each.values if isinstance(each, tf.IndexedSlices) else each for each in gradients)
+        return any(
+            factor.shape.rank == 0 and abs(self.growth(factor)) == 1 and self._is_from_combined(scaled)
+            for op in graphs.scalings(filter(tf.is_symbolic_tensor, values), self._common | self._own_gradients)
+            for scaled, factor in (op.inputs, op.inputs[::-1])
+        )
+
+    def _is_from_combined(self, tensor: Any) -> bool:
+        return graphs.depends_on(tensor, self._combined, self._common) and self.follow_from_common([tensor])[0]
+
+    def mark_combined(self, gradients: Any) -> None:
+        leaves = self.mark_common(tf.nest.flatten(gradients, expand_composites=True))
+        self._combined.update(leaf.ref() for leaf in leaves if isinstance(leaf, tf.Tensor))
 
     def depends_on_rows(self, tensor: Any, besides: Iterable[Any] = ()) -> bool:
         skipped = {other.ref() for other in besides}
