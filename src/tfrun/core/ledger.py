@@ -31,6 +31,8 @@ class TaskEntry:
     # Once it has finished: how long after the job's start, and the signal of a crash that followed its script's end.
     ran_s: float | None = None
     crash_at_exit: str = ""
+    # Whether its owner added it to a job that was running without it.
+    is_added: bool = False
 
 
 @dataclass(frozen=True)

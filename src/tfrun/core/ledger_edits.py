@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tfrun.core.job import JobSpec
-from tfrun.core.ledger import LaunchGate, Ledger, TaskEntry
+from tfrun.core.ledger import LAUNCHED, LaunchGate, Ledger, TaskEntry
 
 
 def begun(job: JobSpec, now: float, earlier: Ledger | None = None) -> Ledger:
@@ -27,7 +27,8 @@ def resized(job: JobSpec, ledger: Ledger) -> Ledger:
     """The ledger with the tasks that the job has now. New ones start alone, and the others are left as they are."""
     if ledger.tasks.keys() == job.tasks.keys():
         return ledger
-    tasks = {task: ledger.tasks.get(task, TaskEntry()) for task in job.tasks}
+    added = TaskEntry(is_added=any(entry.phase == LAUNCHED for entry in ledger.tasks.values()))
+    tasks = {task: ledger.tasks.get(task, added) for task in job.tasks}
     failures = tuple(each for each in ledger.failures if each.task in tasks)
     has_grown = bool(tasks.keys() - ledger.tasks.keys())
     return replace(

@@ -28,6 +28,8 @@ class TaskReport:
     paused: bool = False
     pid: int | None = None
     exit_code: int | None = None
+    # Given by a driver that may learn of several ends at once, long after them.
+    exited_at: float | None = None
     stopped_by_us: bool = False
     failure: Failure | None = None
     # The signal that ended a process whose script had already ended with `exit_code`.
@@ -43,6 +45,10 @@ class TaskReport:
     last_relapse: Failure | None = None
     # Why it has no machine, is not ready, or lost its machine.
     reason: str = ""
+
+    @property
+    def exited_well(self) -> bool:
+        return self.exit_code == 0 and not (self.running or self.failure or self.stopped_by_us)
 
     @property
     def may_be_running(self) -> bool:

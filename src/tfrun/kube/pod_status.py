@@ -140,6 +140,7 @@ def task_report(
         attempt=attempt if started or failure else 0,
         running=started and not (ended or has_ended(pod) or given_up),
         exit_code=ended.get("exitCode"),
+        exited_at=times.ended_at,
         stopped_by_us=stopped_by_us,
         failure=failure,
     )

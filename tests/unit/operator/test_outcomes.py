@@ -32,6 +32,62 @@ def test_worker_0_decides_and_the_others_are_stopped_but_kept():
     assert conditions(world) == [("Created", "True"), ("Running", "False"), ("Succeeded", "True")]
     assert [pod["spec"].get("activeDeadlineSeconds") for pod in world.pods.values()] == [None, 1]
     assert world.tfjob["status"]["replicaStatuses"] == {"Worker": {"succeeded": 2}}
+    assert "worker-1 had not finished 10s after worker-0" in world.condition["message"]
+
+
+def test_a_worker_that_fails_after_the_decision_is_named():
+    world = World(job()).run().exit("worker-0", 0).settle(3).exit("worker-1", 1).settle(10)
+
+    assert world.condition["type"] == "Succeeded"
+    assert "worker-1 failed, but by then worker-0 had decided" in world.condition["message"]
+
+
+def test_workers_beside_a_parameter_server_are_stopped_without_a_note():
+    world = World(job({"Chief": {}, "PS": {}, **workers(1)})).run().exit("chief-0", 0).settle(10)
+
+    assert world.condition["message"].endswith("successfully completed.")
+
+
+@pytest.mark.parametrize(("order", "outcome"), [((0, 1), "Succeeded"), ((1, 0), "Failed")])
+def test_ends_that_the_operator_learns_of_together_count_in_their_order(order, outcome):
+    world = World(job()).run()
+    for index in order:
+        world.now += 10
+        world.exit(f"worker-{index}", index)
+
+    assert world.settle().settle(20).condition["type"] == outcome
+
+
+def test_restarts_after_the_decision_do_not_count_though_the_operator_was_away():
+    world = World(job(workers(2, "OnFailure"), backoffLimit=0)).run().exit("worker-0", 0)
+    world.now += 10
+    world.set_state("worker-1", "Running", world.ending(1), restartCount=0, lastState={})
+
+    assert world.settle().settle(20).condition["type"] == "Succeeded"
+
+
+def test_a_job_that_trains_does_not_fail_for_an_evaluator_with_no_node():
+    world = World(job({"Chief": {}, "Evaluator": {}}), start_timeout=100).settle().run("chief-0")
+    assert world.settle(1000).condition["type"] == "Running"
+
+    assert "evaluator had not started" in world.exit("chief-0", 0).settle().settle(300).condition["message"]
+    assert world.condition["type"] == "Succeeded"
+
+
+def test_a_job_that_trains_does_not_fail_for_an_added_worker_with_no_node():
+    world = World(job(), start_timeout=100).run()
+    world.edit(lambda tfjob: tfjob["spec"]["tfReplicaSpecs"]["Worker"].update(replicas=3))
+
+    assert world.settle().settle(1000).condition["type"] == "Running"
+    assert len(world.pods) == 3
+
+
+def test_a_job_that_is_suspended_after_training_does_not_train_again():
+    world = World(job({"Chief": {}, "Evaluator": {}})).run().exit("chief-0", 0).settle(20)
+    world.edit(lambda tfjob: tfjob["spec"].setdefault("runPolicy", {}).update(suspend=True))
+
+    assert world.settle().condition["type"] == "Succeeded"
+    assert world.pods["evaluator-0"]["spec"]["activeDeadlineSeconds"] == 1
 
 
 def test_a_chief_can_succeed_while_a_worker_has_no_node():

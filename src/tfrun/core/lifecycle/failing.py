@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from tfrun.core import causes, evidence
 from tfrun.core.cluster import role_of
 from tfrun.core.ledger import (
     FAILED,
+    FINISHED,
     GIVEN_UP,
     HELD,
     LAUNCHED,
@@ -22,6 +24,7 @@ from tfrun.core.lifecycle.look import (
     Look,
     awaited_in,
     conclude,
+    deciders_in,
     drop_failures,
     hold_tasks,
     members_of,
@@ -41,7 +44,7 @@ def count_relapses(look: Look, ledger: Ledger) -> Ledger:
         cause, new = report.last_relapse, report.relapses - entry.relapses
         if cause is None or cause.attempt != entry.attempt or new <= 0 or ledger.trained_at is not None:
             continue
-        if entry.phase not in (HELD, LAUNCHED):
+        if entry.phase not in (HELD, LAUNCHED) or cause.at > _decided_at(look, ledger):
             continue
         allowed = min(new, look.policy.max_restarts - ledger.counted_restarts)
         if allowed > 0:
@@ -69,9 +72,24 @@ def gather(look: Look, ledger: Ledger) -> Ledger:
                 ignored.append(task)
             elif failure:
                 found.append(failure)
+    if found:
+        decided_at = _decided_at(look, ledger)
+        found = [each for each in found if each.at <= decided_at or role_of(each.task or "") in look.policy.followers]
     hang = None if found else evidence.hang(look.policy, ledger, look.observed, look.now)
     incident = evidence.add_failures(look.policy, ledger, [hang] if hang else found, look.observed, look.now)
     return replace(set_phase(ledger, ignored, GIVEN_UP), incident=incident)
+
+
+def _decided_at(look: Look, ledger: Ledger) -> float:
+    """When the last deciding task exited well, if all have and that is known. Later failures change nothing."""
+    times = []
+    for task in deciders_in(look.policy, ledger):
+        entry, report = ledger.tasks[task], look.observed[task]
+        if entry.phase in (HELD, LAUNCHED) and not (report.attempt == entry.attempt and report.exited_well):
+            return math.inf
+        if entry.phase != GIVEN_UP and (entry.phase != FINISHED or report.attempt):
+            times.append(math.inf if report.exited_at is None else report.exited_at)
+    return max(times, default=math.inf)
 
 
 def judge(look: Look, ledger: Ledger) -> Ledger:

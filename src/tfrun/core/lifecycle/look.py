@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from tfrun.core.cluster import role_of
 from tfrun.core.job import JobSpec
 from tfrun.core.ledger import (
+    GIVEN_UP,
     HELD,
     Ledger,
     TaskEntry,
@@ -34,6 +35,15 @@ def awaited_in(policy: Policy, ledger: Ledger) -> list[str]:
     return [
         task for task, entry in ledger.tasks.items() if entry.phase == HELD and role_of(task) not in policy.bystanders
     ]
+
+
+def deciders_in(policy: Policy, ledger: Ledger) -> list[str]:
+    # A deciding task that the job has gone on without leaves the decision to the rest of its role.
+    names = [
+        role_of(name) if name in ledger.tasks and ledger.tasks[name].phase == GIVEN_UP else name
+        for name in policy.deciders
+    ]
+    return [task for task in ledger.tasks if task in names or role_of(task) in names]
 
 
 def drop_failures(ledger: Ledger, tasks: list[str]) -> Ledger:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Iterator
 
 from tfrun.core import causes
 from tfrun.core.causes import Failure
@@ -27,6 +28,7 @@ from tfrun.core.lifecycle.look import (
     Look,
     awaited_in,
     conclude,
+    deciders_in,
     drop_failures,
     members_of,
     set_phase,
@@ -86,8 +88,7 @@ def _note_finishes(look: Look, ledger: Ledger) -> Ledger:
     failed = {failure.task for failure in ledger.failures if failure.kind != causes.ERROR}
     for task, entry in ledger.tasks.items():
         report = look.observed[task]
-        exited_well = report.exit_code == 0 and not (report.running or report.failure or report.stopped_by_us)
-        if entry.phase == LAUNCHED and report.attempt == entry.attempt and exited_well and task not in failed:
+        if entry.phase == LAUNCHED and report.attempt == entry.attempt and report.exited_well and task not in failed:
             finished.append(task)
     if not finished:
         return ledger
@@ -102,12 +103,7 @@ def _note_finishes(look: Look, ledger: Ledger) -> Ledger:
 def _note_success(look: Look, ledger: Ledger) -> Ledger:
     if ledger.trained_at is not None:
         return ledger
-    # A deciding task that the job has gone on without leaves the decision to the rest of its role.
-    deciders = [
-        role_of(name) if name in ledger.tasks and ledger.tasks[name].phase == GIVEN_UP else name
-        for name in look.policy.deciders
-    ]
-    phases = [entry.phase for task, entry in ledger.tasks.items() if task in deciders or role_of(task) in deciders]
+    phases = [ledger.tasks[task].phase for task in deciders_in(look.policy, ledger)]
     if FINISHED not in phases or HELD in phases or LAUNCHED in phases:
         return ledger
     if ledger.incident and look.policy.action_for(ledger.incident.failures[0]) == FAIL:
@@ -130,14 +126,37 @@ def _wind_down(look: Look, ledger: Ledger) -> Ledger:
     if late := [role for role in policy.followers if role in left]:
         if look.now < ledger.trained_at + policy.evaluator_timeout_s:
             return ledger
-        note = f"The {late[0]} was stopped {format_duration(waited_s)} after training (--evaluator-timeout)."
-        return conclude(ledger, Verdict(SUCCEEDED, policy.grace_s, note=f"{note} {_crashes_at_exit(ledger)}".strip()))
+        has_run = any(entry.phase == LAUNCHED and role_of(task) == late[0] for task, entry in ledger.tasks.items())
+        fate = "was stopped" if has_run else "had not started"
+        note = f"The {late[0]} {fate} {format_duration(waited_s)} after training (--evaluator-timeout)."
+        return _succeed(look, ledger, note)
     if left and look.now < ledger.trained_at + policy.linger_s:
         return ledger
     watching = any(role_of(task) in policy.bystanders and look.observed[task].running for task in ledger.tasks)
     if watching and look.now < ledger.trained_at + policy.bystander_linger_s:
         return ledger
-    return conclude(ledger, Verdict(SUCCEEDED, policy.grace_s, note=_crashes_at_exit(ledger)))
+    return _succeed(look, ledger)
+
+
+def _succeed(look: Look, ledger: Ledger, note: str = "") -> Ledger:
+    notes = filter(None, (note, *_unfinished_trainers(look, ledger), _crashes_at_exit(ledger)))
+    return conclude(ledger, Verdict(SUCCEEDED, look.policy.grace_s, note=" ".join(notes)))
+
+
+def _unfinished_trainers(look: Look, ledger: Ledger) -> Iterator[str]:
+    """Only a manifest lets one trainer decide for all. Beside parameter servers, workers may never end."""
+    policy = look.policy
+    members = [task for task in members_of(policy, ledger) if role_of(task) not in policy.followers]
+    if any(role_of(task) not in policy.trainers for task in members):
+        return
+    left = [task for task in members if ledger.tasks[task].phase == LAUNCHED]
+    failed = [task for task in left if look.observed[task].failure]
+    deciders = name_some(deciders_in(policy, ledger))
+    if failed:
+        yield f"{name_some(failed)} failed, but by then {deciders} had decided the result."
+    if stopped := [task for task in left if task not in failed]:
+        waited = format_duration(policy.linger_s)
+        yield f"{name_some(stopped)} had not finished {waited} after {deciders}, and got no more time (tfrun/linger)."
 
 
 def _crashes_at_exit(ledger: Ledger) -> str:

@@ -37,7 +37,12 @@ class Judgement:
 
 
 def judge(context: Context, blueprint: Blueprint, record: Record) -> Judgement:
-    if blueprint.job.run_policy.get("suspend") and not blueprint.choices.cancel:
+    suspends = blueprint.job.run_policy.get("suspend") and not blueprint.choices.cancel
+    if suspends and record.ledger and record.ledger.trained_at is not None:
+        # A resumption would train again from the start.
+        verdict = Verdict(SUCCEEDED, 0.0, note="It was suspended after training, so what still ran was stopped.")
+        record = replace(record, ledger=replace(record.ledger, verdict=verdict, incident=None))
+    elif suspends:
         return Judgement(_suspended(context, blueprint, record))
     spec = supervising.outer_spec(blueprint) if blueprint.choices.agent else blueprint.spec
     record, ledger = _brought_up_to_date(context, blueprint, spec, record)
