@@ -61,3 +61,8 @@ def test_it_converts_to_a_job_file_and_not_to_a_tfjob(framework):
     assert (spec.framework, spec.counts, spec.roles[0].procs) == (framework, {"worker": 3}, 1)
     assert (refused.returncode, refused.stdout) == (2, "")
     assert "which a TFJob cannot run" in refused.stderr
+
+
+@pytest.mark.parametrize("framework", ["pytorch", "jax"])
+def test_with_no_master_success_waits_for_every_worker(framework):
+    assert planned(manifest(framework, {"Worker": 2})).spec.policy.deciders == ("worker",)

@@ -55,7 +55,8 @@ def read_tfjob(document: Mapping[str, Any], file: str, kind: JobKind = TFJOB) ->
     _read_replicas(job, spec)
     pre_v1.convert_spec(job, spec)
     _read_run_policy(job, spec)
-    job.all_workers = bool(spec.read("successPolicy", one_of(model.ALL_WORKERS, "")))
+    # Only a TFJob ends with its first worker.
+    job.all_workers = kind is not TFJOB or bool(spec.read("successPolicy", one_of(model.ALL_WORKERS, "")))
     job.dynamic_workers = spec.read("enableDynamicWorker", SWITCH, False)
     _read_processes(job, spec)
     notes.raise_problems()
