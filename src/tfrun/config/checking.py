@@ -83,7 +83,7 @@ def _check_manifest(
     """Adds the parameters of its templates to `declared`."""
     from tfrun.config.tfjob.manifests import read_manifest
     from tfrun.config.tfjob.model import TFJOB
-    from tfrun.config.tfjob.obstacles import obstacles
+    from tfrun.config.tfjob.obstacles import obstacles, peer_warnings
     from tfrun.config.tfjob.settings import as_layer
     from tfrun.config.tfjob.validation import operator_problems
 
@@ -96,7 +96,7 @@ def _check_manifest(
         refusals = obstacles(layer, in_pod=True) or [
             f"{each} Only the operator needs this." for each in operator_problems(job) if job.kind is TFJOB
         ]
-        warnings = [*layer["tfjob"]["warnings"], *refusals, *_code_warnings(job)]
+        warnings = [*layer["tfjob"]["warnings"], *refusals, *peer_warnings(layer), *_code_warnings(job)]
         checked.append(Checked(file, job.name, job.counts, warnings))
     return checked
 

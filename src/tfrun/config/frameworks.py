@@ -26,7 +26,7 @@ from tfrun.runtime.debug import suppress
 _KERAS_BACKENDS = {"tensorflow": TENSORFLOW, "torch": PYTORCH, "jax": JAX}
 _TENSORFLOWS_OPTIONS = ("stock_ps", "cluster_flags")
 # With one value for all tasks, each would take itself for the same member.
-_IDENTITIES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "JAX_PROCESS_ID", "JAX_NUM_PROCESSES")
+IDENTITIES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "JAX_PROCESS_ID", "JAX_NUM_PROCESSES")
 
 _SPAWNS = {"mp.spawn", "multiprocessing.spawn", "mp.start_processes", "multiprocessing.start_processes"}
 _COMPILER_SETTINGS = ("TORCHDYNAMO", "TORCHINDUCTOR", "TORCH_COMPILE", "TORCH_LOGS", "TORCH_TRACE", "TRITON_", "TMPDIR")
@@ -92,7 +92,7 @@ def refuse_what_it_lacks(framework: Framework, settings: Layer, roles: tuple[Rol
             f"--procs is for PyTorch, and this is a {title} job, whose tasks drive all their GPUs from one process. "
             "Use more workers, or add --framework pytorch."
         )
-    taken = {name for role in roles for name in role.env if name in _IDENTITIES and name in framework.variable_names}
+    taken = {name for role in roles for name in role.env if name in IDENTITIES and name in framework.variable_names}
     if "tfjob" not in settings:
         problems += [
             f"tfrun sets {name} for each process of a {title} job itself. Remove it." for name in sorted(taken)

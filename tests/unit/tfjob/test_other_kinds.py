@@ -1,5 +1,7 @@
 """PyTorchJobs and JAXJobs."""
 
+import subprocess
+
 import pytest
 
 from tests.unit.cli.command import tfrun
@@ -66,3 +68,86 @@ def test_it_converts_to_a_job_file_and_not_to_a_tfjob(framework):
 @pytest.mark.parametrize("framework", ["pytorch", "jax"])
 def test_with_no_master_success_waits_for_every_worker(framework):
     assert planned(manifest(framework, {"Worker": 2})).spec.policy.deciders == ("worker",)
+
+
+def started(job_plan, task):
+    """A task's command and variables."""
+    spec = job_plan.spec
+    cluster = {role: [f"{role}{index}.test:7" for index in range(count)] for role, count in spec.counts.items()}
+    assignment = launch.assignment_of(spec, task)
+    return launch.command_line(assignment, cluster, "python"), launch.environment({}, assignment, cluster, 1, [])
+
+
+def output(job_plan, task):
+    command, env = started(job_plan, task)
+    return subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def converted(job):
+    return plan(file=write("job.yaml", tfrun("convert", saved(job), "--to", "job").stdout))
+
+
+def with_env(command, **env):
+    return {"command": command, "env": [{"name": name, "value": value} for name, value in env.items()]}
+
+
+every_way = pytest.mark.parametrize(
+    "plan_of", [planned, lambda job: planned(job, backend="k8s"), converted], ids=["local", "k8s", "converted"]
+)
+PAIR = {"Master": 1, "Worker": 1}
+
+
+@every_way
+def test_kubeflows_variables_win_over_the_containers_own(plan_of):
+    own = with_env(["printenv", "RANK", "WORLD_SIZE", "MASTER_PORT"], RANK="0", WORLD_SIZE="1", MASTER_PORT="1")
+    assert output(plan_of(manifest("pytorch", PAIR, own)), "worker-0").split() == ["1", "2", "7"]
+    own = with_env(["printenv", "PROCESS_ID", "NUM_PROCESSES"], PROCESS_ID="0", NUM_PROCESSES="1")
+    assert output(plan_of(manifest("jax", {"Worker": 2}, own)), "worker-1").split() == ["1", "2"]
+
+
+@pytest.mark.parametrize("backend", ["local", "k8s"])
+def test_with_no_master_a_container_keeps_its_own_world_size(backend):
+    own = with_env(["printenv", "WORLD_SIZE", "MASTER_ADDR"], WORLD_SIZE="16", MASTER_ADDR="my-service")
+    job = manifest("pytorch", {"Worker": 2}, own)
+    assert output(planned(job, backend=backend), "worker-1").split() == ["16", "worker0.test"]
+    assert "WORLD_SIZE" not in converted(job).spec.roles[0].env
+
+
+@every_way
+def test_the_first_tasks_host_and_port_become_tfruns(plan_of):
+    words = "tcp://fit-master-0.team.svc.cluster.local:23456 --port 23456 fit-master-0:99 /fit-master-0 $(HEAD) $(NODE)"
+    own = with_env(["sh", "-c", f'echo {words} "$URL" $(RANK)'], HEAD="fit-master-0", URL="$(HEAD):1", NODE="$(RANK)")
+    job = manifest("pytorch", PAIR, own)
+
+    assert checked(job).warnings == []
+    expected = "tcp://master0.test:7 --port 7 master0.test:99 /fit-master-0 master0.test 1 master0.test:1 1"
+    assert output(plan_of(job), "worker-0") == expected
+    job = manifest("jax", {"Worker": 2}, {"command": ["echo", "fit-worker-0:6666", "it's $$5"]})
+    assert output(plan_of(job), "worker-1") == "worker0.test:7 it's $5"
+
+
+def test_a_master_that_names_itself_localhost_listens_for_the_others():
+    job = manifest("pytorch", PAIR, {"command": ["echo", "--master_addr", "localhost"]})
+    assert output(planned(job), "master-0") == "--master_addr master0.test"
+
+
+@pytest.mark.parametrize(
+    ("container", "said"),
+    [
+        ({"command": ["echo", "fit-worker-0:80"]}, "fit-worker-0 is a host only under Kubeflow"),
+        (with_env(["true"], DB="db://me:word@fit-master-0"), "fit-master-0 is a host only under Kubeflow"),
+        ({"command": ["sh", "-c", "fit --rank ${HOSTNAME##*-}"]}, "Use $RANK"),
+        ({"command": ["sh", "-c", "fit --rank $(hostname | cut -d- -f3)"]}, "Use $RANK"),
+    ],
+)
+def test_names_that_only_kubeflow_gives_earn_a_warning(container, said):
+    job = manifest("pytorch", PAIR, container)
+    assert said in checked(job).warnings[0]
+    assert said in planned(job, backend="k8s").warnings[0]
+
+
+@every_way
+def test_an_elastic_job_meets_at_its_first_task_with_all_its_tasks(plan_of):
+    command = ["sh", "-c", "echo --nnodes=1:4 --nnodes $MIN:${MAX} $(PET_RDZV_BACKEND) $PET_RDZV_ENDPOINT"]
+    job = manifest("pytorch", {"Worker": 2}, {"command": command}, elasticPolicy={})
+    assert output(plan_of(job), "worker-1") == "--nnodes=2 --nnodes 2 static worker0.test:7"

@@ -30,11 +30,14 @@ class JobKind:
     default_restart: str
     # The keys of a spec that no other kind has.
     own_keys: tuple[str, ...] = ()
+    port: int = DEFAULT_PORT
 
 
 TFJOB = JobKind("TFJob", CONTAINER, "tfReplicaSpecs", NEVER)
-PYTORCHJOB = JobKind("PyTorchJob", "pytorch", "pytorchReplicaSpecs", ON_FAILURE, ("nprocPerNode", "elasticPolicy"))
-JAXJOB = JobKind("JAXJob", "jax", "jaxReplicaSpecs", NEVER)
+PYTORCHJOB = JobKind(
+    "PyTorchJob", "pytorch", "pytorchReplicaSpecs", ON_FAILURE, ("nprocPerNode", "elasticPolicy"), 23456
+)
+JAXJOB = JobKind("JAXJob", "jax", "jaxReplicaSpecs", NEVER, port=6666)
 KINDS = {kind.name.lower(): kind for kind in (TFJOB, PYTORCHJOB, JAXJOB)}
 
 
@@ -64,6 +67,7 @@ class TFJob:
     kind: JobKind = TFJOB
     # A PyTorchJob's nprocPerNode, if that is a number.
     procs: int | None = None
+    is_elastic: bool = False
     # Whether pre_v1.py has converted it. Only what is written back for its old clients depends on this.
     is_pre_v1: bool = False
     # Those of name, generateName, namespace, labels and annotations that it has.

@@ -9,6 +9,7 @@ from tfrun.config.pod_values import OBJECT
 from tfrun.config.tfjob import validation
 from tfrun.config.tfjob.downward import LocalPod
 from tfrun.config.tfjob.model import Object, own_container, placed
+from tfrun.config.tfjob.peers import Peers
 from tfrun.config.tfjob.variables import Variables, resolve
 from tfrun.config.values import is_job_name
 from tfrun.core.cluster import role_of, task_name
@@ -42,7 +43,7 @@ def has_other_program(settings: Layer, role: str) -> bool:
 
 
 def container_of(settings: Layer, role: str) -> Object:
-    """The role's container, without the words that options replace."""
+    """The role's container, without the words that options replace, and with tfrun's addresses for Kubeflow's."""
     container = dict(own_container(replica_of(settings, role)["template"]))
     if has_other_program(settings, role):
         container.update(command=[], args=[])
@@ -50,7 +51,19 @@ def container_of(settings: Layer, role: str) -> Object:
         container["args"] = [
             word.replace("$", "$$") for word in settings["roles"][role].get("args", settings.get("args"))
         ]
+    if peers := settings["tfjob"].get("peers"):
+        return Peers(**peers).adapt(container, role, given_variables(settings, role))
     return container
+
+
+def peer_warnings(settings: Layer) -> list[str]:
+    """Why the tasks of a PyTorchJob or a JAXJob may not find each other."""
+    peers = settings["tfjob"].get("peers")
+    return [
+        placed(replica_of(settings, role)["place"], said)
+        for role in (counts_of(settings) if peers else ())
+        for said in Peers(**peers).warnings(container_of(settings, role))
+    ]
 
 
 def given_variables(settings: Layer, role: str) -> dict[str, str]:

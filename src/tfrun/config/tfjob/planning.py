@@ -50,7 +50,8 @@ def plan_tfjob(settings: Layer, cwd: str) -> Plan:
         keep_crashes=bool(settings.get("max_restarts") or settings.get("retry_errors")),
     )
     templates = {role: replica["template"] for role, replica in replicas.items()}
-    warnings = [*about["warnings"], *plan.warnings, *([] if in_pod else [_left_out_here(settings, templates)])]
+    warnings = [*about["warnings"], *obstacles.peer_warnings(settings), *plan.warnings]
+    warnings += [] if in_pod else [_left_out_here(settings, templates)]
     return Plan(
         replace(plan.spec, policy=policy),
         settings,
@@ -64,14 +65,17 @@ def plan_tfjob(settings: Layer, cwd: str) -> Plan:
 
 def _role(settings: Layer, role: str, in_pod: bool) -> Layer:
     own, container = dict(settings["roles"][role]), obstacles.container_of(settings, role)
-    variables = obstacles.variables_of(settings, role, in_pod)
+    variables, framework = obstacles.variables_of(settings, role, in_pod), obstacles.framework_of(settings)
     own["env"] = variables.known
     if in_pod:
         # The pod has its own already. Only what an option changes need travel beside it.
-        as_written = resolve(container, {}).known
+        as_written = resolve(own_container(obstacles.replica_of(settings, role)["template"]), {}).known
+        if "peers" in settings["tfjob"]:
+            # The agent drops the pod's values for these.
+            as_written = {name: as_written[name] for name in as_written.keys() - set(framework.variable_names)}
         own["env"] = {name: value for name, value in variables.known.items() if as_written.get(name) != value}
         own["env"].update(obstacles.given_variables(settings, role))
-        if obstacles.framework_of(settings).has_ranks and (gpus := _gpus(container)):
+        if framework.has_ranks and (gpus := _gpus(container)):
             own.setdefault("gpus", gpus)
         if memory := memory_limit(container):
             own.setdefault("memory", memory)

@@ -67,7 +67,8 @@ def _read_processes(job: TFJob, spec: Fields) -> None:
     # These leave the number to the machine.
     if folded(spec.read("nprocPerNode", ANY_TEXT, "auto")) not in ("auto", "gpu"):
         job.procs = spec.read("nprocPerNode", POSITIVE_COUNT)
-    if "elasticPolicy" in spec:
+    job.is_elastic = "elasticPolicy" in spec
+    if job.is_elastic:
         job.warnings.append(f"{job.at('elasticPolicy')}: not honoured: the number of replicas is fixed.")
 
 
@@ -94,7 +95,8 @@ def _read_replicas(job: TFJob, spec: Fields) -> None:
     else:
         entries, job.is_pre_v1 = spec.each(given[0], _ENTRY_KEYS), True
     for entry in entries:
-        replica = _replica(entry, pre_v1.convert_entry(entry) if job.is_pre_v1 else _read_entry(entry, job.kind))
+        replica = pre_v1.convert_entry(entry) if job.is_pre_v1 else _read_entry(entry, job.kind)
+        replica = _replica(entry, replica, job.kind)
         earlier = next((each for each in job.replicas if each.role == replica.role), None)
         if earlier:
             notes.complain(entry.owner, f"{replica.role} already has an entry{also_at(earlier.place)}. Keep one.")
@@ -119,20 +121,20 @@ def _read_entry(entry: Fields, kind: JobKind) -> Replica:
     return replica
 
 
-def _replica(entry: Fields, replica: Replica) -> Replica:
+def _replica(entry: Fields, replica: Replica, kind: JobKind) -> Replica:
     """With its count and port, which every generation gives alike."""
-    port = str(entry.read("tfPort", COUNT) or _named_port(replica.template))
+    port = str(entry.read("tfPort", COUNT) or _named_port(replica.template, kind))
     if not (len(port) <= 5 and 0 < int(port) < 2**16):
         entry.notes.complain(entry.owner, f"{port[:20]} is no port. Use one from 1 to 65535.")
         port = "0"
     return replace(replica, count=entry.read("replicas", COUNT, 1), count_place=entry.at("replicas"), port=int(port))
 
 
-def _named_port(template: Object | None) -> str:
+def _named_port(template: Object | None, kind: JobKind) -> str:
     for port in model.own_container(template).get("ports", ()) if template else ():
-        if port.get("name") == model.PORT_NAME and str(port.get("containerPort")).isdecimal():
+        if port.get("name") == f"{kind.name.lower()}-port" and str(port.get("containerPort")).isdecimal():
             return str(port["containerPort"])
-    return str(model.DEFAULT_PORT)
+    return str(kind.port)
 
 
 def _read_run_policy(job: TFJob, spec: Fields) -> None:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
+
 from tfrun.config.layers import SET_BY_TFRUN, Layer
 from tfrun.config.tfjob import model
 from tfrun.config.tfjob.annotations import HONOURED, read_annotations
 from tfrun.config.tfjob.model import Object, Replica, TFJob, own_container
+from tfrun.config.tfjob.peers import Peers
 from tfrun.config.values import did_you_mean
-from tfrun.frameworks.tensorflow.cluster import PS, TENSORFLOW_ROLES
+from tfrun.core.cluster import WORKER, task_name
+from tfrun.frameworks.tensorflow.cluster import MASTER, PS, TENSORFLOW_ROLES
 
 # Whoever follows a job needs a moment to read how it ended.
 _SHORTEST_TTL_S = 60
@@ -53,8 +57,18 @@ def as_layer(job: TFJob) -> Layer:
         "on_cluster": [name for name, value in on_cluster.items() if value],
         "warnings": [*job.warnings, *unhonoured(job)],
     }
+    about.update({"peers": asdict(peers)} if (peers := peers_of(job)) else {})
     options["stock_ps"] = any(each.role == PS and each.count and each.template is None for each in job.replicas)
     return {**{name: value for name, value in options.items() if value}, **annotated, "tfjob": about, "roles": roles}
+
+
+def peers_of(job: TFJob) -> Peers | None:
+    """None for a TFJob, whose tasks have TF_CONFIG."""
+    if job.kind is model.TFJOB:
+        return None
+    role = MASTER if MASTER in job.counts else WORKER
+    port = next((each.port for each in job.replicas if each.role == role), job.kind.port)
+    return Peers(job.kind.framework, job.name, task_name(role, 0), port, job.is_elastic)
 
 
 def stock_template(job: TFJob) -> Object:
@@ -86,12 +100,12 @@ def unhonoured(job: TFJob) -> list[str]:
     for key in for_operator:
         reason = did_you_mean(key, HONOURED, "it is for the operator.", cutoff=0.9)
         warnings.append(f"{job.at('annotations')}: {key}: not honoured: {reason}")
-    return warnings + [f"{each.place}: {said}" for each in job.replicas for said in _unhonoured_in(each)]
+    return warnings + [f"{each.place}: {said}" for each in job.replicas for said in _unhonoured_in(each, job.kind)]
 
 
-def _unhonoured_in(replica: Replica) -> list[str]:
+def _unhonoured_in(replica: Replica, kind: model.JobKind) -> list[str]:
     said = []
-    if replica.port != model.DEFAULT_PORT:
+    if kind is model.TFJOB and replica.port != kind.port:
         said.append(f"port {replica.port}: not honoured: tfrun chooses the port, and gives it in TF_CONFIG.")
     if replica.restart == model.ALWAYS:
         said.append("restartPolicy: Always is taken as OnFailure, so a task that exits with 0 stays ended.")

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import copy
 import os
+import shlex
 from typing import Any
 
+from tfrun.config.frameworks import IDENTITIES
 from tfrun.config.layers import Layer
 from tfrun.config.options import JOB_OPTIONS, ROLE_OPTIONS
 from tfrun.config.sources import names_in
 from tfrun.config.tfjob import model
 from tfrun.config.tfjob.model import Object, Replica, TFJob, own_container
-from tfrun.config.tfjob.obstacles import role_problems
+from tfrun.config.tfjob.obstacles import peer_warnings, role_problems
+from tfrun.config.tfjob.peers import Peers
 from tfrun.config.tfjob.policies import deciders
-from tfrun.config.tfjob.settings import as_layer
+from tfrun.config.tfjob.settings import as_layer, peers_of
 from tfrun.config.tfjob.variables import command_words, references, resolve
 from tfrun.config.values import BadValue, is_job_name
 from tfrun.core.cluster import WORKER
@@ -38,7 +41,8 @@ def settings_of(job: TFJob) -> tuple[Layer, list[str]]:
     problems = role_problems({**settings, "roles": known})
     if problems or settings["tfjob"]["problems"]:
         raise BadInput(*settings["tfjob"]["problems"], *(f"{said} No job file can say this." for said in problems))
-    warnings = [said.replace("not honoured", "not carried") for said in settings.pop("tfjob")["warnings"]]
+    warnings = peer_warnings(settings)
+    warnings += [said.replace("not honoured", "not carried") for said in settings.pop("tfjob")["warnings"]]
     warnings += [
         f"{each.place}: {each.role}: not carried: {framework.title} has no such role."
         for each in job.replicas
@@ -52,8 +56,9 @@ def settings_of(job: TFJob) -> tuple[Layer, list[str]]:
         warnings.append(f"{job.at('labels')}: not carried: Kubernetes would refuse one of them.")
     settings["roles"] = {}
     shared: Layer = {}
+    peers = peers_of(job)
     for replica in replicas:
-        settings["roles"][replica.role], own, lost = _role(replica, framework)
+        settings["roles"][replica.role], own, lost = _role(replica, framework, peers)
         # A job file has one pod for all its roles.
         if replica.template and shared:
             lost += [f"its own {name}" for name in {**shared, **own} if shared.get(name) != own.get(name)]
@@ -114,20 +119,23 @@ def _carry_policy(job: TFJob, replicas: list[Replica], settings: Layer) -> list[
     return said
 
 
-def _role(replica: Replica, framework: Framework) -> tuple[Layer, Layer, list[str]]:
+def _role(replica: Replica, framework: Framework, peers: Peers | None) -> tuple[Layer, Layer, list[str]]:
     """The role's own settings, those that it asks of the whole job, and the names of what is left."""
     role: Layer = {"count": replica.count}
     if replica.template is None:
         return role, {}, []
     template = copy.deepcopy(replica.template)
     spec, container = template["spec"], own_container(template)
+    container.update(peers.adapt(container, replica.role) if peers else {})
     variables = resolve(container, {}, framework=framework)
+    of_task = set(framework.variable_names if peers else ())
     words = command_words(container) if container.get("command") else [*_STAND_IN, *container.get("args", ())]
-    lost = [f"$({name})" for word in words for name in references(word) if name in variables.late]
+    lost = [f"$({name})" for word in words for name in references(word) if name in {*variables.late} - of_task]
     lost += [f"$({name}), which nothing sets" for name in variables.unfilled]
-    target, *args = (expand(word, variables.known) for word in words)
+    known = {name: value for name, value in variables.known.items() if name not in of_task.intersection(IDENTITIES)}
+    target, *args = _filled(words, variables.known, of_task - set(variables.known))
     role["program"] = {"kind": COMMAND, "target": target, "args": args}
-    role["env"] = {name: value for name, value in variables.known.items() if _as_option("env", {name: value})}
+    role["env"] = {name: value for name, value in known.items() if _as_option("env", {name: value})}
     lost += [f"the variable {each['name']}" for each in container.get("env", ()) if each["name"] not in role["env"]]
     resources = container.pop("resources", {})
     requests, limits = resources.get("requests", {}), resources.get("limits", {})
@@ -143,6 +151,20 @@ def _role(replica: Replica, framework: Framework) -> tuple[Layer, Layer, list[st
     left = {**container, **spec, **template["metadata"], "claims": resources.get("claims")}
     lost += [key for key, value in left.items() if value not in (None, [], {}) and key not in ("name", "env")]
     return role, shared, [name for name in dict.fromkeys(lost) if name not in ("command", "args")]
+
+
+def _filled(words: list[str], known: dict[str, str], of_task: set[str]) -> list[str]:
+    """A job file's command has no `$(NAME)`, so a shell fills in those that are `of_task`."""
+    if of_task.isdisjoint(name for word in words for name in references(word)):
+        return [expand(word, known) for word in words]
+    # No word can hold a NUL, so a pair of them marks a name.
+    marks = {**known, **{name: f"\0{name}\0" for name in of_task}}
+
+    def quoted(word: str) -> str:
+        parts = enumerate(expand(word, marks).split("\0"))
+        return "".join(f'"${part}"' if index % 2 else shlex.quote(part) for index, part in parts if part) or "''"
+
+    return ["sh", "-c", " ".join(["exec", *map(quoted, words)])]
 
 
 def _pod_options(template: Object) -> Layer:

@@ -1,0 +1,143 @@
+"""How the tasks of a PyTorchJob or a JAXJob find each other: Kubeflow's hosts and variables, as those of tfrun."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from tfrun.config.tfjob.model import Object
+from tfrun.config.tfjob.variables import command_words, references
+from tfrun.core.cluster import WORKER, role_of
+from tfrun.frameworks import FRAMEWORKS
+from tfrun.frameworks.pytorch import PYTORCH
+from tfrun.frameworks.tensorflow.cluster import MASTER
+from tfrun.runtime.agent.launch import REFERENCE
+
+_SET_WITH_A_MASTER = (
+    *("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"),
+    *("PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT"),
+)
+# A torchrun that is given no rendezvous needs none of these.
+_RENDEZVOUS = {
+    "PET_RDZV_BACKEND": "static",
+    "PET_RDZV_ENDPOINT": "$(MASTER_ADDR):$(MASTER_PORT)",
+    "PET_RDZV_ID": "$(TORCHELASTIC_RUN_ID)",
+}
+_ADDRESSES = ("MASTER_ADDR", "PET_MASTER_ADDR", "JAX_COORDINATOR_ADDRESS", "KERAS_DISTRIBUTION_JOB_ADDRESSES")
+_LOOPBACK = r"(?:localhost|127\.0\.0\.1|0\.0\.0\.0)\b"
+_VARIABLE = r"\$\$?(?:\w+|\{\w+\}|\(\w+\))"
+# In these patterns a NUL parts the words of a command.
+_GAP = r"""[=\s\0]+["']?"""
+_NODE_RANGE = re.compile(rf"(--nnodes{_GAP})(?:\d+|{_VARIABLE}):(?:\d+|{_VARIABLE})")
+_OWN_LOOPBACK = re.compile(rf"(master[-_]addr{_GAP}){_LOOPBACK}", re.IGNORECASE)
+_DISSECTS_HOSTNAME = re.compile(r"""\bhostname["}]*\s*(?:\||\)?"?\s==?\s)|\$\{HOSTNAME(?:[#%/]|: -)""", re.IGNORECASE)
+# Only such a value goes into a command line, since another may hold a password.
+_PLAIN_VALUE = re.compile(r"[\w:/.$()-]+")
+
+
+@dataclass(frozen=True)
+class Peers:
+    """What Kubeflow would have told the tasks. Settings hold it as a dict."""
+
+    framework: str
+    job: str
+    # The task that the others reach, and its port.
+    first: str
+    port: int
+    is_elastic: bool
+
+    @property
+    def has_master(self) -> bool:
+        return role_of(self.first) == MASTER
+
+    def adapt(self, container: Object, role: str, given: Collection[str] = ()) -> Object:
+        """The container as tfrun runs it. The variables that are `given` replace its own.
+
+        An address is known only as a task starts, when the agent fills in the command. So `env` sets what holds one.
+        """
+        kept, late = self._split_variables(container, given)
+        if not container.get("command"):
+            return {**container, "env": kept}
+        text = self._with_addresses(_fill("\0".join(command_words(container)), late))
+        text = re.sub(rf"(port{_GAP}){self.port}\b", rf"\1{self._references[1]}", text, flags=re.IGNORECASE)
+        if self.has_master and role != WORKER:
+            # The store would listen on loopback alone, where under Kubeflow it listens everywhere.
+            text = _OWN_LOOPBACK.sub(rf"\1{self._references[0]}", text)
+        if self.is_elastic:
+            # A static rendezvous waits for the most nodes of a range.
+            text = _NODE_RANGE.sub(r"\1$(PET_NNODES)", text)
+            if "rdzv" in text.lower() or not re.search(r"torchrun|torch\.distributed\.run", text):
+                elastic = {name: value for name, value in _RENDEZVOUS.items() if name not in given}
+                text, late = _fill(text, elastic), {**late, **elastic}
+        start = ["env", *(f"{name}={value}" for name, value in late.items())] if late else []
+        words, count = text.split("\0"), len(container["command"])
+        return {**container, "env": kept, "command": [*start, *words[:count]], "args": words[count:]}
+
+    def warnings(self, container: Object) -> list[str]:
+        """Of what `adapt` has left in a container that needs Kubeflow's names."""
+        text = "\n".join([*command_words(container), *(each.get("value", "") for each in container.get("env", ()))])
+        address = self._references[0].replace("(", "").replace(")", "")
+        found = [
+            f"{host[0]} is a host only under Kubeflow, so the job may wait for ever. The first task is at {address}."
+            for host in self._host(r"(?:master|worker)-\d+").finditer(text)
+        ]
+        if _DISSECTS_HOSTNAME.search(text):
+            number = "RANK" if self.framework == PYTORCH.name else "PROCESS_ID"
+            found.append(f"the command takes its host's name apart, which here is not JOB-ROLE-INDEX. Use ${number}.")
+        return list(dict.fromkeys(found))
+
+    @property
+    def _references(self) -> tuple[str, str]:
+        if self.framework == PYTORCH.name:
+            return "$(MASTER_ADDR)", "$(MASTER_PORT)"
+        return "$(COORDINATOR_ADDRESS)", "$(COORDINATOR_PORT)"
+
+    def _host(self, task: str) -> re.Pattern[str]:
+        domain = rf"(?:\.(?:[a-z0-9-]+|{_VARIABLE})\.svc(?:\.cluster\.local)?|\.[a-z0-9-]+(?=:\d))?"
+        return re.compile(rf"(?:(?<![\w./-])|(?<=://))(?:{re.escape(self.job)}|{_VARIABLE})-{task}{domain}(?![\w.-])")
+
+    def _with_addresses(self, text: str) -> str:
+        address, port = self._references
+        text = self._host(self.first).sub(address, text)
+        return re.sub(rf"(?<={re.escape(address)}:){self.port}\b", port, text)
+
+    def _is_replaced(self, name: str, value: str) -> bool:
+        """Kubeflow appends its variables to a container's own, so they win."""
+        if name in _ADDRESSES and not re.match(_LOOPBACK, value):
+            # No Service of the manifest's selects tfrun's pods.
+            return name in FRAMEWORKS[self.framework].variable_names
+        if self.framework != PYTORCH.name:
+            return name in ("COORDINATOR_ADDRESS", "COORDINATOR_PORT", "NUM_PROCESSES", "PROCESS_ID")
+        return (
+            name in ("PET_NNODES", "PET_NPROC_PER_NODE")
+            or (self.has_master and name in _SET_WITH_A_MASTER)
+            or (self.is_elastic and name in _RENDEZVOUS)
+        )
+
+    def _split_variables(self, container: Object, given: Collection[str]) -> tuple[list[Object], dict[str, str]]:
+        """Those that stay the container's, and those that need one of tfrun's."""
+        kept: list[Object] = []
+        late: dict[str, str] = {}
+        # The kubelet fills in a reference with the value above it, even one that is replaced further down.
+        above: dict[str, str] = {}
+        unknown = set(FRAMEWORKS[self.framework].variable_names) - set(given)
+        for each in container.get("env", ()):
+            name, written = each["name"], _fill(each.get("value", ""), above)
+            value = self._with_addresses(written)
+            is_late = unknown.intersection(references(value)) and _PLAIN_VALUE.fullmatch(value)
+            if name in given:
+                kept.append(each)
+            elif self._is_replaced(name, value):
+                above.update({name: written} if "value" in each else {})
+            elif is_late and container.get("command"):
+                above[name] = late[name] = value
+            else:
+                kept.append({**each, "value": written} if "value" in each else each)
+                unknown.discard(name)
+        return kept, late
+
+
+def _fill(text: str, values: dict[str, str]) -> str:
+    """Unlike `expand`, it leaves `$$` for the agent."""
+    return REFERENCE.sub(lambda match: values.get(match[1], match[0]), text)
