@@ -40,6 +40,8 @@ def _variables(member: Member) -> dict[str, str]:
         "PET_NODE_RANK": node,
         "PET_MASTER_ADDR": host,
         "PET_MASTER_PORT": port,
+        # In a c10d rendezvous it would give the others its host's name, which for a pod does not resolve.
+        "PET_LOCAL_ADDR": numbered.addresses(member.cluster)[node].rpartition(":")[0].strip("[]"),
     }
     return {name: str(value) for name, value in values.items()}
 

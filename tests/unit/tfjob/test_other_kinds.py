@@ -151,3 +151,7 @@ def test_an_elastic_job_meets_at_its_first_task_with_all_its_tasks(plan_of):
     command = ["sh", "-c", "echo --nnodes=1:4 --nnodes $MIN:${MAX} $(PET_RDZV_BACKEND) $PET_RDZV_ENDPOINT"]
     job = manifest("pytorch", {"Worker": 2}, {"command": command}, elasticPolicy={})
     assert output(plan_of(job), "worker-1") == "--nnodes=2 --nnodes 2 static worker0.test:7"
+
+
+def test_torchrun_is_told_the_address_to_give_its_peers():
+    assert started(planned(manifest("pytorch", PAIR)), "worker-0")[1]["PET_LOCAL_ADDR"] == "worker0.test"
