@@ -15,7 +15,7 @@ from tfrun.config.sources import ANY_DEVICES, ONE_DEVICE, SETS_LOCAL_MASTER, SET
 from tfrun.core.cluster import TENSORBOARD
 from tfrun.core.errors import BadInput
 from tfrun.core.framework import Framework
-from tfrun.core.job import RoleSpec
+from tfrun.core.job import MODULE, SCRIPT, RoleSpec
 from tfrun.core.units import plural
 from tfrun.frameworks import FRAMEWORKS
 from tfrun.frameworks.jax import JAX
@@ -106,8 +106,7 @@ def with_processes(
 ) -> tuple[RoleSpec, ...]:
     """For PyTorch: --procs, or else one process a GPU, unless the program would not know of the others."""
     trainers = [role for role in roles if role.name != TENSORBOARD]
-    # Kubeflow starts a PyTorchJob's command once in each pod.
-    own_launcher = "tfjob" in settings or starts_own_processes(names)
+    own_launcher = not takes_ranks(settings, roles[0].program.kind) or starts_own_processes(names)
     # Lightning takes every GPU by itself, and then expects a process for each.
     is_lightning = not names.packages.isdisjoint({"lightning", "pytorch_lightning"})
     takes_every_gpu = is_lightning and (ANY_DEVICES in names.used or ONE_DEVICE not in names.used)
@@ -117,12 +116,20 @@ def with_processes(
         counts = {names.launcher_procs}
     elif is_local and all(role.gpus is None for role in roles):
         counts = {len(gpus.available(roles)) // sum(role.count for role in trainers) or 1}
+    elif "tfjob" in settings:
+        # Each pod's torchrun has a number of its own.
+        return tuple(replace(role, procs=role.gpus or 1, own_launcher=True) for role in roles)
     else:
         counts = {role.gpus or 1 for role in trainers}
     if len(counts) > 1:
         raise BadInput("--gpus: PyTorch's tasks run equally many processes. Give all the same GPUs, or add --procs N.")
     (procs,) = counts
     return tuple(replace(role, procs=procs, own_launcher=own_launcher) if role in trainers else role for role in roles)
+
+
+def takes_ranks(settings: Layer, kind: str) -> bool:
+    """Whether tfrun may start a program of this kind several times in a task. Kubeflow starts a command only once."""
+    return "tfjob" not in settings or ("procs" in settings and kind in (SCRIPT, MODULE))
 
 
 def starts_own_processes(names: Names) -> bool:

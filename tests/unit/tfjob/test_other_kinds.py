@@ -155,3 +155,48 @@ def test_an_elastic_job_meets_at_its_first_task_with_all_its_tasks(plan_of):
 
 def test_torchrun_is_told_the_address_to_give_its_peers():
     assert started(planned(manifest("pytorch", PAIR)), "worker-0")[1]["PET_LOCAL_ADDR"] == "worker0.test"
+
+
+SIZES = {"command": ["printenv", "WORLD_SIZE", "PET_NPROC_PER_NODE"]}
+
+
+@pytest.mark.parametrize("backend", ["local", "k8s"])
+@pytest.mark.parametrize(
+    ("entries", "spec", "expected"),
+    [
+        (PAIR, {"nprocPerNode": "4"}, "8 4"),
+        (PAIR, {"nprocPerNode": "cpu"}, "2 cpu"),
+        ({"Worker": 2}, {"elasticPolicy": {"nProcPerNode": 3}}, "2 3"),
+    ],
+)
+def test_the_numbers_of_processes_are_kubeflows(backend, entries, spec, expected):
+    job = manifest("pytorch", entries, SIZES, **spec)
+    assert output(planned(job, backend=backend), "worker-0").split() == expected.split()
+    assert output(converted(job), "worker-0").split()[1] == expected.split()[1]
+
+
+@pytest.mark.parametrize("command", [["python", "fit.py"], ["torchrun", "--nnodes=$(WORLD_SIZE)", "fit.py"]])
+def test_a_command_that_takes_world_size_for_the_tasks_earns_a_warning(command):
+    (warning,) = checked(manifest("pytorch", PAIR, {"command": command}, nprocPerNode="2")).warnings
+    assert "WORLD_SIZE counts 2 processes for each task" in warning
+
+
+def test_torchrun_counts_the_devices_that_tfrun_does_not():
+    job = manifest("pytorch", PAIR, {**SIZES, "resources": {"limits": {"amd.com/gpu": 8}}})
+    assert output(planned(job, backend="k8s"), "worker-0").split() == ["2", "auto"]
+
+
+def test_a_master_may_have_fewer_gpus_than_the_workers():
+    job = manifest("pytorch", PAIR, {"command": ["torchrun", "fit.py"], "resources": {"limits": {"nvidia.com/gpu": 4}}})
+    job["spec"]["pytorchReplicaSpecs"]["Master"]["template"] = pod(name="pytorch", command=["torchrun", "fit.py"])
+
+    for each in (planned(job, backend="k8s"), converted(job)):
+        assert [started(each, task)[1]["PET_NPROC_PER_NODE"] for task in ("master-0", "worker-0")] == ["1", "4"]
+
+
+def test_a_script_in_place_of_the_command_gets_nproc_per_node_ranks():
+    job_plan = planned(manifest("pytorch", PAIR, nprocPerNode="3"), script=write("fit.py", "import torch"))
+    env = started(job_plan, "worker-0")[1]
+
+    assert launch.ranks_to_start(launch.assignment_of(job_plan.spec, "worker-0")) == 3
+    assert (env["RANK"], env["WORLD_SIZE"]) == ("3", "6")

@@ -65,8 +65,11 @@ class TFJob:
     place: str
     places: dict[str, str] = field(default_factory=dict)
     kind: JobKind = TFJOB
-    # A PyTorchJob's nprocPerNode, if that is a number.
+    # A PyTorchJob's nprocPerNode, if that is a number, and whether it is `cpu`.
     procs: int | None = None
+    procs_by_cores: bool = False
+    # Whether Kubeflow's WORLD_SIZE counts those processes, and not the tasks.
+    counts_procs: bool = False
     is_elastic: bool = False
     # Whether pre_v1.py has converted it. Only what is written back for its old clients depends on this.
     is_pre_v1: bool = False

@@ -10,6 +10,7 @@ from tfrun.config.tfjob import validation
 from tfrun.config.tfjob.downward import LocalPod
 from tfrun.config.tfjob.model import Object, own_container, placed
 from tfrun.config.tfjob.peers import Peers
+from tfrun.config.tfjob.processes import size_warnings
 from tfrun.config.tfjob.variables import Variables, resolve
 from tfrun.config.values import is_job_name
 from tfrun.core.cluster import role_of, task_name
@@ -58,12 +59,11 @@ def container_of(settings: Layer, role: str) -> Object:
 
 def peer_warnings(settings: Layer) -> list[str]:
     """Why the tasks of a PyTorchJob or a JAXJob may not find each other."""
-    peers = settings["tfjob"].get("peers")
-    return [
-        placed(replica_of(settings, role)["place"], said)
-        for role in (counts_of(settings) if peers else ())
-        for said in Peers(**peers).warnings(container_of(settings, role))
-    ]
+    peers, found = settings["tfjob"].get("peers"), []
+    for role in counts_of(settings) if peers else ():
+        container = container_of(settings, role)
+        found += [*Peers(**peers).warnings(container), *size_warnings(settings, container)]
+    return [placed(settings["tfjob"]["place"], said) for said in dict.fromkeys(found)]
 
 
 def given_variables(settings: Layer, role: str) -> dict[str, str]:

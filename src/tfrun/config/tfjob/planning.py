@@ -6,10 +6,12 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from tfrun.config.frameworks import takes_ranks
 from tfrun.config.layers import Layer
 from tfrun.config.plan import Plan, kind_of, name_from, plan_job, with_suffix
 from tfrun.config.tfjob import obstacles, policies
 from tfrun.config.tfjob.model import GPU, NEVER, ON_SIGNAL, Object, memory_limit, own_container
+from tfrun.config.tfjob.processes import process_variables
 from tfrun.config.tfjob.variables import Variables, command_words, references, resolve
 from tfrun.core.cluster import WORKER, task_name
 from tfrun.core.errors import BadInput
@@ -36,6 +38,11 @@ def plan_tfjob(settings: Layer, cwd: str) -> Plan:
     for role in () if in_pod else counts:
         ordinary["roles"][role]["env"], own = _split_variables(named, role)
         task_env.update(own)
+    for role in counts if obstacles.framework_of(settings).has_ranks else ():
+        spelled = ordinary["roles"][role]
+        if not takes_ranks(settings, (spelled.get("program") or settings["program"])["kind"]):
+            counted = process_variables(settings, obstacles.container_of(settings, role), in_pod)
+            spelled["env"] = {**counted, **spelled["env"]}
     if about["backoff_limit"] is not None:
         ordinary.setdefault("max_restarts", about["backoff_limit"])
     plan = plan_job(ordinary, cwd)

@@ -13,6 +13,7 @@ from tfrun.config.tfjob.model import TFJOB, JobKind, Object, Replica, TFJob, pla
 from tfrun.config.tfjob.pod_templates import METADATA_KEYS, read_template, text_map
 from tfrun.config.values import ANY_TEXT, COUNT, NAME, POSITIVE_COUNT, SWITCH
 from tfrun.config.yaml_text import Map
+from tfrun.frameworks.tensorflow.cluster import MASTER
 
 _API_VERSIONS = (
     *("mlkube.io/v1beta1", "tensorflow.org/v1alpha1"),
@@ -31,6 +32,10 @@ _SCHEDULING_KEYS = ("minAvailable", "queue", "priorityClass", "minResources", "s
 _SPEC_KEYS = (
     *("tfReplicaSpecs", "replicaSpecs", "runPolicy", "successPolicy", "enableDynamicWorker", *_RUN_POLICY_KEYS),
     *pre_v1.SPEC_KEYS,
+)
+_ELASTIC_KEYS = (
+    *("nProcPerNode", "minReplicas", "maxReplicas", "maxRestarts", "metrics", "standalone"),
+    *("rdzvBackend", "rdzvHost", "rdzvPort", "rdzvId", "rdzvConf"),
 )
 _ENTRY_KEYS = ("replicas", "template", "restartPolicy", *pre_v1.ENTRY_KEYS)
 
@@ -64,12 +69,19 @@ def read_tfjob(document: Mapping[str, Any], file: str, kind: JobKind = TFJOB) ->
 
 
 def _read_processes(job: TFJob, spec: Fields) -> None:
+    word = folded(spec.read("nprocPerNode", ANY_TEXT, "auto"))
     # These leave the number to the machine.
-    if folded(spec.read("nprocPerNode", ANY_TEXT, "auto")) not in ("auto", "gpu"):
+    if word not in ("auto", "gpu", "xpu", "cpu"):
         job.procs = spec.read("nprocPerNode", POSITIVE_COUNT)
+    job.procs_by_cores, job.counts_procs = word == "cpu", bool(job.procs) and MASTER in job.counts
     job.is_elastic = "elasticPolicy" in spec
-    if job.is_elastic:
-        job.warnings.append(f"{job.at('elasticPolicy')}: not honoured: the number of replicas is fixed.")
+    elastic = spec.inner("elasticPolicy", _ELASTIC_KEYS)
+    job.procs = elastic.read("nProcPerNode", POSITIVE_COUNT, job.procs)
+    if others := [name for name in elastic.keys if name != "nProcPerNode"]:
+        job.warnings.append(
+            f"{job.at('elasticPolicy')}: not honoured: {', '.join(others)}. The number of replicas is fixed. They "
+            "meet at the first, and restart together."
+        )
 
 
 def _read_replicas(job: TFJob, spec: Fields) -> None:

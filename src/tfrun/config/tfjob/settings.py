@@ -51,6 +51,7 @@ def as_layer(job: TFJob) -> Layer:
         "labels": labels,
         "listed": job.is_pre_v1,
         "all_workers": job.all_workers,
+        **{key: True for key in ("procs_by_cores", "counts_procs") if getattr(job, key)},
         "decider": job.decider,
         "backoff_limit": policy.get("backoffLimit"),
         "suspend": policy.get("suspend", False),

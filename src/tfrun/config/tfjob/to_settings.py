@@ -71,23 +71,27 @@ def settings_of(job: TFJob) -> tuple[Layer, list[str]]:
                 f"{replica.place}: {replica.role} has no command, so `{words['target']} …` stands in for its image's "
                 "entrypoint. Put that in its place."
             )
-    commands = [
-        Program(COMMAND, own["program"]["target"], own["program"]["args"])
-        for own in settings["roles"].values()
-        if "program" in own
-    ]
-    has_gpus = any(own.get("gpus", 0) > 1 for own in settings["roles"].values())
-    if (
-        framework.has_ranks
-        and (job.procs or has_gpus)
-        and not any(names_in(each, [os.getcwd()]).has_launcher for each in commands)
-    ):
-        # Kubeflow starts such a command once in each pod, where a job file would start it for each GPU.
-        settings["procs"] = 1
+    warnings += _carry_processes(job, settings) if framework.has_ranks else []
     settings["roles"].setdefault(WORKER, {"count": 0})
     labels = {**settings.get("label", {}), **shared.get("label", {})}
     settings = {**settings, **shared, **({"label": labels} if labels else {})}
     return settings, warnings + _carry_policy(job, replicas, settings)
+
+
+def _carry_processes(job: TFJob, settings: Layer) -> list[str]:
+    roles = settings["roles"].values()
+    commands = [Program(COMMAND, own["program"]["target"], own["program"]["args"]) for own in roles if "program" in own]
+    has_launcher = all(names_in(each, [os.getcwd()]).has_launcher for each in commands)
+    numbers = ["cpu" if job.procs_by_cores else str(job.procs or own.get("gpus") or 1) for own in roles]
+    if set(numbers) != {"1"} and (not has_launcher or job.procs_by_cores or len(set(numbers)) > 1):
+        # Kubeflow starts a command once in each pod, where a job file would start it for each GPU.
+        settings["procs"] = 1
+        for own, number in zip(roles, numbers, strict=True):
+            own.setdefault("env", {})["PET_NPROC_PER_NODE"] = number
+    may_read_size = not has_launcher or any("WORLD_SIZE" in word for each in commands for word in each.args)
+    if job.counts_procs and job.procs != 1 and may_read_size:
+        return [f"{job.at('nprocPerNode')}: the command's WORLD_SIZE now counts the tasks, and not their processes."]
+    return []
 
 
 def _carry_policy(job: TFJob, replicas: list[Replica], settings: Layer) -> list[str]:
