@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfrun.config.distribution import Distribution, NeedsRoles, command_name
 from tfrun.config.env_file import read_env_file
+from tfrun.config.frameworks import node_warnings
 from tfrun.config.job_file import PROJECT_FILE, is_manifest, read_job_file
 from tfrun.config.layers import Layer, lay_over
 from tfrun.config.plan import DEFAULT_WORKERS, make_plan, name_stem, read_settings
@@ -103,7 +104,7 @@ def _check_manifest(
 
 def _code_warnings(job: TFJob) -> list[str]:
     """Where the roles do not fit the command, or its script if the current folder has that."""
-    from tfrun.config.tfjob.model import own_container
+    from tfrun.config.tfjob.model import PYTORCHJOB, own_container
     from tfrun.config.tfjob.variables import command_words
 
     trainers = [each.template for each in job.replicas if each.count and each.template and each.role in TRAINERS]
@@ -115,7 +116,9 @@ def _code_warnings(job: TFJob) -> list[str]:
         command_name(program), names_in(program, [os.getcwd()]), job.is_pre_v1, job.kind.framework
     )
     shares_work = any(command != commands[0] for command in commands)
-    return [f"{job.place}: {said}" for said in distribution.warnings(job.counts, shares_work)]
+    found = distribution.warnings(job.counts, shares_work)
+    found += node_warnings(distribution.names, sum(job.counts.values())) if job.kind is PYTORCHJOB else []
+    return [f"{job.place}: {said}" for said in found]
 
 
 def _check_project(path: str) -> Checked:

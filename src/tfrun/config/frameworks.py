@@ -138,15 +138,20 @@ def starts_own_processes(names: Names) -> bool:
     return spawns or names.has_launcher
 
 
+def node_warnings(names: Names, tasks: int) -> list[str]:
+    if names.launcher_nodes is None or names.launcher_nodes == tasks:
+        return []
+    return [
+        f"its launcher is told of {plural(names.launcher_nodes, 'node')}, and the job has {plural(tasks, 'task')}. "
+        "Leave out --nnodes and --standalone, which tfrun sets, or give -w the same number."
+    ]
+
+
 def process_warnings(settings: Layer, roles: tuple[RoleSpec, ...], names: Names, is_in_doubt: bool) -> list[str]:
     """For PyTorch: where the program would not use all the job's tasks or GPUs."""
     trainers = [role for role in roles if role.name != TENSORBOARD]
-    role, tasks, found = trainers[0], sum(role.count for role in trainers), []
-    if names.launcher_nodes not in (None, tasks):
-        found.append(
-            f"its launcher is told of {plural(names.launcher_nodes, 'node')}, and the job has {plural(tasks, 'task')}. "
-            "Leave out --nnodes and --standalone, which tfrun sets, or give -w the same number."
-        )
+    role, tasks = trainers[0], sum(role.count for role in trainers)
+    found = node_warnings(names, tasks)
     if role.own_launcher and tasks > 1 and SETS_LOCAL_MASTER in names.used:
         found.append(
             f"the script sets MASTER_ADDR itself, so each of the {tasks} tasks may train alone. "

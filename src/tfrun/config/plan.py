@@ -24,7 +24,7 @@ from tfrun.config.layers import Layer, Pairs, Source, lay_over, read_layer
 from tfrun.config.options import BACKEND, JOB_OPTIONS, ROLE_OPTIONS, flag_of
 from tfrun.config.resolved import Options
 from tfrun.config.scripts import find_python, script_problem
-from tfrun.config.sources import Names, names_in
+from tfrun.config.sources import launcher_in, names_in
 from tfrun.config.text_files import STDIN, shown
 from tfrun.config.values import URL, BadValue
 from tfrun.core.cluster import TENSORBOARD, WORKER
@@ -273,7 +273,7 @@ def _distribution(settings: Layer, role: RoleSpec, cwd: str, pickled_function: b
     name, is_old = _typed_target(settings, role), settings.get("tfjob", {}).get("listed", False)
     # Such a command's files are in its image. The operator, above all, must not read its own in their place.
     if "tfjob" in settings and kind_of(settings).runs_images and program.kind not in (SCRIPT, MODULE):
-        return Distribution(name, Names(is_complete=False), is_old)
+        return Distribution(name, launcher_in([program.target, *program.args]), is_old)
     on_path = [os.path.join(cwd, folder) for folder in role.env.get("PYTHONPATH", "").split(os.pathsep) if folder]
     folders = [cwd, project, os.path.join(project, "src"), *on_path]
     if program.kind not in (SCRIPT, MODULE, PAYLOAD):

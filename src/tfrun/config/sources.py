@@ -75,6 +75,13 @@ def names_in(program: Program, folders: Sequence[str], pickled_function: bytes |
     return reader.read()
 
 
+def launcher_in(words: Sequence[str]) -> Names:
+    """What a command's own words say of its launcher. It reads no file."""
+    reader = _Reader([""])
+    reader.find_launcher(" ".join(words))
+    return reader.read()
+
+
 class _Reader:
     def __init__(self, folders: Sequence[str]) -> None:
         self._names = Names()

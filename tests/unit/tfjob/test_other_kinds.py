@@ -200,3 +200,11 @@ def test_a_script_in_place_of_the_command_gets_nproc_per_node_ranks():
 
     assert launch.ranks_to_start(launch.assignment_of(job_plan.spec, "worker-0")) == 3
     assert (env["RANK"], env["WORLD_SIZE"]) == ("3", "6")
+
+
+def test_a_launcher_that_is_told_of_other_nodes_earns_a_warning_on_the_cluster_too():
+    job = manifest("pytorch", {"Worker": 3}, {"command": ["sh", "-c", "torchrun --nnodes=2 fit.py"]})
+
+    assert "told of 2 nodes, and the job has 3 tasks" in checked(job).warnings[0]
+    assert "told of 2 nodes, and the job has 3 tasks" in planned(job, backend="k8s").warnings[0]
+    assert planned(job, backend="k8s", workers=2).warnings == []
