@@ -208,3 +208,16 @@ def test_a_launcher_that_is_told_of_other_nodes_earns_a_warning_on_the_cluster_t
     assert "told of 2 nodes, and the job has 3 tasks" in checked(job).warnings[0]
     assert "told of 2 nodes, and the job has 3 tasks" in planned(job, backend="k8s").warnings[0]
     assert planned(job, backend="k8s", workers=2).warnings == []
+
+
+def test_the_downward_api_answers_to_pytorchs_names():
+    sources = {
+        "CORES": {"resourceFieldRef": {"containerName": "pytorch", "resource": "limits.cpu"}},
+        "INDEX": {"fieldRef": {"fieldPath": "metadata.labels['pytorch-replica-index']"}},
+    }
+    env = [{"name": name, "valueFrom": source} for name, source in sources.items()]
+    job_plan = planned(manifest("pytorch", {"Worker": 2}, {"env": env}))
+
+    (container,) = job_plan.templates["worker"]["spec"]["containers"]
+    assert container["env"][0]["valueFrom"]["resourceFieldRef"]["containerName"] == container["name"]
+    assert job_plan.task_env["worker-1"] == {"INDEX": "1"}

@@ -18,9 +18,9 @@ from tfrun.runtime.agent.ports import LOOPBACK
 
 _PREFIX = "training.kubeflow.org/"
 # Kubeflow's operators have spelt each label in several ways over the years.
-_INDEX = (f"{_PREFIX}replica-index", "replica-index", "tf-replica-index", "task_index")
-_TYPE = (f"{_PREFIX}replica-type", "replica-type", "tf-replica-type")
-_JOB_NAME = (f"{_PREFIX}job-name", "job-name", "tf-job-name", "tf_job_name")
+_INDEX = (f"{_PREFIX}replica-index", "replica-index", "tf-replica-index", "task_index", "pytorch-replica-index")
+_TYPE = (f"{_PREFIX}replica-type", "replica-type", "tf-replica-type", "pytorch-replica-type")
+_JOB_NAME = (f"{_PREFIX}job-name", "job-name", "tf-job-name", "tf_job_name", "pytorch-job-name")
 _JOB_ROLE = (f"{_PREFIX}job-role", "job-role", "tf-job-role")
 _MARK = re.compile(r"metadata\.(labels|annotations)\['(.+)'\]")
 _COMPLETION_INDEX = "metadata.annotations['batch.kubernetes.io/job-completion-index']"

@@ -74,9 +74,18 @@ def read_template(entry: Fields, own_name: str = CONTAINER) -> tuple[Object, str
         entry.notes.warn(pod.keys["containers"], f"none is named {own_name}, so the first is taken for it.")
     own, *others = containers or [{}]
     spec["containers"] = [{**own, "name": CONTAINER}, *others]
+    _follow_rename(spec, own.get("name"))
     metadata = template.inner("metadata", METADATA_KEYS)
     marks = {name: text_map(metadata, name) for name in ("labels", "annotations") if name in metadata}
     return {"metadata": marks, "spec": spec}, problem
+
+
+def _follow_rename(node: object, old_name: str | None) -> None:
+    """A resourceFieldRef, in any container or volume, names its container."""
+    if isinstance(node, dict) and old_name and node.get("containerName") == old_name:
+        node["containerName"] = CONTAINER
+    for inner in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        _follow_rename(inner, old_name)
 
 
 def _may_be_new(key: str) -> bool:
