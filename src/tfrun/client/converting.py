@@ -98,7 +98,7 @@ def _reordered(given: Layer, converted: Layer) -> list[str]:
 def _from_manifest(file: str, documents: list[Any], pairs: Pairs, to_tfjob: bool) -> tuple[list[Object], list[str]]:
     others = ["arguments" if name == "args" else flag_of(name) for name, _ in pairs if name != "param"]
     if others:
-        raise BadInput(f"{', '.join(others)}: a TFJob is converted as it is, with only -p. Edit the result instead.")
+        raise BadInput(f"{', '.join(others)}: a manifest is converted as it is, with only -p. Edit the result instead.")
     parameters = read_options(pairs, as_flags=True).get("param", {})
     manifest = read_manifest(documents, file, parameters)
     refuse_undeclared(parameters, manifest.parameters)

@@ -181,7 +181,9 @@ def _check_hold(settings: Layer) -> None:
     if settings.get("no_agent"):
         raise CannotHold("with --no-agent nothing in a pod can take the next job")
     if "tfjob" in settings and kind.runs_images:
-        raise CannotHold("a TFJob's pods may write anywhere in their image, so a second job there would not be fresh")
+        raise CannotHold(
+            "a manifest's pods may write anywhere in their image, so a second job there would not be fresh"
+        )
 
 
 def plan_job(settings: Layer, cwd: str, pickled_function: bytes | None = None) -> Plan:

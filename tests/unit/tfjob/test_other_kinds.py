@@ -221,3 +221,11 @@ def test_the_downward_api_answers_to_pytorchs_names():
     (container,) = job_plan.templates["worker"]["spec"]["containers"]
     assert container["env"][0]["valueFrom"]["resourceFieldRef"]["containerName"] == container["name"]
     assert job_plan.task_env["worker-1"] == {"INDEX": "1"}
+
+
+def test_messages_fit_the_kind_and_its_usual_mistakes():
+    job = manifest("pytorch", {"Worker": 1})
+    assert "a second PyTorchJob" in problems(planned, {"kind": "List", "items": [job, job]})[0]
+    assert "Fill in its placeholder" in problems(planned, manifest("pytorch", {"Worker": "$NUM_NODES"}))[0]
+    job = manifest("pytorch", PAIR, with_env(["true"], FLAGS="--rank $(RANK)"))
+    assert "which is set after it. Refer to it in the command." in problems(planned, job)[0]

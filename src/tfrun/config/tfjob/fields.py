@@ -130,7 +130,7 @@ class Fields:
         try:
             return kind.read(self.values[name], "")
         except BadValue as error:
-            unfilled = isinstance(self.values[name], str) and re.search(r"\$[({]|{{", self.values[name])
+            unfilled = isinstance(self.values[name], str) and re.search(r"\$[({A-Za-z_]|{{", self.values[name])
             self.notes.complain(self.keys[name], f"{error}{' Fill in its placeholder first.' if unfilled else ''}")
             return default
 

@@ -23,7 +23,8 @@ class Manifest:
     def only_job(self) -> TFJob:
         first, *others = self.jobs
         if others:
-            raise BadInput(f"{others[0].place}: a second TFJob starts here, and one is needed. Give each its own file.")
+            place, kind = others[0].place, others[0].kind.name if others[0].kind is first.kind else "job"
+            raise BadInput(f"{place}: a second {kind} starts here, and one is needed. Give each its own file.")
         return first
 
 
@@ -53,7 +54,8 @@ def read_manifest(documents: list[Any], file: str, parameters: Mapping[str, str]
             else:
                 named = f"{kind} {peek(peek(node, 'metadata'), 'name') or ''}".strip()
                 notes.warnings.append(
-                    f"{notes.at(kind)}: {named} is not a TFJob, so it is skipped. If needed, create it with kubectl."
+                    f"{notes.at(kind)}: {named} is not a TFJob, PyTorchJob or JAXJob, so it is skipped. "
+                    "If needed, create it with kubectl."
                 )
 
     find_jobs(documents)

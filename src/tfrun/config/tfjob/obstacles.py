@@ -143,5 +143,8 @@ def _of_role(settings: Layer, role: str, in_pod: bool) -> list[str]:
     unfilled = variables_of(settings, role, in_pod).unfilled
     if unfilled:
         names = ", ".join(f"$({name})" for name in unfilled)
-        said.append(f"{role} refers to {names}, which nothing sets. Fill it in, or add -e {unfilled[0]}=VALUE.")
+        if unfilled[0] in framework.variable_names and "peers" in settings["tfjob"]:
+            said.append(f"a variable of {role} refers to {names}, which is set after it. Refer to it in the command.")
+        else:
+            said.append(f"{role} refers to {names}, which nothing sets. Fill it in, or add -e {unfilled[0]}=VALUE.")
     return said

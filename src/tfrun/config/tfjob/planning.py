@@ -27,7 +27,7 @@ def plan_tfjob(settings: Layer, cwd: str) -> Plan:
     in_pod = kind_of(settings).runs_images
     problems = obstacles.obstacles(settings, in_pod)
     if in_pod and settings.get("no_agent"):
-        problems.append("--no-agent: a TFJob runs only under agents. Leave the flag out.")
+        problems.append("--no-agent: a manifest's job runs only under agents. Leave the flag out.")
     if problems:
         raise BadInput(*problems)
     ordinary = {name: value for name, value in settings.items() if in_pod or name not in about["on_cluster"]}

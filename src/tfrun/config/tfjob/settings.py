@@ -89,7 +89,7 @@ def unhonoured(job: TFJob) -> list[str]:
     annotations = [key for key in keys if not key.startswith(("kubectl.", "tfrun/"))]
     has_stock = any(replica.template is None for replica in job.replicas)
     found = {
-        "annotations": annotations and "there is no TFJob object to put them on. Move them to the pod templates.",
+        "annotations": annotations and f"no {job.kind.name} is made to put them on. Move them to the pod templates.",
         "cleanPodPolicy": policy.get("cleanPodPolicy") == "All" and "ended pods stay until `tfrun delete`, or --ttl.",
         "managedBy": "managedBy" in policy and "tfrun runs the job itself.",
         "schedulingPolicy": "schedulingPolicy" in policy and "no PodGroup is made. See --queue and --priority-class.",
