@@ -5,6 +5,7 @@ import json
 from tests.conformance.jobs import ends, texts, write_script
 
 AS_TYPED = ["{epoch:02d}", '{"a": {}}', "{", "{OUTPUT_DIR}", "{ output_dir }", "${output_dir}", "{output_dir!r}"]
+AS_TYPED += ["output_dir = 'a'; open(f'{output_dir}/b')", "open('{input_dir}/b'.format(input_dir='a'))"]
 
 
 def test_the_tasks_folders_are_filled_in_and_other_braces_stay_as_typed(jobs):

@@ -33,8 +33,13 @@ def preview_variables(spec: JobSpec, address_of: Callable[[str], str]) -> dict[s
     roles = framework.cluster_roles(spec.counts, None)
     cluster = build_cluster(spec.counts, roles, {task: address_of(task) for task in spec.tasks})
     tasks = [task for role in spec.roles if role.name in roles for task in _sample(role) if task != _MORE]
-    members = {task: launch.member_of(launch.assignment_of(spec, task), cluster, 1) for task in tasks}
-    return {"framework": spec.framework, "variables": {task: framework.variables(members[task]) for task in tasks}}
+
+    def variables(task: str) -> dict[str, str]:
+        assignment = launch.assignment_of(spec, task)
+        ours = framework.variables(launch.member_of(assignment, cluster, 1))
+        return {name: assignment["env"].get(name, value) for name, value in ours.items()}
+
+    return {"framework": spec.framework, "variables": {task: variables(task) for task in tasks}}
 
 
 def _preview_tf_config(spec: JobSpec, address_of: Callable[[str], str]) -> dict[str, str]:

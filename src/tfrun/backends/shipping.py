@@ -67,7 +67,7 @@ def podless_problems(plan: Plan) -> list[str]:
     """What a TFJob needs that only pods can give."""
     problems, title = [], plan.kind.title
     if not sends_project(plan):
-        problems.append(f"a TFJob's code is in its image, and {title} runs no pods. Name a script to run in its place.")
+        problems.append(f"a manifest's code is in its image, and {title} runs no pods. Name a script to run instead.")
     if differing := sorted({name for own in plan.task_env.values() for name in own}):
         problems.append(
             f"{', '.join(differing)}: {title} has no pods to take this from. Have the script read TFRUN_TASK, and "

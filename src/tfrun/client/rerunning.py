@@ -158,7 +158,9 @@ def _replace_arguments(settings: Layer, args: list[str], job: str) -> None:
     programs = _programs(settings)
     if not programs or any(program["kind"] == PAYLOAD for program in programs):
         instead = "Call it again with other arguments" if programs else "Edit its file, and run it with -f"
-        raise BadInput(f"{job} ran a {'function' if programs else 'TFJob'}, so it takes nothing after --. {instead}.")
+        raise BadInput(
+            f"{job} ran a {'function' if programs else 'manifest'}, so it takes nothing after --. {instead}."
+        )
     for holder in job_and_roles(settings):
         holder.pop("args", None)
         if "program" in holder:

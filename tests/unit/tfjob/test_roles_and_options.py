@@ -101,9 +101,14 @@ def test_annotations_that_are_options_are_honoured():
     assert (job["evaluator_in_cluster"], job["no_keras_patch"], job["retry_on"]) == (False, True, [3, 75])
 
 
+@pytest.mark.parametrize(("notes", "seconds"), [({}, 10), ({"linger": "5m"}, 300), ({"linger": "0"}, 0)])
+def test_the_other_workers_get_the_time_that_the_operator_gives_them(notes, seconds):
+    assert planned(annotated(notes, {"Worker": {"replicas": 2}})).spec.policy.linger_s == seconds
+
+
 def test_other_annotations_are_named():
-    assert checked(annotated({"linger": "1s", "retry_on": "3"})).warnings == [
-        "tfjob.yaml:6: annotations: tfrun/linger: not honoured: it is for the operator.",
+    assert checked(annotated({"sidecar-grace": "1s", "retry_on": "3"})).warnings == [
+        "tfjob.yaml:6: annotations: tfrun/sidecar-grace: not honoured: it is for the operator.",
         "tfjob.yaml:6: annotations: tfrun/retry_on: not honoured: Did you mean tfrun/retry-on?",
     ]
     assert problems(planned, annotated({"retry-on": "0"}))[0].startswith("tfjob.yaml:6: annotations: tfrun/retry-on:")

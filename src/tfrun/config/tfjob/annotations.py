@@ -6,10 +6,12 @@ from collections.abc import Mapping
 
 from tfrun.config.layers import Layer
 from tfrun.config.options import JOB_OPTIONS
-from tfrun.config.values import EXIT_CODE, SWITCH, BadValue, Kind
+from tfrun.config.values import DURATION, EXIT_CODE, SWITCH, BadValue, Kind
 
 EXIT_CODES = Kind(lambda text, base: [EXIT_CODE.read(code, base) for code in text.split(",")], {}, "")
 EVALUATOR_IN_CLUSTER, KERAS_PATCH, RETRY_ON = "tfrun/evaluator-in-cluster", "tfrun/keras-patch", "tfrun/retry-on"
+# It has no option, and goes straight into the policy.
+LINGER = "linger"
 # The options whose annotation takes the same text as their flag, and that annotation.
 AS_TYPED = {
     name: "tfrun/" + name.replace("_", "-")
@@ -19,6 +21,7 @@ _OPTIONS = {
     KERAS_PATCH: ("no_keras_patch", Kind(lambda text, base: not SWITCH.read(text, base), {}, "")),
     RETRY_ON: ("retry_on", EXIT_CODES),
     EVALUATOR_IN_CLUSTER: ("evaluator_in_cluster", JOB_OPTIONS["evaluator_in_cluster"].kind),
+    "tfrun/linger": (LINGER, DURATION),
     **{key: (name, JOB_OPTIONS[name].kind) for name, key in AS_TYPED.items()},
 }
 # A run with no operator always has agents.

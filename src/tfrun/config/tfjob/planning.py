@@ -10,6 +10,7 @@ from tfrun.config.frameworks import takes_ranks
 from tfrun.config.layers import Layer
 from tfrun.config.plan import Plan, kind_of, name_from, plan_job, with_suffix
 from tfrun.config.tfjob import obstacles, policies
+from tfrun.config.tfjob.annotations import LINGER
 from tfrun.config.tfjob.model import GPU, NEVER, ON_SIGNAL, Object, memory_limit, own_container
 from tfrun.config.tfjob.processes import process_variables
 from tfrun.config.tfjob.variables import Variables, command_words, references, resolve
@@ -51,7 +52,7 @@ def plan_tfjob(settings: Layer, cwd: str) -> Plan:
     # Settings that format 1 stored have the manifest's own word.
     restarts.update({role: ON_SIGNAL for role, restart in restarts.items() if about["listed"] and restart != NEVER})
     policy = policies.tfjob_policy(
-        plan.spec.policy,
+        replace(plan.spec.policy, linger_s=about.get(LINGER, policies.default_linger_s(counts))),
         restarts,
         policies.deciders(counts, about["all_workers"], obstacles.decider_of(settings)),
         keep_crashes=bool(settings.get("max_restarts") or settings.get("retry_errors")),

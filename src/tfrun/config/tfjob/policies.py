@@ -9,7 +9,7 @@ from tfrun.config.tfjob.model import EXIT_CODE, NEVER, ON_SIGNAL
 from tfrun.core import causes
 from tfrun.core.cluster import WORKER, task_name
 from tfrun.core.policy import RESTART, Policy, Rule
-from tfrun.frameworks.tensorflow.cluster import CHIEF, MASTER
+from tfrun.frameworks.tensorflow.cluster import CHIEF, MASTER, PS
 
 _RETRYABLE_CODES = (128, 255)
 
@@ -28,6 +28,11 @@ def restart_rules(role: str, restart: str) -> list[Rule]:
 def deciders(counts: Mapping[str, int], all_workers: bool, named: str | None) -> tuple[str, ...]:
     leaders = tuple(role for role in (CHIEF, MASTER) if counts.get(role))
     return (named,) if named else leaders or (WORKER if all_workers else task_name(WORKER, 0),)
+
+
+def default_linger_s(counts: Mapping[str, int]) -> float:
+    """Upstream lets the other workers run on when one has decided, and they may be saving. A ps never ends."""
+    return 2.0 if PS in counts else 10.0
 
 
 def tfjob_policy(

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from tfrun.config.layers import SET_BY_TFRUN, Layer
 from tfrun.config.tfjob import model
-from tfrun.config.tfjob.annotations import HONOURED, read_annotations
+from tfrun.config.tfjob.annotations import HONOURED, LINGER, read_annotations
 from tfrun.config.tfjob.model import Object, Replica, TFJob, own_container
 from tfrun.config.tfjob.peers import Peers
 from tfrun.config.values import did_you_mean
@@ -52,6 +52,7 @@ def as_layer(job: TFJob) -> Layer:
         "listed": job.is_pre_v1,
         "all_workers": job.all_workers,
         **{key: True for key in ("procs_by_cores", "counts_procs") if getattr(job, key)},
+        **({LINGER: annotated.pop(LINGER)} if LINGER in annotated else {}),
         "decider": job.decider,
         "backoff_limit": policy.get("backoffLimit"),
         "suspend": policy.get("suspend", False),

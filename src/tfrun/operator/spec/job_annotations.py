@@ -9,9 +9,9 @@ from typing import Any
 
 from tfrun.config.tfjob.annotations import EXIT_CODES
 from tfrun.config.tfjob.model import TFJob
+from tfrun.config.tfjob.policies import default_linger_s
 from tfrun.config.values import COUNT, DURATION, LIMIT, SWITCH, BadValue, Kind, choice, did_you_mean
 from tfrun.core.cluster import WORKER
-from tfrun.frameworks.tensorflow.cluster import PS
 from tfrun.operator.settings import Settings
 
 _PREFIX = "tfrun/"
@@ -36,8 +36,7 @@ class Choices:
     hang_timeout: float | None = None
     evaluator_timeout: float = 300.0
     sidecar_grace: float = 30.0
-    # Upstream lets the other workers run on when worker 0 has succeeded, and they may be saving.
-    linger: float = 10.0
+    linger: float = 0.0
     log_format: str = "json"
 
 
@@ -72,8 +71,7 @@ def read_choices(job: TFJob, settings: Settings) -> tuple[Choices, dict[str, str
     )
     if job.dynamic_workers:
         defaults = replace(defaults, start_timeout=None, tolerated_failures=workers)
-    if PS in job.counts:
-        defaults = replace(defaults, linger=2.0)
+    defaults = replace(defaults, linger=default_linger_s(job.counts))
     return replace(defaults, **given), problems, warnings
 
 

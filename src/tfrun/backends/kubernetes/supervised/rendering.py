@@ -70,7 +70,7 @@ def render(plan: Plan) -> Request:
     name, run_id = plan.spec.name, os.urandom(6).hex()
     if plan.templates and plan.options.tensorboard:
         raise BadInput(
-            "--tensorboard: a TFJob writes its events to volumes of its own, which tfrun does not know. Leave the flag "
+            "--tensorboard: a manifest's job writes its events to volumes that tfrun does not know. Leave the flag "
             "out, and run `tfrun tensorboard` on their folder or URL."
         )
     if too_short := lost_timeout_problems(plan):
