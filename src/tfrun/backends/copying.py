@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from tfrun.core.errors import BackendError
@@ -14,7 +15,8 @@ from tfrun.runtime.storage import checkpoints, integrity
 from tfrun.runtime.storage.checkpoint_folders import is_mark
 from tfrun.runtime.storage.file_groups import is_weights
 from tfrun.runtime.storage.folder import FolderStore
-from tfrun.runtime.storage.staging import STAGED, finish_saves
+from tfrun.runtime.storage.overwrites import place_of
+from tfrun.runtime.storage.staging import STAGED, finish_in_copy
 from tfrun.runtime.storage.store import FileInfo, Store, StoreError
 from tfrun.runtime.storage.transfer import download
 
@@ -36,8 +38,7 @@ def copy_outputs(layers: Iterable[Store], folder: str, is_running: bool) -> None
     copy = FolderStore(folder)
     names: dict[str, FileInfo] = {}
     for store in layers:
-        (_copy_changing if is_running else _copy_settled)(store, copy)
-        finish_saves(copy, copy.list())
+        finish_in_copy(copy, (_copy_changing if is_running else _copy_settled)(store, copy))
         before, names = names, copy.list()
         # A later layer has the files that the store refused, so their folders are whole after all.
         added = names.keys() - before.keys()
@@ -49,14 +50,15 @@ def copy_outputs(layers: Iterable[Store], folder: str, is_running: bool) -> None
             copy.write(pointer, relative)
 
 
-def _copy_settled(store: Store, copy: FolderStore) -> None:
+def _copy_settled(store: Store, copy: FolderStore) -> dict[str, FileInfo]:
     files = store.list()
     # Listed twice, since a listing that a removal overtakes is short without any error.
     if _download(store, files, copy) or store.list() != files:
         raise StoreError(f"the files in {store.url} were changed or removed while they were copied. Try again.")
+    return files
 
 
-def _copy_changing(store: Store, copy: FolderStore) -> None:
+def _copy_changing(store: Store, copy: FolderStore) -> dict[str, FileInfo]:
     """Copy until the checkpoints that the pointers name are whole. A running job removes old ones meanwhile."""
     copied: dict[str, FileInfo] = {}
     for passes_left in reversed(range(_PASSES)):
@@ -72,12 +74,15 @@ def _copy_changing(store: Store, copy: FolderStore) -> None:
         broken = [name for name in pointers.keys() - gone if not _names_whole_checkpoint(name, copy, copied, missing)]
         # Keras rewrites a model in place. One that is still torn after a pause is as the job left it.
         models = [name for name in due.keys() - missing if is_weights(name)]
-        after = store.list() if models and passes_left else {}
-        broken += [name for name in models if _is_torn(name, copy) or (passes_left and after.get(name) != due[name])]
+        after, in_place = store.list() if models else {}, Counter(map(place_of, models))
+        # In the end any whole version will do, unless it must be of one save with another file.
+        rewritten = (name for name in models if after.get(name) != due[name])
+        broken += [name for name in rewritten if passes_left or (name in after and in_place[place_of(name)] > 1)]
+        broken += [name for name in models if name not in broken and _is_torn(name, copy)]
         # Staged files go once they are under their own names, which may have been copied before that.
         broken += [name for name in missing if passes_left and name.startswith(STAGED)]
         if not broken:
-            return
+            return copied
         time.sleep(_PAUSE_S)
     raise StoreError(
         f"the job rewrites {name_some(broken)} faster than a whole version can be copied. "

@@ -12,4 +12,5 @@ def _no_clock(monkeypatch):
     monkeypatch.setattr(pushing, "LOG_INTERVAL_S", 240)
     monkeypatch.setattr(pushing, "IDLE_S", 480)
     monkeypatch.setattr(overwrites, "MOST_WAIT_S", 0)
+    monkeypatch.setattr(overwrites, "HEAD_START_S", 240)
     monkeypatch.setattr(overwrites, "LONGEST_SAVE_S", 480)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -161,18 +162,87 @@ def test_earlier_numbered_checkpoints_are_not_waited_for(patient):
     assert task.store.files() == task.files()
 
 
-def test_a_file_that_stays_open_holds_up_its_neighbours_only_for_a_time(task, monkeypatch):
+def test_a_file_that_was_open_before_a_save_began_does_not_hold_it_up(task, monkeypatch):
+    monkeypatch.setattr(overwrites, "HEAD_START_S", 0)
     save(task, 1, ["last/results.h5"])
     task.push(running=True)
     with (task.folder / "last/results.h5").open("ab", buffering=0) as results:
         results.write(b"more")
+        task.push(running=True)
         save(task, 2, age_s=1)
         task.push(running=True)
-        assert task.store.files()[MODEL] == version(MODEL, 1)
+
+    assert task.store.files() == {**whole(2), "last/results.h5": b"1"}
+
+
+def test_a_file_that_stays_open_holds_up_its_neighbours_only_for_a_time(task, monkeypatch):
+    save(task, 2, age_s=1)
+    with (task.folder / OPTIMIZER).open("ab"):
+        task.push(running=True)
+        assert task.store.files() == whole(1)
 
         monkeypatch.setattr(overwrites, "LONGEST_SAVE_S", 0)
         task.push(running=True)
-    assert task.store.files() == {**whole(2), "last/results.h5": b"1"}
+    assert task.store.files() == {**whole(2), OPTIMIZER: version(OPTIMIZER, 1)}
+
+
+def test_other_saves_in_the_folder_do_not_prolong_the_wait(task, patient, monkeypatch):
+    clock = [time.monotonic()]
+    monkeypatch.setattr(overwrites, "time", SimpleNamespace(time=time.time, monotonic=lambda: clock[0]))
+    for step in (2, 3, 4):
+        save(task, step, [MODEL, f"last/epoch{step}.pt"], age_s=0)
+        task.push(running=True)
+        clock[0] += 130
+
+    assert task.store.files()[MODEL] == version(MODEL, 4)
+
+
+def test_a_file_that_has_just_been_emptied_holds_up_its_save(task):
+    """For a moment it has its old time, and no process shows it as open."""
+    save(task, 2, [MODEL])
+    write(task, OPTIMIZER, b"", age_s=900)
+    task.push(running=True)
+
+    assert task.store.files() == whole(1)
+
+
+def test_a_small_file_that_is_written_first_waits_for_its_weights(task, patient):
+    save(task, 2)
+    task.push(running=True)
+    save(task, 3, [STATE])
+    task.push(running=True)
+
+    assert task.store.files() == whole(2)
+
+
+@pytest.mark.parametrize("neighbour", ["last/results.npz", "last/backup.pt"])
+def test_a_torn_file_of_another_kind_does_not_hold_the_model_back(task, neighbour):
+    write(task, neighbour, zipped("1"), age_s=900)
+    task.push(running=True)
+    save(task, 2, age_s=5)
+    write(task, neighbour, zipped("2", 999)[:500])
+    task.push(running=False)
+
+    assert task.store.files() == {**whole(2), neighbour: zipped("1")}
+
+
+def test_a_torn_file_that_came_from_the_store_does_not_hold_the_model_back():
+    FolderStore("store/outputs").write("ema.pt", b"")
+    FolderStore("store/outputs").write("model.pt", zipped("1"))
+    task = Task("worker-0", attempt=1)
+    task.write("model.pt", zipped("step 2"))
+    task.push(running=False)
+
+    assert task.store.files()["model.pt"] == zipped("step 2")
+
+
+def test_a_rescue_keeps_what_is_whole_of_a_save_that_was_cut_short(task):
+    save(task, 2, [MODEL, OPTIMIZER], age_s=0)
+    task.write(STATE, b"")
+
+    rescued = task.mirror.rescue(FolderStore("rescue"))
+    assert {f"{MODEL}.tfrun-incomplete", f"{OPTIMIZER}.tfrun-incomplete"} <= set(rescued)
+    assert not set(FILES) & set(rescued)
 
 
 def test_a_task_that_is_killed_within_a_save_goes_back_to_the_one_before(task):
@@ -225,8 +295,23 @@ def test_a_restarting_task_leaves_the_upload_of_a_running_one_alone(task):
     assert task.store.files() == whole(2)
 
 
-def test_a_store_with_no_room_for_staged_files_still_gets_the_save(task):
-    task.store.before_put = lambda name: name.startswith(".") and "model" in name and failing(permanent=True)(name)
+def test_a_file_that_the_store_refuses_does_not_keep_out_the_others(task):
+    task.store.before_put = failing(OPTIMIZER, permanent=True)
+    save(task, 2)
+    with pytest.raises(StoreError):
+        task.push(running=False)
+
+    assert task.store.files() == {**whole(2), OPTIMIZER: version(OPTIMIZER, 1)}
+
+
+@pytest.mark.parametrize("is_full_at_first", [True, False])
+def test_a_store_with_no_room_for_staged_files_still_gets_the_save(task, is_full_at_first):
+    def refuse(name):
+        is_staging = any(each.startswith(".") for each in (name, *task.store.list()))
+        if is_staging and (is_full_at_first or name == MODEL):
+            raise StoreError("no room", permanent=True)
+
+    task.store.before_put = refuse
     save(task, 2)
     task.push(running=False)
 
@@ -251,12 +336,37 @@ def test_a_fetch_that_the_end_of_an_upload_overtakes_gets_one_save(task, monkeyp
     assert fetched(is_running=True, store=store) == whole(2)
 
 
-def test_staged_files_of_format_1_are_moved_in():
+def test_a_fetch_that_every_save_overtakes_fails_and_gives_no_mixture(task, monkeypatch):
+    monkeypatch.setattr("tfrun.backends.copying._PAUSE_S", 0)
+    store, steps = WatchedStore("store/outputs"), iter(range(2, 9))
+    store.before_get = lambda name: name == OPTIMIZER and (save(task, next(steps)), task.push(running=True))
+
+    with pytest.raises(StoreError, match="faster than a whole version"):
+        fetched(is_running=True, store=store)
+
+
+def stored_with_record(record):
     store = FolderStore("store/outputs")
-    record = b'{"format": 1, "largest": "a/model.pt", "size": 3, "crc32": 1810056261, "others": ["a/state.json"]}'
     store.write(".tfrun-staged/worker-0-0a1b2c3d.json", record)
     store.write(".tfrun-staged/worker-0-0a1b2c3d/state.json", b"2")
     store.write("a/model.pt", b"new")
     store.write("a/state.json", b"1")
+    os.utime("store/outputs/a/state.json", (7, 7))
+
+
+RECORD = b'{"format": 1, "largest": "a/model.pt", "size": 3, "crc32": 1810056261, "replaces": {"a/state.json": "%s"}}'
+
+
+def test_staged_files_of_format_1_are_moved_in():
+    stored_with_record(RECORD % b"1:7000000000")
 
     assert fetched() == after_a_restart()[0] == {"a/model.pt": b"new", "a/state.json": b"2"}
+
+
+@pytest.mark.parametrize(
+    "record", [RECORD % b"an older version", RECORD[:50], b"[]", b'{"format": 1, "largest": [], "replaces": {}}']
+)
+def test_a_record_that_is_outdated_or_damaged_changes_nothing(record):
+    stored_with_record(record)
+
+    assert fetched() == after_a_restart()[1] == {"a/model.pt": b"new", "a/state.json": b"1"}

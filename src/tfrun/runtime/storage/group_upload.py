@@ -55,14 +55,19 @@ def store_snapshot(known: KnownStore, staging: Staging, snapshot: Snapshot) -> b
 
 def store_incomplete(known: KnownStore, snapshot: Snapshot) -> list[str]:
     """Keep a half-written save under other names, but for half-written files that the store has whole. Return them."""
-    contents = snapshot.contents
     if snapshot.group.overwrites:
-        names = [name for name in due_in(known, snapshot) if not integrity.is_torn(name, contents[name].file)]
+        names = whole_parts(known, snapshot)
     else:
-        names = [] if any(map(known.holds, snapshot.group.names)) else list(contents)
+        names = [] if any(map(known.holds, snapshot.group.names)) else list(snapshot.contents)
     for name in names:
-        known.put(name + INCOMPLETE_SUFFIX, contents[name], STORE_ONLY)
+        known.put(name + INCOMPLETE_SUFFIX, snapshot.contents[name], STORE_ONLY)
     return names
+
+
+def whole_parts(known: KnownStore, snapshot: Snapshot) -> list[str]:
+    """The files that a save had overwritten when it was cut short."""
+    due = due_in(known, snapshot) if snapshot.group.overwrites else []
+    return [name for name in due if not integrity.is_torn(name, snapshot.contents[name].file)]
 
 
 def due_in(known: KnownStore, snapshot: Snapshot) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Iterator
 
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.storage import group_upload
+from tfrun.runtime.storage.checkpoint_folders import INCOMPLETE_SUFFIX
 from tfrun.runtime.storage.fence import Fence, Replaced
 from tfrun.runtime.storage.file_groups import Group
 from tfrun.runtime.storage.folder import FolderStore
@@ -116,9 +117,12 @@ class Mirror:
         def send(group: Group) -> None:
             try:
                 with self._as_store_errors(), self._snapshots.take(group) as snapshot:
-                    for name in [] if snapshot.is_torn else group_upload.due_in(self._known, snapshot):
-                        other.put(name, snapshot.contents[name].reader())
-                        rescued.append(name)
+                    kept, suffix = group_upload.due_in(self._known, snapshot), ""
+                    if snapshot.is_torn:
+                        kept, suffix = group_upload.whole_parts(self._known, snapshot), INCOMPLETE_SUFFIX
+                    for name in kept:
+                        other.put(name + suffix, snapshot.contents[name].reader())
+                        rescued.append(name + suffix)
             except StoreError as error:
                 errors[group.key] = error
 

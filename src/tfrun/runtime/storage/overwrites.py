@@ -25,12 +25,14 @@ from tfrun.runtime.storage.snapshots import Changing, Snapshot, Snapshots
 _SAME_SAVE_S = 60.0
 # How long the rest of a save is waited for: this, plus twice what the last save took, up to the most.
 LEAST_WAIT_S, MOST_WAIT_S = 2.0, 15.0
-# A file that keeps the others from being stored for this long is no part of their save.
-LONGEST_SAVE_S = 120.0
-# A small file that is written later than this after the weights is on a schedule of its own.
-_STATE_DELAY_S = 2.0
+# A file is no part of a save if it has been unfinished since this long before that began, or for this long at all.
+HEAD_START_S, LONGEST_SAVE_S = 10.0, 300.0
+# What is written later than this after a torn file, or for a small file after the weights, is not of their save.
+_AFTER_TORN_S, _AFTER_WEIGHTS_S = 0.25, 2.0
 _RESTLESS_S = 0.1
-_MOST_FILES = 64
+# More than these are a data set.
+_MOST_FILES, _MOST_SAVES = 64, 16
+_OTHER_COPY = re.compile(r"best|final|prev|backup")
 _STATE = re.compile(r"[^.]+|.*\.(json|ya?ml|txt)")
 _LARGEST_STATE_BYTES, _LARGEST_TEXT_STATE_BYTES = 2**18, 256
 
@@ -38,10 +40,10 @@ Listing = Mapping[str, os.stat_result]
 IsOpen = Callable[[str, os.stat_result], bool]
 
 
-def place_of(name: str) -> tuple[str, bool]:
+def place_of(name: str) -> tuple[str, ...]:
     """What the files of one save have in common. `best.pt` is saved beside `last.pt`, and stands alone."""
     folder, base = posixpath.split(name)
-    return folder, "best" in base.lower()
+    return (folder, *_OTHER_COPY.findall(base.lower()))
 
 
 def cut_short_notice(names: Collection[str]) -> str:
@@ -56,101 +58,150 @@ class Overwrites:
 
     def __init__(self, known: KnownStore, snapshots: Snapshots) -> None:
         self._known, self._snapshots = known, snapshots
-        # Since when a save has been tried in vain, and since when only for a pause that does not come.
-        self._tried_since: dict[tuple[str, bool], float] = {}
-        self._awaited_since: dict[tuple[str, bool], float] = {}
-        # Files that are never joined, and files that were waited for in vain and have not changed since.
-        self._apart: set[str] = set()
-        self._not_expected: set[str] = set()
+        # By name: since when it has been unfinished, and since when it has waited for the rest of its save.
+        self._busy_since: dict[str, float] = {}
+        self._awaited_since: dict[str, float] = {}
+        # By name: when its present version was first seen, and that version's stamp once it was finished.
+        self._versions: dict[str, tuple[float, str]] = {}
+        # By name: whether it changed with the others in the last save that it was joined to.
+        self._took_part: dict[str, bool] = {}
 
-    def groups(self, changed: Collection[str], here: Listing, is_open: IsOpen = lambda *_: False) -> list[Group]:
-        """As `Snapshots.groups`, with the files of each save joined."""
-        groups = self._snapshots.groups(changed, here)
-        places: dict[tuple[str, bool], list[str]] = {
-            place_of(name): [] for name in changed if is_weights(name) and self._known.holds(name)
+    def groups(self, changed: Collection[str], here: Listing, is_open: IsOpen | None = None) -> list[Group]:
+        """As `Snapshots.groups`, with the files of each save joined. `is_open` is None once the task has stopped."""
+        places: dict[tuple[str, ...], list[str]] = {
+            place_of(name): [] for name in changed if is_weights(name) and self._is_stored(name)
         }
-        self._not_expected.difference_update(changed)
-        for key, group in groups_of({*here, *self._known.entries.copy()} if places else ()).items():
+        is_few = 0 < len(places) <= _MOST_SAVES
+        for key, group in groups_of({*here, *self._known.entries.copy()} if is_few else ()).items():
             if place_of(key) in places and group.names == (key,) and not is_pointer(key):
                 places[place_of(key)].append(key)
+        saves = []
+        for beside in places.values():
+            names = self._members(beside, changed, here)
+            due = [name for name in names if name in changed]
+            if len(names) > 1 and is_open:
+                apart = self._apart(due, here, is_open)
+                saves.append([name for name in names if name not in apart])
+            elif len(names) > 1:
+                later = self._after_torn(due, here)
+                saves += [[name for name in names if name not in later], later]
         joined = [
             Group(min(filter(is_weights, save)), tuple(sorted(save)), overwrites=True)
-            for names in places.values()
-            for save in self._split_at_torn(self._members(names, changed, here, is_open), changed, here, is_open)
+            for save in saves
             if len(save) > 1 and any(is_weights(name) and name in changed for name in save)
         ]
         taken = {name for group in joined for name in group.names}
-        return [*joined, *(group for group in groups if group.key not in taken)]
+        alone = (group for group in self._snapshots.groups(changed, here) if group.key not in taken)
+        return [*joined, *(group for group in alone if not (is_open and self._awaits_weights(group.key)))]
 
     def is_mid_save(self, snapshot: Snapshot, is_last_try: bool) -> bool:
         """Whether more of the save may be to come. If so on the last try of a pass, the wait for that begins."""
         weights = list(filter(is_weights, snapshot.group.names))
-        stored = [at for at in map(self._stored_at, weights) if at is not None] or [0.0]
-        longest_s = min(LEAST_WAIT_S + 2 * (max(stored) - min(stored)), MOST_WAIT_S)
         times = [snapshot.contents[name].found.st_mtime if name in snapshot.contents else 0.0 for name in weights]
+        stored = [at for at in map(self._stored_at, weights) if at is not None] or [0.0]
+        span_s, usual_s = max(times) - min(times), max(stored) - min(stored)
+        is_usual = abs(span_s - usual_s) < usual_s / 4
+        longest_s = min(LEAST_WAIT_S + (0 if is_usual else 2 * usual_s), MOST_WAIT_S)
         # Within a save the files lie a whole interval apart, and the next write comes sooner than that.
-        if time.time() - max(times) >= min(max(times) - min(times), longest_s):
+        if time.time() - max(times) >= min(span_s, longest_s):
             return False
-        place, now = place_of(snapshot.group.key), time.monotonic()
-        since = self._awaited_since.setdefault(place, now) if is_last_try else self._awaited_since.get(place, now)
+        now = time.monotonic()
+        since = min(self._awaited_since.get(name, now) for name in weights)
+        if is_last_try:
+            self._awaited_since.update(dict.fromkeys(weights, since))
         return now - since < longest_s
 
-    def note_failed_try(self, group: Group) -> None:
-        self._tried_since.setdefault(place_of(group.key), time.monotonic())
-
     def note_taken(self, group: Group, due: Collection[str]) -> None:
-        self._not_expected.update(name for name in group.names if is_weights(name) and name not in due)
-        self._tried_since.pop(place_of(group.key), None)
-        self._awaited_since.pop(place_of(group.key), None)
+        for name in group.names:
+            for clocks in (self._busy_since, self._awaited_since, self._versions, self._took_part):
+                clocks.pop(name, None)
+            if group.overwrites and (len(due) > 1 or name not in due):
+                self._took_part[name] = name in due
 
-    def _members(self, beside: list[str], changed: Collection[str], here: Listing, is_open: IsOpen) -> list[str]:
-        """The files of the save that is being made among those `beside` each other."""
-        self._set_busy_files_apart(beside, here, is_open)
-        names = list(filter(self._may_join, beside))
+    def _members(self, beside: list[str], changed: Collection[str], here: Listing) -> list[str]:
+        """The files of the save that is being made, among those `beside` each other."""
+        names = list(filter(self._is_stored, beside))
         weights = [name for name in names if is_weights(name) and name in changed]
         if not 0 < len(weights) <= _MOST_FILES:
             return []
-        latest = max(here[name].st_mtime for name in weights) + _STATE_DELAY_S
+        # Beside other weights, NumPy's files are results.
+        is_numpy = all(name.endswith(".npz") for name in weights)
+        weights = [name for name in weights if name.endswith(".npz") == is_numpy]
+        latest = max(here[name].st_mtime for name in weights) + _AFTER_WEIGHTS_S
         stored = [at for at in map(self._stored_at, weights) if at is not None]
         in_series = Counter(map(series_of, beside))
 
-        def is_state(name: str) -> bool:
-            found = here.get(name)
-            return found is not None and _is_state(name, found) and found.st_mtime < latest and not is_open(name, found)
+        def fits(name: str) -> bool:
+            if is_weights(name):
+                return name.endswith(".npz") == is_numpy
+            is_in_time = name not in here or (here[name].st_mtime < latest and _is_state(name, here[name].st_size))
+            size = self._known.entry(name).stamp.partition(":")[0]
+            return is_in_time and size != "0" and _is_state(name, int(size) if size.isdigit() else 0)
 
         def is_expected(name: str) -> bool:
-            """Also for weights that are gone, as a save may begin by removing them. Not for `epoch3.pt` of many."""
-            own = self._stored_at(name)
-            if own is None or name in self._not_expected or (in_series[series_of(name)] > 1 and not is_shard(name)):
-                return False
-            return any(abs(own - at) < _SAME_SAVE_S for at in stored)
+            """Also for files that are gone, as a save may begin by removing them. Not for `epoch3.pt` of many."""
+            own, stands_out = self._stored_at(name), in_series[series_of(name)] == 1 or is_shard(name)
+            is_likely = stands_out and own is not None and any(abs(own - at) < _SAME_SAVE_S for at in stored)
+            return self._took_part.get(name, is_likely)
 
-        fitting = [name for name in names if is_weights(name) or is_state(name)]
+        def is_sound(name: str) -> bool:
+            return not self._is_torn(name, here[name]) if name in here else not self._exists(name)
+
+        fitting = list(filter(fits, names))
         due = [name for name in fitting if name in changed]
         expected = [name for name in fitting if name not in changed and is_expected(name)]
-        return next(save for save in (due + expected, due, weights) if len(save) <= _MOST_FILES)
+        if len(due) + len(expected) <= _MOST_FILES:
+            return [*due, *filter(is_sound, expected)]
+        return due if len(due) <= _MOST_FILES else weights
 
-    def _may_join(self, name: str) -> bool:
-        return name not in self._apart and self._known.holds(name) and self._known.entry(name).stamp != STORE_ONLY
+    def _apart(self, due: list[str], here: Listing, is_open: IsOpen) -> set[str]:
+        """The files that stay unfinished, such as results that are kept open. They must not hold up the others."""
+        now, held, finished = time.monotonic(), set(), []
+        for name in due:
+            found, (seen_at, stamped) = here[name], self._versions.get(name, (now, ""))
+            seen_at = now if stamped not in ("", stamp(found)) else seen_at
+            if is_open(name, found) or self._is_torn(name, found):
+                held.add(name)
+            is_busy = name in held or time.time() - found.st_mtime < _RESTLESS_S
+            self._versions[name] = (seen_at, "" if is_busy else stamp(found))
+            if is_busy:
+                self._busy_since.setdefault(name, now)
+            else:
+                self._busy_since.pop(name, None)
+                finished += [(seen_at, found.st_mtime)] if is_weights(name) else []
 
-    def _set_busy_files_apart(self, beside: list[str], here: Listing, is_open: IsOpen) -> None:
+        def is_apart(name: str) -> bool:
+            since = self._busy_since.get(name, now)
+            # One that was merely closed a moment ago is not overtaken by what was written after it.
+            overtakers = (
+                seen_at for seen_at, written_at in finished if name in held or here[name].st_mtime > written_at
+            )
+            is_overtaken = any(seen_at - since > HEAD_START_S for seen_at in overtakers)
+            is_stream = not is_weights(name) and is_open(name, here[name])
+            return is_overtaken or is_stream or now - since > LONGEST_SAVE_S
+
+        return set(filter(is_apart, due))
+
+    def _after_torn(self, due: list[str], here: Listing) -> list[str]:
+        """What the task wrote after it had left a file torn is another save."""
+        torn_at = max((here[name].st_mtime for name in due if self._is_torn(name, here[name])), default=float("inf"))
+        return [name for name in due if here[name].st_mtime > torn_at + _AFTER_TORN_S]
+
+    def _awaits_weights(self, name: str) -> bool:
+        """Whether this small file has changed with the weights before, and these may yet follow it."""
+        if is_weights(name) or not self._took_part.get(name):
+            return False
         now = time.monotonic()
-        if beside and now - self._tried_since.get(place_of(beside[0]), now) > LONGEST_SAVE_S:
-            self._apart.update(name for name in beside if name in here and _is_busy(name, here[name], is_open))
+        return now - self._awaited_since.setdefault(name, now) < min(LEAST_WAIT_S, MOST_WAIT_S)
 
-    def _split_at_torn(
-        self, names: list[str], changed: Collection[str], here: Listing, is_open: IsOpen
-    ) -> list[list[str]]:
-        """What the task wrote after it had left a file torn is another save, which that file must not hold up."""
-        written = sorted((name for name in names if name in changed), key=lambda name: -here[name].st_mtime_ns)
-        for name in written:
-            later = [each for each in written if here[each].st_mtime_ns > here[name].st_mtime_ns]
-            if later and is_weights(name) and not is_open(name, here[name]) and self._is_torn(name, here[name]):
-                return [[each for each in names if each not in later], later]
-        return [names]
+    def _is_stored(self, name: str) -> bool:
+        return self._known.holds(name) and self._known.entry(name).stamp != STORE_ONLY
+
+    def _exists(self, name: str) -> bool:
+        return os.path.lexists(self._snapshots.path(name))
 
     def _is_torn(self, name: str, listed: os.stat_result) -> bool:
-        with suppress(Changing, OSError), self._snapshots.take(Group(name, (name,))) as snapshot:
+        with suppress(Changing, OSError), self._snapshots.take(Group(name, (name,), overwrites=True)) as snapshot:
             return snapshot.is_torn and stamp(snapshot.contents[name].found) == stamp(listed)
         return False
 
@@ -160,12 +211,7 @@ class Overwrites:
         return int(nanoseconds) / 1e9 if nanoseconds else None
 
 
-def _is_state(name: str, found: os.stat_result) -> bool:
+def _is_state(name: str, size: int) -> bool:
     """Such as `state.json` or `step.txt`, and not a log."""
-    base = posixpath.basename(name)
     limit = _LARGEST_TEXT_STATE_BYTES if is_log(name) else _LARGEST_STATE_BYTES
-    return _STATE.fullmatch(base) is not None and found.st_size <= limit
-
-
-def _is_busy(name: str, found: os.stat_result, is_open: IsOpen) -> bool:
-    return is_open(name, found) or time.time() - found.st_mtime < _RESTLESS_S
+    return _STATE.fullmatch(posixpath.basename(name)) is not None and size <= limit

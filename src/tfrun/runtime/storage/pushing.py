@@ -18,7 +18,7 @@ from tfrun.runtime.files import stamp
 from tfrun.runtime.storage import group_upload, integrity
 from tfrun.runtime.storage.checkpoints import is_pointer
 from tfrun.runtime.storage.fence import Replaced
-from tfrun.runtime.storage.file_groups import INDEX, Group, groups_of, is_data, is_log, is_weights, series_of
+from tfrun.runtime.storage.file_groups import INDEX, Group, groups_of, is_data, is_log, series_of
 from tfrun.runtime.storage.folder_marks import FolderMarks
 from tfrun.runtime.storage.known_store import DOWNLOADING, NO_ENTRY, STORE_ONLY, Entry, KnownStore
 from tfrun.runtime.storage.overwrites import Overwrites, cut_short_notice
@@ -113,7 +113,8 @@ class Pass:
 
     def _update(self, changed: set[str], gone: set[str]) -> None:
         self._written = integrity.open_for_writing() if self._running and changed else set()
-        groups = self._in_order(self._state.overwrites.groups(changed, self._here, self._was_open_for_writing))
+        is_open = self._was_open_for_writing if self._running else None
+        groups = self._in_order(self._state.overwrites.groups(changed, self._here, is_open))
         self._waiting = {group.key: group for group in groups}
         self._remove(_in_the_way(gone, changed))
         marks = self._state.marks
@@ -182,9 +183,7 @@ class Pass:
         snapshot = self._snapshot(group, held)
         if snapshot is None:
             self.left_work = True
-            if group.overwrites:
-                self._state.overwrites.note_failed_try(group)
-            elif self._running and is_log(group.key):
+            if self._running and is_log(group.key):
                 self._store_log(group.key)
         elif not self._state.claim(set(snapshot.group.names) - set(group.names), held):
             self.left_work = True
@@ -195,8 +194,7 @@ class Pass:
                     self._state.notices.append(cut_short_notice(group_upload.due_in(self._known, snapshot)))
                 self._state.torn[group.key] = stamps
         else:
-            if is_weights(group.key):
-                self._state.overwrites.note_taken(group, group_upload.due_in(self._known, snapshot))
+            self._state.overwrites.note_taken(group, group_upload.due_in(self._known, snapshot))
             try:
                 # Not `|=`, which would undo what another thread sets during the upload.
                 if not group_upload.store_snapshot(self._known, self._state.staging, snapshot):
@@ -240,10 +238,10 @@ class Pass:
         is_recent = self._running and _age_s(found) < IDLE_S
         return is_recent and (found.st_dev, found.st_ino) in integrity.open_for_writing()
 
-    def _needs_copy(self, name: str) -> bool:
+    def _needs_copy(self, name: str, found: os.stat_result) -> bool:
         """Whether to upload from a private copy, because the running task may rewrite the file in place."""
         is_rewritten = not is_data(name) and (self._known.holds(name) or Group(name, (name,)).is_checkpoint)
-        is_due = self._known.is_due(self._known.entry(name), self._state.snapshots.stat(name))
+        is_due = self._known.is_due(self._known.entry(name), found)
         return self._running and is_due and (is_rewritten or name in self._state.rewritten)
 
     def _is_mid_save(self, snapshot: Snapshot, is_last_try: bool) -> bool:

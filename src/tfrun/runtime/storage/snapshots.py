@@ -163,7 +163,7 @@ class Snapshots:
         self,
         group: Group,
         is_written: Callable[[str, os.stat_result], bool] | None = None,
-        is_copied: Callable[[str], bool] | None = None,
+        is_copied: Callable[[str, os.stat_result], bool] | None = None,
     ) -> Iterator[Snapshot]:
         """Hold the group's files open, so that they outlast their removal. Copies also outlast a rewrite."""
         contents = {}
@@ -183,7 +183,7 @@ class Snapshots:
                 raise Changing
             is_torn = _is_torn(group, contents)
             for name in found:
-                if is_copied and is_copied(name) and not is_torn and not contents[name].is_private:
+                if is_copied and is_copied(name, found[name]) and not is_torn and not contents[name].is_private:
                     contents[name] = self._copy(contents[name], files)
             for content in contents.values():
                 content.verify()
@@ -241,6 +241,8 @@ def _is_torn(group: Group, contents: dict[str, Content]) -> bool:
         data = {name: content.file.fileno() for name, content in contents.items() if is_data(name)}
         if tensor_bundle.is_torn(index[: -len(INDEX)], contents[index].read_all(), data):
             return True
+    if group.overwrites and any(name.endswith(".json") and not each.found.st_size for name, each in contents.items()):
+        return True
     return any(integrity.is_torn(name, content.file) for name, content in contents.items())
 
 

@@ -17,7 +17,7 @@ from typing import Collection, Mapping
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.storage.known_store import STORE_ONLY, KnownStore
 from tfrun.runtime.storage.snapshots import Content
-from tfrun.runtime.storage.store import ABSENT, CHUNK_BYTES, Conflict, FileInfo, Store, StoreError, for_each
+from tfrun.runtime.storage.store import CHUNK_BYTES, Conflict, FileInfo, Store, StoreError, for_each
 
 # A save's record is `TASK-ID.json` in here, and its files are in `TASK-ID/`.
 STAGED = ".tfrun-staged/"
@@ -41,23 +41,33 @@ class Staging:
         try:
             self._stage(save, largest, others, contents)
             known.put(largest, contents[largest])
+            for_each(others, lambda name: known.put(name, contents[name]), min(len(others), known.store.parallel))
         except StoreError as error:
             if not error.permanent:
                 raise
-            # A store with no room for the staged files still gets the save.
+            # A store with no room for the staged files, or for one file, still gets all that it takes.
             self._remove(save)
-            known.put(largest, contents[largest])
-        for_each(others, lambda name: known.put(name, contents[name]), min(len(others), known.store.parallel))
-        self._remove(save)
-        self._open.pop(save, None)
+            self._store_each(contents)
+        else:
+            self._remove(save)
 
     def finish_broken(self, names: Collection[str]) -> None:
-        """Call it before these files are stored again, or a reader could move older ones in over them."""
+        """Call it before these files are stored again, so that no two records name one file."""
         for save in [save for save, own in self._open.copy().items() if any(name in own for name in names)]:
             self._known.check_fence()
             _move_in(self._known.store, self._known.store.list(), save)
             self._remove(save)
-            self._open.pop(save, None)
+
+    def _store_each(self, contents: Mapping[str, Content]) -> None:
+        refusals = []
+        for name, content in contents.items():
+            try:
+                if self._known.is_due(self._known.entry(name), content.found):
+                    self._known.put(name, content)
+            except StoreError as error:
+                refusals.append(error)
+        if refusals:
+            raise refusals[0]
 
     def _stage(self, save: str, largest: str, others: list[str], contents: Mapping[str, Content]) -> None:
         known, reader = self._known, contents[largest].reader()
@@ -65,44 +75,69 @@ class Staging:
             pass
         threads = min(len(others), known.store.parallel)
         for_each(others, lambda name: known.put(_staged_name(save, name), contents[name], STORE_ONLY), threads)
-        record = {"format": _FORMAT, "largest": largest, "size": reader.size, "crc32": reader.crc, "others": others}
+        replaced = {name: known.entry(name).version for name in others}
+        record = {"format": _FORMAT, "largest": largest, "size": reader.size, "crc32": reader.crc, "replaces": replaced}
         text = io.BytesIO(json.dumps(record).encode())
         known.put(save + _RECORD, Content(contents[largest].found, text, True), STORE_ONLY)
 
     def _remove(self, save: str) -> None:
         self._known.remove([save + _RECORD])
         self._known.remove([name for name in self._known.entries.copy() if name.startswith(f"{save}/")])
+        self._open.pop(save, None)
 
 
-def finish_saves(store: Store, listing: Mapping[str, FileInfo], task: str | None = None) -> bool:
-    """Move in the staged files that count, and remove those of `task` that do not. Return whether any were found.
-
-    With no `task`, all are removed: the store has no writers.
-    """
+def finish_saves(store: Store, listing: Mapping[str, FileInfo], task: str) -> bool:
+    """Move in the staged files that count, and remove those of `task` that do not. Return whether any were found."""
     saves = {_save_of(name) for name in listing if name.startswith(STAGED)}
     for save in sorted(saves):
-        if _move_in(store, listing, save) or task is None or save.rpartition("-")[0] == STAGED + task:
+        if _move_in(store, listing, save) or save.rpartition("-")[0] == STAGED + task:
             store.remove([save + _RECORD])
             store.remove([name for name in listing if name.startswith(f"{save}/")])
     return bool(saves)
 
 
+def finish_in_copy(copy: Store, original: Mapping[str, FileInfo]) -> None:
+    """The same for a copy of a store, whose listing was `original`. No staged file is left in it."""
+    staged = [name for name in original if name.startswith(STAGED)]
+    for save in sorted(set(map(_save_of, staged))):
+        for name in _counting(copy, original, save) or ():
+            _copy_in(copy, save, name, None)
+    copy.remove(staged)
+
+
 def _move_in(store: Store, listing: Mapping[str, FileInfo], save: str) -> bool:
     """Return whether the save counts. Other tasks may be doing the same, so nothing that has changed is replaced."""
+    names = _counting(store, listing, save)
+    for name in names or ():
+        try:
+            _copy_in(store, save, name, listing[name].version)
+        except StoreError as error:
+            # Trying again would keep the job from ever starting or saving.
+            if not error.permanent:
+                raise
+    return names is not None
+
+
+def _counting(store: Store, listing: Mapping[str, FileInfo], save: str) -> list[str] | None:
+    """The files that the save has yet to replace, or None if it does not count."""
     try:
         record = json.loads(store.read(save + _RECORD) or b"")
-        version, largest, others = record["format"], record["largest"], record["others"]
-        size, crc = record["size"], record["crc32"]
-    except (ValueError, KeyError, TypeError):
-        return False
-    if version != _FORMAT or largest not in listing or listing[largest].size != size or _crc(store, largest) != crc:
-        return False
-    for name in others:
-        with suppress(FileNotFoundError, Conflict), tempfile.TemporaryFile() as spool:
-            store.get(_staged_name(save, name), spool)
-            spool.seek(0)
-            store.put(name, spool, expect=listing[name].version if name in listing else ABSENT)
-    return True
+        largest, replaced = record["largest"], record["replaces"].items()
+        if record["format"] != _FORMAT or listing[largest].size != record["size"]:
+            return None
+        # Its bytes may be the same in every save, so a file that has been stored since is told by its version.
+        due = [name for name, version in replaced if name in listing and listing[name].version == version]
+        return due if _crc(store, largest) == record["crc32"] else None
+    except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError):
+        return None
+
+
+def _copy_in(store: Store, save: str, name: str, expect: str | None) -> None:
+    """Another task may have done so already."""
+    with suppress(FileNotFoundError, Conflict), tempfile.TemporaryFile() as spool:
+        store.get(_staged_name(save, name), spool)
+        spool.seek(0)
+        store.put(name, spool, expect)
 
 
 def _staged_name(save: str, name: str) -> str:
@@ -113,12 +148,9 @@ def _save_of(name: str) -> str:
     return STAGED + posixpath.splitext(name[len(STAGED) :].partition("/")[0])[0]
 
 
-def _crc(store: Store, name: str) -> int | None:
+def _crc(store: Store, name: str) -> int:
     checksum = _Checksum()
-    try:
-        store.get(name, checksum)
-    except FileNotFoundError:
-        return None
+    store.get(name, checksum)
     return checksum.crc
 
 
