@@ -186,6 +186,18 @@ def test_a_file_that_stays_open_holds_up_its_neighbours_only_for_a_time(task, mo
     assert task.store.files() == {**whole(2), OPTIMIZER: version(OPTIMIZER, 1)}
 
 
+def test_a_task_that_never_pauses_between_saves_still_has_them_stored(task, monkeypatch):
+    for step, head_start_s in ((2, 240), (3, 0)):
+        monkeypatch.setattr(overwrites, "HEAD_START_S", head_start_s)
+        monkeypatch.setattr(overwrites, "_RESTLESS_S", 240)
+        assert task.store.files() == whole(1)
+        save(task, step, age_s=1)
+        with (task.folder / OPTIMIZER).open("ab"):
+            task.push(running=True)
+
+    assert task.store.files()[MODEL] == version(MODEL, 3)
+
+
 def test_other_saves_in_the_folder_do_not_prolong_the_wait(task, patient, monkeypatch):
     clock = [time.monotonic()]
     monkeypatch.setattr(overwrites, "time", SimpleNamespace(time=time.time, monotonic=lambda: clock[0]))

@@ -58,9 +58,10 @@ class Overwrites:
 
     def __init__(self, known: KnownStore, snapshots: Snapshots) -> None:
         self._known, self._snapshots = known, snapshots
-        # By name: since when it has been unfinished, and since when it has waited for the rest of its save.
+        # By name: since when it has been unfinished, has waited for the rest of its save, and was tried in vain.
         self._busy_since: dict[str, float] = {}
         self._awaited_since: dict[str, float] = {}
+        self._tried_since: dict[str, float] = {}
         # By name: when its present version was first seen, and that version's stamp once it was finished.
         self._versions: dict[str, tuple[float, str]] = {}
         # By name: whether it changed with the others in the last save that it was joined to.
@@ -111,9 +112,13 @@ class Overwrites:
             self._awaited_since.update(dict.fromkeys(weights, since))
         return now - since < longest_s
 
+    def note_failed_try(self, group: Group) -> None:
+        for name in group.names:
+            self._tried_since.setdefault(name, time.monotonic())
+
     def note_taken(self, group: Group, due: Collection[str]) -> None:
         for name in group.names:
-            for clocks in (self._busy_since, self._awaited_since, self._versions, self._took_part):
+            for clocks in (self._busy_since, self._awaited_since, self._tried_since, self._versions, self._took_part):
                 clocks.pop(name, None)
             if group.overwrites and (len(due) > 1 or name not in due):
                 self._took_part[name] = name in due
@@ -156,14 +161,15 @@ class Overwrites:
 
     def _apart(self, due: list[str], here: Listing, is_open: IsOpen) -> set[str]:
         """The files that stay unfinished, such as results that are kept open. They must not hold up the others."""
-        now, held, finished = time.monotonic(), set(), []
+        now, held, finished, is_rewritten = time.monotonic(), set(), [], False
         for name in due:
             found, (seen_at, stamped) = here[name], self._versions.get(name, (now, ""))
-            seen_at = now if stamped not in ("", stamp(found)) else seen_at
+            if stamped not in ("", stamp(found)):
+                seen_at, is_rewritten = now, is_rewritten or is_weights(name)
             if is_open(name, found) or self._is_torn(name, found):
                 held.add(name)
             is_busy = name in held or time.time() - found.st_mtime < _RESTLESS_S
-            self._versions[name] = (seen_at, "" if is_busy else stamp(found))
+            self._versions[name] = (seen_at, "" if name in held else stamp(found))
             if is_busy:
                 self._busy_since.setdefault(name, now)
             else:
@@ -180,7 +186,9 @@ class Overwrites:
             is_stream = not is_weights(name) and is_open(name, here[name])
             return is_overtaken or is_stream or now - since > LONGEST_SAVE_S
 
-        return set(filter(is_apart, due))
+        # A task that begins each save as it ends the last leaves no moment to take them together.
+        tried_at = min(self._tried_since.get(name, now) for name in due)
+        return set(due if is_rewritten and now - tried_at > MOST_WAIT_S + HEAD_START_S else filter(is_apart, due))
 
     def _after_torn(self, due: list[str], here: Listing) -> list[str]:
         """What the task wrote after it had left a file torn is another save."""

@@ -183,7 +183,9 @@ class Pass:
         snapshot = self._snapshot(group, held)
         if snapshot is None:
             self.left_work = True
-            if self._running and is_log(group.key):
+            if group.overwrites:
+                self._state.overwrites.note_failed_try(group)
+            elif self._running and is_log(group.key):
                 self._store_log(group.key)
         elif not self._state.claim(set(snapshot.group.names) - set(group.names), held):
             self.left_work = True
