@@ -155,3 +155,23 @@ def test_a_file_that_cannot_be_copied_is_named_and_the_rest_are_saved(task):
     write(task.folder / "other")
     assert "result (Is a directory)" in task.save()[1]
     assert task.kept() == ["other", "result/of-an-earlier-pod"]
+
+
+def save_from_a_new_folder(task, content, is_restart=True):
+    shutil.rmtree(task.folder)
+    (task.top / "state.json").unlink()
+    task.folder.mkdir()
+    task.agent().mark()
+    write(task.folder / "ckpt/model.pt", content)
+    return task.agent().save(str(task.outputs), "worker-0", is_restart)
+
+
+def test_a_later_attempt_on_another_machine_does_not_overwrite_an_earlier_ones_files(task, monkeypatch):
+    monkeypatch.setattr(working_folder, "MAX_BYTES", 15)
+    save_from_a_new_folder(task, "resumed", is_restart=False)
+    save_from_a_new_folder(task, "step 34", is_restart=False)
+    notices = [save_from_a_new_folder(task, content)[0] for content in ("step 3", "step 3", "step 5", "step 7")]
+
+    found = {path.parts[-3]: path.read_text() for path in task.outputs.rglob("model.pt")}
+    assert found == {"worker-0": "step 7", "worker-0.earlier-1": "step 34", "worker-0.earlier-2": "step 3"}
+    assert "is now in workdir/worker-0.earlier-1/" in notices[0] and "was replaced" in notices[3]

@@ -59,7 +59,7 @@ class TaskOutputs:
         """Make the folder hold the job's outputs. Call it once the working folder has been laid out."""
         os.makedirs(self.folder, exist_ok=True)
         if self._working and self._writes and not self._working.mark():
-            self._notices += self._working.save(self.folder, self._task)
+            self._notices += self._working.save(self.folder, self._task, self._attempt > 1)
         self._attempt, self._fenced_id = attempt, ""
         self._copy(running=False)
         if self._mirror:
@@ -67,7 +67,7 @@ class TaskOutputs:
 
     def save(self, running: bool) -> None:
         if self._working and self._writes and not running:
-            self._notices += self._working.save(self.folder, self._task)
+            self._notices += self._working.save(self.folder, self._task, self._attempt > 1)
         self._copy(running)
 
     def rescue(self) -> None:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import errno
+import filecmp
+import glob
+import itertools
 import os
 import re
 import shutil
@@ -15,6 +18,7 @@ from tfrun.core.units import format_bytes, name_some, plural
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.files import PARTIAL_SUFFIX, is_inside, path_in, replacing, stamp
 from tfrun.runtime.record.documents import read_document, write_document
+from tfrun.runtime.storage.folder import FolderStore
 
 WORKDIR = "workdir"
 MAX_BYTES = 2**30
@@ -63,9 +67,10 @@ class WorkingFolder:
             write_document(self._state_path, state)
         return is_first
 
-    def save(self, outputs_dir: str, task: str) -> list[str]:
+    def save(self, outputs_dir: str, task: str, is_restart: bool = False) -> list[str]:
         """Copy what is new or changed to OUTPUTS/workdir/TASK, and return notices that were not given before.
 
+        After a restart, files of that name may be from another folder and the only copy, so they are set aside.
         Does nothing before `mark`. Raises OSError if the outputs cannot be written, and may then be called again.
         """
         state = read_document(self._state_path)
@@ -81,8 +86,10 @@ class WorkingFolder:
                 with suppress(OSError, ValueError):
                     os.unlink(path_in(destination, name))
                 del saved[name]
-            copied, failed = [], {}
-            for name in _within_limits(made):
+            copied, failed, chosen = [], {}, _within_limits(made)
+            new = {name: made[name] for name in chosen if is_restart and name not in saved}
+            notices = _set_aside(destination, new)
+            for name in chosen:
                 if saved.get(name) == made[name].version:
                     continue
                 try:
@@ -98,7 +105,6 @@ class WorkingFolder:
         finally:
             if (saved, state["not_kept"]) != before:
                 write_document(self._state_path, state)
-        notices = []
         if copied:
             names = name_some(list(dict.fromkeys(map(_top, copied))))
             notices.append(f"Saved {names} from {task}'s working folder to {WORKDIR}/{task}/ in the outputs.")
@@ -181,6 +187,30 @@ class WorkingFolder:
 
 def _entry(path: str, found: os.stat_result) -> _Entry:
     return _Entry(path, stamp(found), found.st_size, found.st_mtime, False)
+
+
+def _set_aside(destination: str, new: dict[str, _Entry]) -> list[str]:
+    """Move the files that these would overwrite to a folder of their own, and return a notice if there are any."""
+    paths = {name: os.path.join(destination, name) for name, entry in new.items() if not entry.is_link}
+    others = [name for name, path in paths.items() if _is_other_file(path, new[name].path)]
+    if not others:
+        return []
+    task, names = os.path.basename(destination), name_some(others)
+    folders = glob.glob(f"{glob.escape(destination)}.earlier-*")
+    used = sum(info.size for folder in folders for info in FolderStore(folder).list().values())
+    if used + sum(os.path.getsize(paths[name]) for name in others) > MAX_BYTES:
+        return [f"An earlier attempt's {names} in {WORKDIR}/{task}/ was replaced. Save under TFRUN_OUTPUT_DIR instead."]
+    aside = next(path for n in itertools.count(1) if (path := f"{destination}.earlier-{n}") not in folders)
+    for name in others:
+        os.makedirs(os.path.dirname(os.path.join(aside, name)), exist_ok=True)
+        os.rename(paths[name], os.path.join(aside, name))
+    return [f"An earlier attempt's {names} is now in {WORKDIR}/{os.path.basename(aside)}/. {task} began without it."]
+
+
+def _is_other_file(path: str, new: str) -> bool:
+    with suppress(OSError):
+        return os.path.realpath(path) == path and os.path.isfile(path) and not filecmp.cmp(path, new, shallow=False)
+    return False
 
 
 def _top(name: str) -> str:

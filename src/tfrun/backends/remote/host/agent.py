@@ -12,6 +12,7 @@ from tfrun.backends.remote.host import layout
 from tfrun.core.cluster import role_of
 from tfrun.runtime import packages
 from tfrun.runtime.agent.agent import Agent
+from tfrun.runtime.agent.project_imports import with_copy
 from tfrun.runtime.agent.site import StartError
 from tfrun.runtime.agent.workspace import WorkspaceSite
 from tfrun.runtime.debug import suppress
@@ -70,6 +71,9 @@ class HostSite(WorkspaceSite):
 
     def starting(self, env: dict[str, str]) -> None:
         super().starting(env)
+        project, python = self.job["submitted"]["root"], base_python(self._program)
+        if os.path.isdir(project) and (path := with_copy(env.get("PYTHONPATH", ""), python, project, self._code_dir)):
+            env["PYTHONPATH"] = path
         if packages.is_installed(self._environment or os.devnull):
             env.update(packages.library_variables(self._environment, env))
 

@@ -1,0 +1,38 @@
+"""Where hosts see the user's project, `PYTHONPATH` or an editable install can lead into it. Tasks must get the copy."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from typing import Iterator
+
+from tfrun.runtime.debug import suppress
+from tfrun.runtime.files import is_inside
+
+# setuptools lists an editable install's packages in a module, unless they are all in one folder.
+_MAPPED = re.compile(r"'[\w.]+': '([^']+)'")
+
+
+def with_copy(python_path: str, python: str, project: str, copy: str) -> str:
+    """A `PYTHONPATH` that has the folders of `copy` in place of the project's."""
+    root = os.path.realpath(project)
+
+    def in_copy(path: str) -> str | None:
+        real = os.path.realpath(path)
+        own = os.path.normpath(os.path.join(copy, os.path.relpath(real, root)))
+        return own if os.path.isabs(path) and is_inside(real, root) and os.path.isdir(own) else None
+
+    given = [in_copy(path) or path for path in python_path.split(os.pathsep)] if python_path else []
+    return os.pathsep.join(dict.fromkeys([*given, *filter(None, map(in_copy, _editable_folders(python)))]))
+
+
+def _editable_folders(python: str) -> Iterator[str]:
+    packages = os.path.join(glob.escape(os.path.dirname(os.path.dirname(python))), "lib/python*/site-packages")
+    for path in sorted({*glob.glob(f"{packages}/*.pth"), *glob.glob(f"{packages}/__editable__*_finder.py")}):
+        with suppress(OSError), open(path, errors="surrogateescape") as file:
+            for line in file.read().splitlines():
+                if path.endswith(".pth") and line.startswith("/"):
+                    yield line.rstrip()
+                elif line.startswith("MAPPING"):
+                    yield from map(os.path.dirname, _MAPPED.findall(line))

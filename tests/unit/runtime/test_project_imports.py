@@ -1,0 +1,45 @@
+import os
+import subprocess
+import venv
+from pathlib import Path
+
+import pytest
+
+from tfrun.runtime.agent.project_imports import with_copy
+
+
+@pytest.fixture
+def places(tmp_path):
+    for folder, text in (("project", "edited"), ("copy", "submitted")):
+        (tmp_path / folder / "src/pkg").mkdir(parents=True)
+        (tmp_path / folder / "src/pkg/__init__.py").write_text(f"print({text!r})")
+    venv.create(tmp_path / "env", symlinks=True)
+    return str(tmp_path / "env/bin/python"), str(tmp_path / "project"), str(tmp_path / "copy")
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        (None, None),
+        ("__editable__.pkg-0.pth", "{}/src\n"),
+        ("__editable___pkg_0_finder.py", "MAPPING: dict[str, str] = {{'pkg': '{}/src/pkg'}}\n"),
+    ],
+    ids=["PYTHONPATH", "pth file", "finder"],
+)
+def test_the_submitted_code_is_imported(places, name, line):
+    python, project, _ = places
+    if name:
+        (packages,) = Path(python).parents[1].glob("lib/python*/site-packages")
+        (packages / name).write_text(line.format(project))
+    env = {"PYTHONPATH": with_copy("" if name else f"{project}/src", *places)}
+
+    assert subprocess.run([python, "-c", "import pkg"], env=env, capture_output=True).stdout == b"submitted\n"
+
+
+def test_folders_that_were_not_sent_stay(places):
+    _, project, _ = places
+    os.mkdir(f"{project}/ignored")
+    path = f"/elsewhere::src:{project}/ignored"
+
+    assert with_copy(path, *places) == path
+    assert with_copy("", *places) == ""
