@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -21,6 +22,8 @@ DELETED = "its pod was deleted"
 _NEVER_RAN = ("StartError", "ContainerCannotRun")
 # On a dead node a deleted pod shows as running for ever.
 _GONE_MARGIN_S = 30.0
+# Only the kubelet's words tell these evictions from those for a node's pressure, which also name ephemeral storage.
+_OWN_LIMIT = re.compile(r"Usage of EmptyDir volume|Pod ephemeral local storage usage|Container \S+ exceeded its local")
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,7 @@ def task_report(
     failure = None
     if not stopped_by_us:
         ending = _ending(pod, container, times, now, log_tail)
-        failure = _past_deadline(pod, task, attempt, ending) or _classified(job, task, attempt, ending)
+        failure = broken_limit(pod, task, attempt, now, container) or _classified(job, task, attempt, ending)
     given_up = now >= given_up_at(pod)
     return TaskReport(
         presence=ABSENT if times.placed_at is None else PRESENT,
@@ -144,6 +147,16 @@ def task_report(
         stopped_by_us=stopped_by_us,
         failure=failure,
     )
+
+
+def broken_limit(pod: Object, task: str, attempt: int, now: float, container: str = CONTAINER) -> Failure | None:
+    """The failure of a pod that the kubelet ended for its own deadline or disk limit, and so did not preempt."""
+    status, ending = pod.get("status", {}), _ending(pod, container, pod_times(pod, container), now, "")
+    if status.get("reason") != "Evicted" or not _OWN_LIMIT.match(words := _words(status)):
+        return _past_deadline(pod, task, attempt, ending)
+    message = f"went over a disk limit. {words}. Raise {'its sizeLimit' if 'EmptyDir' in words else '--disk'}"
+    # An error with the code 0 would read as a task that left its peers early.
+    return Failure(task, causes.ERROR, message, ending.at, attempt, ending.exit_code or None)
 
 
 def stop_patch(pod: Object) -> Object | None:

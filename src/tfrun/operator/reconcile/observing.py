@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tfrun.core.causes import START_FAILED, Failure
+from tfrun.core.causes import LOST, PREEMPTED, START_FAILED, Failure
 from tfrun.core.cluster import role_of
 from tfrun.core.job import JobSpec
 from tfrun.core.ledger import HELD, LAUNCHED, Ledger, TaskEntry
@@ -60,13 +60,13 @@ class Observer:
 
     def _of_pod(self, task: str, attempt: int, pod: Object, report: TaskReport) -> TaskReport:
         context = self._context
-        wait = waiting.wait_in_status(pod) if self._choices.agent else None
-        if wait and wait.reason == waiting.NO_PYTHON:
-            self.waits[task] = wait
-            report = replace(report, failure=Failure(task, START_FAILED, wait.words, context.now, attempt))
-        relapses, last = pod_status.relapses(self._spec, pod, task, attempt)
+        if self._choices.agent:
+            report = self._of_agent(task, attempt, pod, report)
+        else:
+            relapses, last = pod_status.relapses(self._spec, pod, task, attempt)
+            report = replace(report, relapses=relapses, last_relapse=last)
         # The attempt on a pod already tells it from its replacement, and an empty placement keeps the ledger small.
-        report = replace(report, placement="", relapses=relapses, last_relapse=last)
+        report = replace(report, placement="")
         if report.attempt:
             report = replace(report, presence=PRESENT)
         if report.exit_code == 0 and not report.failure and _has_running_sidecar(pod):
@@ -77,6 +77,16 @@ class Observer:
                 return replace(report, running=True, exit_code=None)
         return report
 
+    def _of_agent(self, task: str, attempt: int, pod: Object, report: TaskReport) -> TaskReport:
+        """The supervisor judges what becomes of an agent's container. Only the pod's own faults count here."""
+        now, failure, wait = self._context.now, report.failure, waiting.wait_in_status(pod)
+        if wait and wait.reason == waiting.NO_PYTHON:
+            self.waits[task] = wait
+            return replace(report, failure=Failure(task, START_FAILED, wait.words, now, attempt))
+        if failure and failure.kind not in (START_FAILED, PREEMPTED):
+            failure = pod_status.broken_limit(pod, task, attempt, now) or replace(failure, kind=LOST)
+        return replace(report, failure=failure)
+
     def _of_departed(self, task: str, entry: TaskEntry, name: str) -> TaskReport | None:
         """A pod that has gone said why, or how it ended, in the last that was seen of it."""
         pod = self._context.memory.departed.get(name)
@@ -85,6 +95,8 @@ class Observer:
         report = pod_status.task_report(self._spec, pod, task, self._context.now, attempt=entry.attempt)
         if report.failure is None and report.exit_code != 0:
             return None
+        if self._choices.agent:
+            report = self._of_agent(task, entry.attempt, pod, report)
         return replace(report, presence=PRESENT, placement="", running=False)
 
     def _of_missing(self, task: str, entry: TaskEntry) -> TaskReport:

@@ -30,18 +30,21 @@ _MOST_UNPACKED_BYTES = 2**21
 
 
 def outer_spec(blueprint: Blueprint) -> JobSpec:
-    """The job as the operator's own lifecycle sees it: pods to be replaced when lost, under the job's deadlines."""
+    """The job as the operator's own lifecycle sees it: pods to be replaced when lost, under the job's deadlines.
+
+    The job's own rules and backoffLimit are for the faults of a pod that its agent cannot see.
+    """
     roles = (*blueprint.spec.roles, RoleSpec(SUPERVISOR_ROLE, 1, Program(COMMAND, "")))
+    first = (Rule(FAIL, (causes.START_FAILED,)), Rule(RESTART_FREE, roles=(SUPERVISOR_ROLE,)))
     policy = replace(
         blueprint.spec.policy,
-        rules=(Rule(FAIL, (causes.START_FAILED,)), Rule(RESTART_FREE)),
+        rules=(*first, *blueprint.spec.policy.rules),
         deciders=(),
         restart_alone=tuple(role.name for role in roles),
         collective=(),
         # Its pod is no sign that the job has left its queue.
         bystanders=(SUPERVISOR_ROLE,),
         tolerated_failures=0,
-        max_restarts=UNLIMITED,
         max_free_restarts=UNLIMITED,
     )
     return JobSpec(blueprint.spec.name, roles, policy)

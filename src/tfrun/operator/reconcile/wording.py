@@ -14,6 +14,7 @@ _FIELDS = {
     **{name: f"tfrun/{name}" for name in ("start-timeout", "evaluator-timeout", "hang-timeout")},
     "memory": "resources.limits.memory",
     "cpus": "resources.limits.cpu",
+    "disk": "resources.limits.ephemeral-storage",
     "gpus": "the GPUs of each pod",
     "workers": "replicas",
     "image": "image",
