@@ -57,34 +57,64 @@ def given_up_at(pod: Object) -> float:
     return seconds(deleted_at) + _GONE_MARGIN_S if deleted_at else math.inf
 
 
+def is_disturbed(pod: Object) -> bool:
+    """Whether we, the platform or a person are ending the pod, so that its containers' exits are not their own."""
+    metadata = pod["metadata"]
+    is_ended = STOPPED_ANNOTATION in (metadata.get("annotations") or {}) or "deletionTimestamp" in metadata
+    return is_ended or bool(pod.get("status", {}).get("reason") or _condition(pod, "DisruptionTarget"))
+
+
+def init_statuses(pod: Object) -> list[Object]:
+    """Of the init containers that must succeed before the task starts. Kubernetes lists native sidecars among them."""
+    sidecars = {each["name"] for each in pod["spec"].get("initContainers", ()) if each.get("restartPolicy") == "Always"}
+    return [each for each in pod.get("status", {}).get("initContainerStatuses", ()) if each["name"] not in sidecars]
+
+
+def last_exit(container: Object) -> Object:
+    """From a container's status: its latest `terminated` state, though it may have been started again since."""
+    ended: Object = container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated", {})
+    return ended
+
+
+def failed_init(pod: Object) -> Object | None:
+    """The status of the init container whose failure keeps the task from starting."""
+    failed = (each for each in init_statuses(pod) if last_exit(each).get("exitCode"))
+    return next(failed, None) if pod_times(pod).started_at is None else None
+
+
+def init_relapses(pod: Object, task: str, attempt: int) -> tuple[int, Failure | None]:
+    """As `relapses`, for an init container that is failing now. No agent can see that."""
+    init = None if is_disturbed(pod) else failed_init(pod)
+    if init is None:
+        return 0, None
+    count = init.get("restartCount", 0) + ("running" not in init.get("state", {}))
+    return count, _init_failure(pod, init["name"], last_exit(init), task, attempt)
+
+
 def relapses(job: JobSpec, pod: Object, task: str, attempt: int) -> tuple[int, Failure | None]:
-    """How often a pod's containers have ended to be started again by the kubelet, and the last such end."""
-    status, policy = pod.get("status", {}), pod["spec"].get("restartPolicy", "Always")
-    is_stopping = STOPPED_ANNOTATION in (pod["metadata"].get("annotations") or {}) or _condition(
-        pod, "DisruptionTarget"
-    )
-    is_over = has_ended(pod) or "deletionTimestamp" in pod["metadata"] or is_stopping
+    """How often the task's container or an init container has ended to be started again, and the last such end."""
+    policy, own = pod["spec"].get("restartPolicy", "Always"), own_status(pod)
     count, ends = 0, []
-    for key in ("containerStatuses", "initContainerStatuses") if policy != "Never" else ():
-        for each in status.get(key, ()):
-            state, last = each.get("state", {}), each.get("lastState", {}).get("terminated")
-            ended = state.get("terminated") or (last if "waiting" in state else None)
-            # The kubelet's own count grows only once the next start has come, which may take minutes.
-            comes_back = ended and (ended.get("exitCode") or (policy == "Always" and key == "containerStatuses"))
-            is_due = bool(comes_back) and not is_over
-            count += each.get("restartCount", 0) + is_due
-            if is_due or last:
-                ends.append((each["name"], (ended if is_due else last) or {}))
+    for each in (own, *init_statuses(pod)) if policy != "Never" else ():
+        state, last = each.get("state", {}), each.get("lastState", {}).get("terminated")
+        ended = state.get("terminated") or (last if "waiting" in state else None)
+        # The kubelet's own count grows only once the next start has come, which may take minutes.
+        comes_back = ended and (ended.get("exitCode") or (policy == "Always" and each is own))
+        is_due = bool(comes_back) and not (has_ended(pod) or is_disturbed(pod))
+        count += each.get("restartCount", 0) + is_due
+        if is_due or last:
+            ends.append((each["name"], (ended if is_due else last) or {}))
     if not count:
         return 0, None
     if not ends:
         # The kubelet removes dead containers, and forgets with them how they ended.
         return count, Failure(task, causes.ERROR, "failed, and its node no longer says how", attempt=attempt)
     name, end = max(ends, key=lambda pair: pair[1].get("finishedAt") or "")
+    if name != CONTAINER:
+        return count, _init_failure(pod, name, end, task, attempt)
     at, code = seconds(end.get("finishedAt") or _created(pod)), end.get("exitCode")
-    if name != CONTAINER or not code:
-        message = f"exited with code {code}" + (f" in its container {name}" if name != CONTAINER else "")
-        return count, Failure(task, causes.ERROR, message, at, attempt, code, last_lines=end.get("message", ""))
+    if not code:
+        return count, Failure(task, causes.ERROR, f"exited with code {code}", at, attempt, code)
     ending = Ending(
         at,
         code,
@@ -133,8 +163,9 @@ def task_report(
     stopped_by_us = _stopped_by_us(pod, ended)
     failure = None
     if not stopped_by_us:
-        ending = _ending(pod, container, times, now, log_tail)
-        failure = broken_limit(pod, task, attempt, now, container) or _classified(job, task, attempt, ending)
+        failure = broken_limit(pod, task, attempt, now, container)
+        failure = failure or (init_relapses(pod, task, attempt)[1] if has_ended(pod) else None)
+        failure = failure or _classified(job, task, attempt, _ending(pod, container, times, now, log_tail))
     given_up = now >= given_up_at(pod)
     return TaskReport(
         presence=ABSENT if times.placed_at is None else PRESENT,
@@ -169,6 +200,19 @@ def stop_patch(pod: Object) -> Object | None:
     return {"metadata": marked, "spec": {"activeDeadlineSeconds": 1}}
 
 
+def last_words(ended: Object) -> str:
+    """What to add to a container's exit code: that it ran out of memory, or else the last line that it wrote."""
+    line = str(ended.get("message") or "").strip().rpartition("\n")[2]
+    return " (OOMKilled)" if ended.get("reason") == "OOMKilled" else line and f": {line}"
+
+
+def _init_failure(pod: Object, name: str, ended: Object, task: str, attempt: int) -> Failure:
+    """An error like the task's own, so that the restartPolicy applies to it."""
+    at, code = seconds(ended.get("finishedAt") or _created(pod)), ended.get("exitCode")
+    message = f"exited with code {code} in its init container {name}{last_words(ended)}"
+    return Failure(task, causes.ERROR, message, at, attempt, code, last_lines=ended.get("message", ""))
+
+
 def _classified(job: JobSpec, task: str, attempt: int, ending: Ending) -> Failure | None:
     return classify(FRAMEWORKS[job.framework].errors, task, attempt, ending, job.tasks[task].memory_bytes)
 
@@ -185,11 +229,6 @@ def _ending(pod: Object, container: str, times: PodTimes, now: float, log_tail: 
     if ended.get("reason") == "ContainerStatusUnknown":
         return Ending(at, preempted="its node lost track of its container")
     if not ended and has_ended(pod):
-        for other in status.get("initContainerStatuses", ()):
-            last = other.get("state", {}).get("terminated", {})
-            if last.get("exitCode") and times.started_at is None:
-                error = f"the init container {other['name']} exited with code {last['exitCode']}"
-                return Ending(at, start_error=error, last_lines=last.get("message", ""))
         # A node that has no room after all, or is shutting down, fails a pod without running it.
         return Ending(at, preempted=_words(status) or "its pod ended before its container did")
     return Ending(

@@ -132,7 +132,6 @@ def own_pod(template: Object, role: str, labels: Mapping[str, str], plan: Plan) 
         spec.setdefault("initContainers", []).extend({**other, "restartPolicy": "Always"} for other in others)
     for key in ("command", "args", "terminationMessagePath"):
         container.pop(key, None)
-    container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
     tolerated = {each.get("key") for each in spec["tolerations"]}
     if None not in tolerated:
         spec["tolerations"] += [each for each in _short_tolerations() if each["key"] not in tolerated]
@@ -215,6 +214,12 @@ def keep_claims_read_only(pod: Object) -> None:
         own = [bool(mount.get("readOnly")) for mount in mounts if mount.get("name") == volume.get("name")]
         if own and all(own) and volume.get("persistentVolumeClaim"):
             volume["persistentVolumeClaim"]["readOnly"] = True
+
+
+def keep_last_lines(pod: Object) -> None:
+    """Have the status of any container that fails hold the end of its log, which may be gone when it is wanted."""
+    for container in (*pod["spec"]["containers"], *(pod["spec"].get("initContainers") or ())):
+        container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
 
 
 def gpu_resources(container: Object) -> list[str]:

@@ -54,6 +54,7 @@ class PodRenderer:
             pods.tolerate_gpus(pod)
         self.set_image(pod, container.get("image"), has_gpus)
         pods.keep_claims_read_only(pod)
+        pods.keep_last_lines(pod)
         return pod
 
     def set_image(self, pod: Object, in_template: str | None, with_gpus: bool) -> None:

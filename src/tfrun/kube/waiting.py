@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 
 from tfrun.core import causes
 from tfrun.kube.client import Kube, Object
+from tfrun.kube.pod_status import init_statuses
 from tfrun.kube.pods import CONTAINER
 
 # What an agent's container exits with if its image has no Python that will do, and the `reason` of that Wait.
 NO_PYTHON_CODE, NO_PYTHON = 78, "NoPython"
 _USE_NO_AGENT = "Choose an image that has Python 3.8 or later and /bin/sh, or run it as plain pods with --no-agent."
-_BUSY = ("ContainerCreating", "PodInitializing")
+INITIALIZING = "PodInitializing"
+BUSY = ("ContainerCreating", INITIALIZING)
 
 # A pattern for the cluster's words, our advice, and whether waiting is pointless. The first that matches wins.
 _ADVICE = (
@@ -99,9 +101,12 @@ def wait_in_status(pod: Object) -> Wait | None:
             if ended["exitCode"] == NO_PYTHON_CODE and container["name"] == CONTAINER:
                 return Wait(words, advice=_USE_NO_AGENT, hopeless=True, reason=NO_PYTHON)
             return explain(words)
-        if waiting and waiting.get("reason") not in _BUSY:
+        if waiting and waiting.get("reason") not in BUSY:
             reason = waiting.get("reason", "")
             return replace(explain(f"{reason}: {waiting.get('message', '')}"), reason=reason)
+    for init in init_statuses(pod):
+        if "running" in init.get("state", {}):
+            return Wait(f"the init container {init['name']} has not finished", progress=True, reason=INITIALIZING)
     return None
 
 

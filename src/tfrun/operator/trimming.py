@@ -55,6 +55,8 @@ def trim_pod(pod: Object) -> Object:
         if key in whole:
             status[key] = [only(each, _CONTAINER_STATUS) for each in whole[key]]
     spec = only(pod["spec"], ("nodeName", "restartPolicy", "activeDeadlineSeconds"))
+    if "initContainers" in pod["spec"]:
+        spec["initContainers"] = [only(each, ("name", "restartPolicy")) for each in pod["spec"]["initContainers"]]
     return {"metadata": metadata, "spec": spec, "status": status}
 
 

@@ -67,10 +67,10 @@ def test_start_error_keeps_only_its_useful_clause():
     assert pod_times(failed).started_at is None
 
 
-def test_failed_init_container_is_a_failed_start():
+def test_failed_init_container_is_an_error_with_its_exit_code():
     inits = [{"name": "download", "state": exited(6, message="no route")}]
     failure = report(pod({"waiting": {"reason": "PodInitializing"}}, "Failed", initContainerStatuses=inits)).failure
-    assert (failure.kind, failure.last_lines) == ("start_failed", "no route")
+    assert (failure.kind, failure.exit_code, failure.last_lines) == ("error", 6, "no route")
 
 
 @pytest.mark.parametrize(("sidecar", "phase"), [(running(), "Running"), (exited(137, reason="OOMKilled"), "Failed")])

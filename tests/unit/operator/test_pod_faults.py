@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.unit.operator.world import World, job, workers
+from tests.unit.operator.world import Server, World, job, workers
+from tfrun.backends.kubernetes.tfjobs.job import OperatorJob
 from tfrun.operator.telemetry import timestamp
 
 EMPTY_DIR = 'Usage of EmptyDir volume "scratch" exceeds the limit "1Mi". '
@@ -69,3 +70,60 @@ def test_what_becomes_of_an_agents_container_is_left_to_the_supervisor():
 
     world.begin_deleting(world.pods["worker-0"])
     assert not world.settle(5).status.ended
+
+
+def initialize(world, state, task="worker-0", **more):
+    """As the kubelet shows it: a pod fails with its init container only if that will not be run again."""
+    pod = world.pods[task]
+    is_final = pod["spec"]["restartPolicy"] == "Never" and "terminated" in state
+    world.set_state(task, "Failed" if is_final else "Pending", {"waiting": {"reason": "PodInitializing"}})
+    pod["status"]["initContainerStatuses"] = [{"name": "fetch", "state": state, **more}]
+    return world.settle(5)
+
+
+@with_and_without_agents
+@pytest.mark.parametrize(
+    ("restart", "code", "is_retried"),
+    [("Never", 137, False), ("ExitCode", 3, False), ("ExitCode", 137, True), ("OnFailure", 3, True)],
+)
+def test_an_init_container_follows_the_restart_policy(agent, restart, code, is_retried):
+    world = World(job(workers(1, restart), {"agent": agent}, backoffLimit=1), group_restart=True).settle()
+    failed = world.ending(code, message="looking\nno such bucket\n")
+    assert initialize(world, failed).status.ended != is_retried
+
+    if is_retried:
+        assert (
+            initialize(world, failed, restartCount=int(agent == "true")).condition["reason"] == "BackoffLimitExceeded"
+        )
+    assert "in its init container fetch: no such bucket" in world.condition["message"]
+
+
+def test_the_output_of_a_failed_init_container_is_in_its_status_and_in_the_log():
+    manifest = job(workers(1))
+    manifest["spec"]["tfReplicaSpecs"]["Worker"]["template"]["spec"]["initContainers"] = [
+        {"name": "fetch", "image": "a"}
+    ]
+    world = World(manifest).settle()
+    initialize(world, world.ending(3)).logs["fit-worker-0"] = f"{timestamp(world.now)} no such bucket"
+    world.pod_events = list(world.pods.values())  # The server answers any list with these.
+
+    assert world.pods["worker-0"]["spec"]["initContainers"][0]["terminationMessagePolicy"] == "FallbackToLogsOnError"
+    assert [each.text for each in OperatorJob(Server(world), world.tfjob).entries(False)] == ["no such bucket\n"]
+
+
+def test_a_slow_init_container_is_named_but_hides_no_pod_that_is_stuck():
+    world = initialize(World(job(), start_timeout=100).settle().run("worker-1"), {"running": {}})
+    assert "the init container fetch has not finished" in world.condition["message"]
+    assert all(reason.startswith("Successful") for reason, _ in world.told)
+
+    world = World(job(), start_timeout=100).settle()
+    world.set_state("worker-1", "Pending", {"waiting": {"reason": "ImagePullBackOff"}})
+    assert "ImagePullBackOff" in initialize(world, {"running": {}}).settle(100).condition["message"]
+
+
+@with_and_without_agents
+def test_a_native_sidecar_is_no_init_container(agent):
+    world = one_worker("OnFailure", agent, backoffLimit=0)
+    world.pods["worker-0"]["spec"]["initContainers"] = [{"name": "fetch", "restartPolicy": "Always"}]
+
+    assert not initialize(world, world.ending(1), restartCount=2).status.ended

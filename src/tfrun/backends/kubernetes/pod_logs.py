@@ -8,14 +8,14 @@ import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
 from tfrun.core.errors import BackendError
 from tfrun.core.log import GAP, LINES, NOTICE, Entry
-from tfrun.kube.client import ApiError, Kube, Unreachable
-from tfrun.kube.pod_status import seconds
+from tfrun.kube.client import ApiError, Kube, Object, Unreachable
+from tfrun.kube.pod_status import failed_init, seconds
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.retry import Backoff
 
@@ -96,6 +96,13 @@ def read(view: View) -> Iterator[Entry]:
     logs = list(view.logs.values())
     for first in range(0, len(logs), _MOST_STREAMS):
         yield from heapq.merge(*(log.read_rest() for log in logs[first:][:_MOST_STREAMS]), key=lambda entry: entry.time)
+
+
+def of_failed_inits(kube: Kube, pods: Mapping[str, Object]) -> Iterator[Entry]:
+    """The output of each init container that has kept its task from starting. `pods` is by task."""
+    for task, pod in pods.items():
+        if init := failed_init(pod):
+            yield from PodLog(kube, task, pod["metadata"]["name"], init["name"]).read_rest()
 
 
 def follow(look: Callable[[], tuple[View, bool]]) -> Iterator[Entry]:

@@ -8,6 +8,7 @@ from tfrun.core.causes import LOST, PREEMPTED, START_FAILED, Failure
 from tfrun.core.cluster import role_of
 from tfrun.core.job import JobSpec
 from tfrun.core.ledger import HELD, LAUNCHED, Ledger, TaskEntry
+from tfrun.core.policy import FAIL
 from tfrun.core.world import PRESENT, Observed, TaskReport
 from tfrun.kube import pod_status, tfjobs, waiting
 from tfrun.kube.client import Object
@@ -46,7 +47,9 @@ class Observer:
             else self._without_pod(task, entry)
             for task, entry in entries.items()
         }
-        for task, wait in self.waits.items():
+        # A pod that is merely slow may be waiting for the one that is stuck.
+        stuck = {task: wait for task, wait in self.waits.items() if not wait.progress}
+        for task, wait in (stuck or self.waits).items():
             reports[task] = replace(reports[task], reason=wait.words)
         return Observed(reports, self._choices.cancel)
 
@@ -83,9 +86,13 @@ class Observer:
         if wait and wait.reason == waiting.NO_PYTHON:
             self.waits[task] = wait
             return replace(report, failure=Failure(task, START_FAILED, wait.words, now, attempt))
+        # An agent's pod always has the kubelet retry, whatever the replica's restartPolicy.
+        relapses, last = pod_status.init_relapses(pod, task, attempt)
+        if last and self._spec.policy.action_for(last) == FAIL:
+            return replace(report, failure=last, attempt=attempt)
         if failure and failure.kind not in (START_FAILED, PREEMPTED):
             failure = pod_status.broken_limit(pod, task, attempt, now) or replace(failure, kind=LOST)
-        return replace(report, failure=failure)
+        return replace(report, failure=failure, relapses=relapses, last_relapse=last)
 
     def _of_departed(self, task: str, entry: TaskEntry, name: str) -> TaskReport | None:
         """A pod that has gone said why, or how it ended, in the last that was seen of it."""

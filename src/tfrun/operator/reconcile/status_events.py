@@ -8,6 +8,7 @@ from tfrun.core.status import JobStatus
 from tfrun.core.units import name_some
 from tfrun.kube import tfjobs
 from tfrun.kube.client import Object
+from tfrun.kube.waiting import INITIALIZING
 from tfrun.operator.reconcile.conditions import CREATED
 from tfrun.operator.reconcile.context import Context
 from tfrun.operator.telemetry import Metrics
@@ -40,7 +41,7 @@ def announce(
         tell(tfjob, f"TFJob{final['type']}", final["message"], failed, after.cause.task if after.cause else None)
         if context.group:
             tell(tfjob, "JobTerminated", "The job has ended, so its PodGroup is deleted.")
-    elif after.cause:
+    elif after.cause and wait_reason != INITIALIZING:
         reason = wait_reason or "".join(map(str.capitalize, after.cause.kind.split("_")))
         if reason not in context.memory.said:
             context.memory.said.add(reason)

@@ -138,8 +138,7 @@ class Renderer:
         template = copy.deepcopy(written)
         spec, container = template["spec"], own_container(template)
         spec["restartPolicy"] = blueprint.pod_restart_policy(role)
-        # With this, the cause of a failure outlives a log that cannot be read.
-        container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+        pods.keep_last_lines(template)
         if blueprint.choices.shared_service:
             spec["subdomain"] = blueprint.job.name
         if blueprint.choices.wait_for_peers and not self.has_finished_tasks:

@@ -86,6 +86,7 @@ class PlainJob(Job):
             return self._view(look), _is_over(look)
 
         yield from pod_logs.follow(view) if follow else pod_logs.read(view()[0])
+        yield from pod_logs.of_failed_inits(self._kube, look.pods)
         for task in look.status.tasks if look.status.started_at is not None else ():
             if task.state != PENDING and task.name not in seen:
                 yield pod_logs.gap(task.name, "lines may be missing here: its pod has been deleted")

@@ -118,10 +118,9 @@ def why_waiting(job: JobObjects) -> tuple[str | None, waiting.Wait | None]:
         for pod in job.items("pods", TASKS, "status.phase=Running", _PODS_EXAMINED)
         if "waiting" in container_state(pod)
     ]
-    for pod in stuck[:_PODS_EXPLAINED]:
-        wait = waiting.pod_wait(job.kube, pod)
-        if wait:
-            return task_of(pod), wait
+    waits = [(task_of(pod), wait) for pod in stuck[:_PODS_EXPLAINED] if (wait := waiting.pod_wait(job.kube, pod))]
+    if waits:
+        return min(waits, key=lambda pair: pair[1].progress)
     # The agent of a pod that the kubelet evicted sees only a preemption.
     failed = job.items("pods", TASKS, "status.phase=Failed", _PODS_EXAMINED)
     evicted = (pod for pod in failed if pod["status"].get("reason") == "Evicted")

@@ -54,6 +54,10 @@ class OperatorJob(Job):
         return status if status.tasks else self._look()[0]
 
     def entries(self, follow: bool) -> Iterator[Entry]:
+        yield from self._task_entries(follow)
+        yield from pod_logs.of_failed_inits(self.kube, self._look()[1])
+
+    def _task_entries(self, follow: bool) -> Iterator[Entry]:
         # Whether it has agents is known once an operator has taken it up.
         for _ in pod_logs.polls() if follow else ():
             if self._refresh().ended or tfjobs.conditions_of(self._tfjob):
