@@ -26,3 +26,14 @@ def test_each_role_runs_in_its_own_template_as_written(k8s):
 
     ends(job, "Succeeded", restarts=1)
     assert texts(job, "chief-0", attempt=2) == ["0 /usr /root chief ps abc $(TOKEN)"]
+
+
+def test_a_failed_init_container_fails_the_job_and_its_output_is_kept(k8s):
+    k8s.cluster.kubectl("label", "namespace", k8s.namespace, "pod-security.kubernetes.io/enforce-")
+    template = pod(image=PYTHON_IMAGE)
+    fetch = {"name": "fetch", "image": PYTHON_IMAGE, "command": ["sh", "-c", "echo no such bucket; exit 3"]}
+    template["spec"]["initContainers"] = [fetch]
+    job = tfrun.submit(tfrun.Job(file=saved(tfjob({"Worker": {"template": template}}))))
+
+    assert "init container fetch" in job.wait(90).cause.message
+    assert texts(job, "worker-0") == ["no such bucket"]

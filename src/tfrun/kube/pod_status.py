@@ -19,6 +19,8 @@ from tfrun.kube.pods import CONTAINER
 # Set on a pod before we stop it, so that its exit code is not taken for a failure.
 STOPPED_ANNOTATION = "tfrun/stopped"
 DELETED = "its pod was deleted"
+# A pod has one of these as its reason after it has broken a limit of its own, though not only then.
+LIMIT_REASONS = ("Evicted", "DeadlineExceeded")
 _NEVER_RAN = ("StartError", "ContainerCannotRun")
 # On a dead node a deleted pod shows as running for ever.
 _GONE_MARGIN_S = 30.0
@@ -55,6 +57,12 @@ def given_up_at(pod: Object) -> float:
     """When a pod that is being deleted, and is still there, is taken to be on a dead node."""
     deleted_at = pod["metadata"].get("deletionTimestamp")
     return seconds(deleted_at) + _GONE_MARGIN_S if deleted_at else math.inf
+
+
+def changed_at(pod: Object) -> float:
+    """When a condition last changed. It dates the end of an evicted pod, whose containers may have lost their times."""
+    stamps = (each.get("lastTransitionTime") for each in pod.get("status", {}).get("conditions", ()))
+    return seconds(max(filter(None, stamps), default=_created(pod)))
 
 
 def is_disturbed(pod: Object) -> bool:

@@ -35,6 +35,7 @@ _ADVICE = (
     (r"Insufficient memory", "No node has enough free memory. Wait, or lower --memory or --workers.", False),
     (r"Insufficient ephemeral", "No node has enough free disk. Wait, or lower --disk or --max-output-size.", False),
     (r"ephemeral.*(?:exceed|limit)|low on resource: ephemeral", "It needs more local disk. Raise --disk.", False),
+    (r"Usage of EmptyDir volume", "Raise that volume's sizeLimit.", False),
     (r"Insufficient cpu", "No node has enough free cores. Wait, or lower --cpus or --workers.", False),
     (r"anti-affinity", "It may not run beside certain pods. A sweep's trial waits so for its turn.", False),
     (r"match pod affinity", "Its store's claim can be on one node only. Use a ReadWriteMany claim.", False),

@@ -65,7 +65,8 @@ def check(blueprint: Blueprint) -> list[str]:
     if problems := rendering.size_problems(plan, f"{plan.spec.name}-{max(plan.spec.counts, key=len)}"):
         raise BadInput(*problems)
     _payload(plan, "")
-    return [
+    written = (replica.template for replica in blueprint.replicas.values() if replica.template)
+    return [said for template in written for said in templates.probe_warnings(template)] + [
         f"port {replica.port}: not honoured: agents choose the port, and give it in TF_CONFIG."
         for replica in blueprint.replicas.values()
         if replica.port != model.DEFAULT_PORT

@@ -146,7 +146,10 @@ class Supervisor:
 
     def give_up(self, kind: str, reason: str) -> None:
         """Fail the job, for a reason that only the platform knows."""
-        self._given_up = self._given_up or Failure(None, kind, reason, self.loop.time(), self.ledger.attempt)
+        self.fail(Failure(None, kind, reason, self.loop.time(), self.ledger.attempt))
+
+    def fail(self, cause: Failure) -> None:
+        self._given_up = self._given_up or cause
         self._changed()
 
     def agent_gone(self, task: str, reason: str) -> None:

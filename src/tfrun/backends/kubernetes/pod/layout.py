@@ -49,6 +49,7 @@ CLAIMS_MOUNT = "/tfrun/claims"
 # The requests that the supervisor answers besides `cancel`.
 SUPPLIED_REQUEST, FETCHED_REQUEST = "supplied", "fetched"
 VERDICT_REQUEST, VERDICT_SHOWN_REQUEST = "verdict", "verdict_shown"
+POD_FAULTS_REQUEST = "pod_faults"
 # What the pod that shows the verdict exits with. Python and the shell use none of these for a failure.
 VERDICT_CODES = {"Succeeded": 0, "Failed": 101, "Cancelled": 102, "Unknown": 103}
 

@@ -13,6 +13,8 @@ from typing import Any
 
 from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.pod.recorder import PodRecorder
+from tfrun.backends.kubernetes.pod.reported_faults import fatal_fault
+from tfrun.core.log import LINES
 from tfrun.core.status import JobStatus
 from tfrun.runtime.debug import complain, suppress
 from tfrun.runtime.net import threaded_server
@@ -55,7 +57,7 @@ class PodSupervisor:
 
         mounted = self._store.root if isinstance(self._store, FolderStore) else None
         taking_over = read_earlier(documents.LEDGER_FILE) is not None
-        recorder = PodRecorder(record_id, mounted, taking_over, self._conclude)
+        recorder = self._recorder = PodRecorder(record_id, mounted, taking_over, self._conclude)
         self._upload = RecordUpload(layout.RECORD_DIR, self._store) if self._store and not mounted else None
         self._supervisor = Supervisor(job, self._loop, Platform(), recorder, read_earlier, record_id)
         self._fetched = False
@@ -79,6 +81,7 @@ class PodSupervisor:
         supervisor.requests[layout.FETCHED_REQUEST] = self._note_fetched
         supervisor.requests[layout.VERDICT_REQUEST] = self._ask_verdict
         supervisor.requests[layout.VERDICT_SHOWN_REQUEST] = self._note_verdict_shown
+        supervisor.requests[layout.POD_FAULTS_REQUEST] = self._judge_pod_faults
         self._loop.on_signal(signal.SIGTERM, self._evicted)
         if self._upload:
             self._upload.flush_every(_UPLOAD_INTERVAL_S)
@@ -179,6 +182,17 @@ class PodSupervisor:
 
     def _note_fetched(self, _: Message, reply: Reply) -> None:
         self._fetched = self._supervisor.ledger.ended_at is not None
+        reply({"type": "done"})
+
+    def _judge_pod_faults(self, request: Message, reply: Reply) -> None:
+        supervisor = self._supervisor
+        if cause := fatal_fault(supervisor.job.policy, supervisor.ledger, request):
+            # An init container's own log goes with its pod.
+            if lines := cause.last_lines.splitlines():
+                labels = {"task": cause.task, "attempt": cause.attempt, "stream": "stderr", "source": "init"}
+                batch = {"time": cause.at, "text": "\n".join(lines) + "\n", "first": 1, "count": len(lines)}
+                self._recorder.append({"type": LINES, **batch, **labels})
+            supervisor.fail(cause)
         reply({"type": "done"})
 
     def _ask_verdict(self, _: Message, reply: Reply) -> None:

@@ -11,7 +11,7 @@ from tfrun.backends import home
 from tfrun.backends.base import Job, SavedJob, StoreFolder
 from tfrun.backends.kubernetes import pod_logs, supervisor_log
 from tfrun.backends.kubernetes.pod import layout
-from tfrun.backends.kubernetes.supervised import bringing_home, job_state, outputs
+from tfrun.backends.kubernetes.supervised import bringing_home, job_state, outputs, pod_faults
 from tfrun.backends.kubernetes.supervised.objects import JobObjects, remove_run
 from tfrun.backends.kubernetes.supervised.templates import TASKS, runtime_command
 from tfrun.backends.shipping import saved_job
@@ -78,9 +78,14 @@ class SupervisedJob(Job):
 
     def wait(self, timeout_s: float | None) -> JobStatus:
         if not job_state.closed_status(self._objects):
-            supervisor_log.wait(self, timeout_s)
+            with pod_faults.reporting(self._objects):
+                supervisor_log.wait(self, timeout_s)
         self._objects.refresh()
         return job_state.close_if_ended(self._objects)
+
+    def follow(self) -> Iterator[Entry]:
+        with pod_faults.reporting(self._objects):
+            yield from self.entries(follow=True)
 
     def cancel(self, at_once: bool) -> None:
         job, failure = self._objects, ""

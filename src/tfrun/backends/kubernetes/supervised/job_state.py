@@ -23,7 +23,7 @@ from tfrun.core.lost_supervisor import TASKS_GAVE_UP, Gone, without_supervisor
 from tfrun.core.status import JobStatus, TaskStatus
 from tfrun.kube import marks, pods, waiting
 from tfrun.kube.client import Object, unless_status
-from tfrun.kube.pod_status import container_state, seconds
+from tfrun.kube.pod_status import LIMIT_REASONS, container_state, seconds
 from tfrun.kube.remote import run_in_pod
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.record.documents import STATUS_FILE, parse_document
@@ -121,11 +121,12 @@ def why_waiting(job: JobObjects) -> tuple[str | None, waiting.Wait | None]:
     waits = [(task_of(pod), wait) for pod in stuck[:_PODS_EXPLAINED] if (wait := waiting.pod_wait(job.kube, pod))]
     if waits:
         return min(waits, key=lambda pair: pair[1].progress)
-    # The agent of a pod that the kubelet evicted sees only a preemption.
+    # The agent of a pod that the kubelet ended sees only a preemption.
     failed = job.items("pods", TASKS, "status.phase=Failed", _PODS_EXAMINED)
-    evicted = (pod for pod in failed if pod["status"].get("reason") == "Evicted")
-    if last := max(evicted, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None):
-        return task_of(last), waiting.explain(f"its last pod was evicted: {last['status'].get('message', '')}")
+    ended = (pod for pod in failed if pod["status"].get("reason") in LIMIT_REASONS)
+    if last := max(ended, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None):
+        how = "was evicted" if last["status"]["reason"] == "Evicted" else "ran past its activeDeadlineSeconds"
+        return task_of(last), waiting.explain(f"its last pod {how}: {last['status'].get('message', '')}")
     return None, None
 
 

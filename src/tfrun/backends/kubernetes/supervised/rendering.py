@@ -80,7 +80,7 @@ def render(plan: Plan) -> Request:
     groups = parts.groups_of(run, warnings)
     _check_shape(plan, groups)
     project = shipping.prepare(plan)
-    warnings += project.warnings + _warnings(plan, run)
+    warnings += project.warnings + _warnings(plan, run) + _pod_warnings(groups)
     payload = payload_of(plan, project, run_id, warnings)
     payload.job["shows_verdict"] = True
 
@@ -193,6 +193,16 @@ def _check_shape(plan: Plan, groups: list[parts.Group]) -> None:
         )
     if problems:
         raise BadInput(*problems)
+
+
+def _pod_warnings(groups: list[parts.Group]) -> list[str]:
+    warnings = [said for group in groups for said in templates.probe_warnings(group.pod)]
+    if any(group.pod["spec"].get("activeDeadlineSeconds") for group in groups):
+        warnings.append(
+            "activeDeadlineSeconds: a pod's own deadline ends the job only while `run`, `attach` or `wait` follows it. "
+            "Otherwise the task restarts as if preempted. Use --timeout, or a TFJob's runPolicy.activeDeadlineSeconds."
+        )
+    return list(dict.fromkeys(warnings))
 
 
 def _warnings(plan: Plan, run: Templates) -> list[str]:

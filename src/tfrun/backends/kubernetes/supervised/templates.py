@@ -191,6 +191,16 @@ def overridden(overlay: Object) -> list[str]:
     return found + [key for key in ("restartPolicy", "subdomain", "hostname") if overlay["spec"].get(key)]
 
 
+def probe_warnings(pod: Object) -> list[str]:
+    """Neither an agent nor a pod's status can tell the kubelet's SIGTERM after a failed probe from any other."""
+    return [
+        f"{probe}: each time it fails, the task restarts as if preempted, outside the limit on restarts. "
+        "`kubectl describe pod` shows such failures."
+        for probe in ("livenessProbe", "startupProbe")
+        if pod["spec"]["containers"][0].get(probe)
+    ]
+
+
 def _modelled_on(supervisor: Object, task: Object, with_variables: bool) -> Object:
     """Give it a TFJob's task's user and cluster settings: the image's Python may be readable by no other user."""
     del supervisor["spec"]["securityContext"], supervisor["spec"]["containers"][0]["securityContext"]
