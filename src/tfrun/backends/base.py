@@ -228,6 +228,10 @@ class Job(ABC):
     def ask(self, request: Message) -> Message:
         """Send one message to a running job's supervisor, and return its reply. Several threads may call it."""
 
+    def keep_verdict(self) -> bool:
+        """If the job may remove itself at its end, watch it in the background so that this object has its verdict."""
+        return False
+
     # These act.
 
     @abstractmethod

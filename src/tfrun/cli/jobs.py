@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -22,6 +22,10 @@ from tfrun.cli.common import (
     where_options,
 )
 from tfrun.core.errors import BadInput, NoSuchJob
+
+if TYPE_CHECKING:
+    from tfrun.client.handle import Handle
+    from tfrun.client.sweeping import Trials
 
 
 @click.command()
@@ -90,6 +94,9 @@ def wait(names: tuple[str, ...], timeout: str | None, as_json: bool) -> int:
         raise BadInput(f"--timeout: {error}") from error
     targets, began, codes = [find_job_or_sweep(name) for name in names or [None]], time.monotonic(), []
     is_one = len(targets) == 1
+    for each in () if is_one else targets:
+        if isinstance(each, Handle):
+            each.keep_verdict()
     # Several jobs make one JSON list, which is printed last.
     with contextlib.redirect_stdout(sys.stderr if as_json and not is_one else sys.stdout):
         for each in targets:
@@ -98,11 +105,20 @@ def wait(names: tuple[str, ...], timeout: str | None, as_json: bool) -> int:
                 codes.append(watch(each, as_json and is_one, quietly=True, timeout_s=left_s))
             else:
                 codes.append(sweeps.follow(each, as_json and is_one, timeout_s=left_s))
-            if codes[-1] == INTERRUPTED and not each.status().ended:
-                break
+            # A job that was cancelled or deleted gives the same code as Ctrl-C.
+            with contextlib.suppress(NoSuchJob):
+                if codes[-1] == INTERRUPTED and not each.status().ended:
+                    break
     if as_json and not is_one:
-        print_json([each.status().to_dict() for each in targets])
+        print_json([_last_status(each) for each in targets])
     return TIMED_OUT if TIMED_OUT in codes else next(filter(None, codes), 0)
+
+
+def _last_status(target: Handle | Trials) -> dict[str, Any]:
+    try:
+        return target.status().to_dict()
+    except NoSuchJob as error:
+        return {"name": target.name, "error": {"message": str(error)}}
 
 
 @click.command()

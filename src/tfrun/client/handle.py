@@ -30,6 +30,7 @@ class Handle:
         self.name = name
         self.backend = backend
         self._asked: Job | None = None
+        self._kept: Job | None = None
 
     def __repr__(self) -> str:
         return f"<tfrun job {self.name}>"
@@ -53,7 +54,12 @@ class Handle:
 
     def open(self) -> Job:
         """For tfrun's own use: the job that has this name now. Raises NoSuchJob."""
-        return self.backend.open(self.name)
+        return self._kept or self.backend.open(self.name)
+
+    def keep_verdict(self) -> None:
+        """For tfrun's own use: go on knowing how the job ended, even if it then removes itself."""
+        job = self.open()
+        self._kept = job if job.keep_verdict() else None
 
     def status(self) -> JobStatus:
         return self.open().status()

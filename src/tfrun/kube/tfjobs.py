@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from tfrun.config.backends import KUBERNETES
+from tfrun.config.tfjob.fields import CLEAN_POD_POLICY, Fields, Notes, as_nodes
+from tfrun.config.values import COUNT, SWITCH
 from tfrun.core import causes
 from tfrun.core.causes import Failure
 from tfrun.core.cluster import task_name
@@ -25,12 +27,26 @@ ATTEMPT_ANNOTATION, CANCEL_ANNOTATION = "tfrun/attempt", "tfrun/cancel"
 # The key of `status` under which the operator keeps what upstream's status has no place for.
 OWN_STATUS = "tfrun"
 SUPERVISOR = "supervisor"
+_CONTROLS = {"suspend": SWITCH, "cleanPodPolicy": CLEAN_POD_POLICY, "ttlSecondsAfterFinished": COUNT}
 
 
 def path_of(tfjob: Object) -> str:
     version, metadata = tfjob["apiVersion"], tfjob["metadata"]
     resource = _LATE[1] if (version, tfjob["kind"]) == (_LATE[0], "TFJob") else "tfjobs"
     return api_path(version, resource, metadata["namespace"], metadata["name"])
+
+
+def controls(tfjob: Object) -> Object:
+    """The keys of its run policy that hold even if the rest is invalid. One that cannot be read itself is None."""
+    try:
+        spec = Fields(Notes(""), "spec", as_nodes(tfjob.get("spec")), (*_CONTROLS, "runPolicy", "cleanupPodPolicy"))
+    except RecursionError:
+        return dict.fromkeys(_CONTROLS)
+    found = {"cleanPodPolicy": spec.read("cleanupPodPolicy", CLEAN_POD_POLICY)}
+    for fields in (spec, spec.inner("runPolicy", _CONTROLS)):
+        given = {name: fields.read(name, kind) for name, kind in _CONTROLS.items() if name in fields}
+        found.update({name: value for name, value in given.items() if value != ""})
+    return found
 
 
 def own_status(tfjob: Object) -> Object:

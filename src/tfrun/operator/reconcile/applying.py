@@ -25,6 +25,8 @@ from tfrun.runtime.debug import suppress
 
 # Agents that a supervisor has released exit by themselves, and their pods then show as completed.
 _AGENTS_EXIT_S = 15.0
+# Clients poll, and would never see the verdict of a job that was deleted at once.
+_LEAST_TTL_S = 10
 _TENSORBOARD_PART = "spec.tensorboard"
 
 
@@ -119,7 +121,7 @@ def clean_up(context: Context, writer: Writer, ended_at: float) -> None:
     _delete_pod_group(context, writer)
     writer.clear_dead_nodes()
     if "ttlSecondsAfterFinished" in policy and not policy.get("suspend"):
-        _expire(context, ended_at + policy["ttlSecondsAfterFinished"])
+        _expire(context, ended_at + max(policy["ttlSecondsAfterFinished"], _LEAST_TTL_S))
 
 
 def _has_released_agents(tfjob: Object) -> bool:

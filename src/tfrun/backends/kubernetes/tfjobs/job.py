@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import NoReturn
@@ -17,13 +18,14 @@ from tfrun.backends.kubernetes.supervised.objects import JobObjects
 from tfrun.backends.kubernetes.supervised.templates import runtime_command
 from tfrun.backends.kubernetes.tfjobs import finding, logs
 from tfrun.config.pod_values import OBJECT
-from tfrun.core.errors import BackendError, BadInput, NoSuchJob
+from tfrun.core.errors import BackendError, BadInput, NoSuchJob, TfrunError
 from tfrun.core.log import Entry
 from tfrun.core.status import JobStatus
 from tfrun.kube import marks, tfjobs
 from tfrun.kube.client import Kube, Object, unless_status
 from tfrun.kube.pods import CONTAINER
 from tfrun.kube.remote import run_attached
+from tfrun.runtime.debug import suppress
 from tfrun.runtime.net.wire import Message
 
 # Long enough for a standby to take over from a leader that has just died.
@@ -93,6 +95,16 @@ class OperatorJob(Job):
             raise BackendError(f"the supervisor of {name} is not running. `tfrun why {name}` says why.")
         # Its pod stands in for the Job that a supervisor has when there is no operator.
         return JobObjects(self.kube, {**pod, "metadata": {**pod["metadata"], "name": name}}).ask(request)
+
+    def keep_verdict(self) -> bool:
+        def watch() -> None:
+            with suppress(TfrunError):
+                self.wait(None)
+
+        expires = tfjobs.controls(self._tfjob).get("ttlSecondsAfterFinished") is not None
+        if expires:
+            threading.Thread(target=watch, daemon=True).start()
+        return expires
 
     def wait(self, timeout_s: float | None) -> JobStatus:
         for _ in pod_logs.polls(timeout_s):
