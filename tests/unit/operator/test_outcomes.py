@@ -271,6 +271,30 @@ def test_an_operator_that_restarts_after_an_invalid_edit_runs_the_job_as_it_was(
     assert world.settle().condition["type"] == "Succeeded"
 
 
+def slip(tfjob):
+    tfjob["spec"]["tfReplicaSpecs"]["Worker"]["template"]["spec"]["containers"][0]["env"] = "A=1"
+
+
+def test_an_invalid_edit_leaves_the_clean_up_and_the_time_to_live_on():
+    world = World(job(workers(1), runPolicy={"cleanPodPolicy": "All", "ttlSecondsAfterFinished": 60})).run().edit(slip)
+
+    assert not world.exit("worker-0", 0).settle().pods
+    assert not world.settle(60).of("tfjobs")
+
+
+@pytest.mark.parametrize("slips_first", [True, False])
+def test_a_job_with_an_invalid_edit_is_suspended_and_resumed_as_it_was_last_valid(slips_first):
+    world = World(job(workers(1))).run()
+    edits = [slip, lambda tfjob: tfjob["spec"].update(runPolicy={"suspend": True})]
+    for edit in edits if slips_first else reversed(edits):
+        world.edit(edit).restart_operator()
+    assert world.settle().condition["type"] == "Suspended"
+
+    world.remove("pods", "fit-worker-0")
+    world.edit(lambda tfjob: tfjob["spec"].pop("runPolicy"))
+    assert world.run().exit("worker-0", 0).settle().condition["type"] == "Succeeded"
+
+
 @pytest.mark.parametrize("clean", ["None", "Running"])
 def test_a_pod_whose_phase_lags_its_success_is_neither_stopped_nor_deleted(clean):
     world = World(job(workers(1), cleanPodPolicy=clean)).run()

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 
 from tfrun.core.causes import UNSCHEDULABLE
 from tfrun.core.cluster import role_of
-from tfrun.core.errors import BadInput
 from tfrun.core.ledger import FAILED, FINISHED, HELD, SUCCEEDED, Ledger
 from tfrun.core.world import PREPARE, STOP, Desired
 from tfrun.kube import network_policy, tfjobs
@@ -20,8 +19,6 @@ from tfrun.operator.reconcile.context import Context
 from tfrun.operator.reconcile.observing import is_current
 from tfrun.operator.render import gangs, tensorboard
 from tfrun.operator.render.objects import Renderer, job_labels, owned
-from tfrun.operator.spec.blueprint import read_job
-from tfrun.runtime.debug import suppress
 
 # Agents that a supervisor has released exit by themselves, and their pods then show as completed.
 _AGENTS_EXIT_S = 15.0
@@ -101,9 +98,7 @@ def suspend(context: Context, writer: Writer) -> None:
 
 def clean_up(context: Context, writer: Writer, ended_at: float) -> None:
     """Apply the cleanPodPolicy and the time to live of a job that has ended."""
-    policy = {}
-    with suppress(BadInput):
-        policy = read_job(context.tfjob).run_policy
+    policy = tfjobs.controls(context.tfjob)
     pods, clean = list(context.pods.values()), policy.get("cleanPodPolicy")
     if (
         _has_released_agents(context.tfjob)
@@ -120,7 +115,7 @@ def clean_up(context: Context, writer: Writer, ended_at: float) -> None:
         writer.stop(pods)
     _delete_pod_group(context, writer)
     writer.clear_dead_nodes()
-    if "ttlSecondsAfterFinished" in policy and not policy.get("suspend"):
+    if policy.get("ttlSecondsAfterFinished") is not None and not policy.get("suspend"):
         _expire(context, ended_at + max(policy["ttlSecondsAfterFinished"], _LEAST_TTL_S))
 
 

@@ -99,7 +99,8 @@ class Reconciler:
             return
         judgement = judging.judge(context, blueprint, before)
         accepted = context.memory.accepted or before.accepted
-        judgement = replace(judgement, record=replace(judgement.record, accepted=accepted if judgement.desired else ""))
+        is_over = not (judgement.desired or judgement.record.is_suspended)
+        judgement = replace(judgement, record=replace(judgement.record, accepted="" if is_over else accepted))
         self._save(context, before, judgement, blueprint.job.is_pre_v1)
         record, desired = judgement.record, judgement.desired
         if record.is_suspended:
@@ -110,28 +111,27 @@ class Reconciler:
             applying.carry_out(context, writer, renderer, record.ledger, desired)
 
     def _blueprint(self, context: Context, record: Record) -> Blueprint:
-        """Raises BadInput. A mistake in an edit does not cost a running job its work."""
+        """Raises BadInput. A mistake in an edit does not cost a job that has begun its work."""
         memory, metadata = context.memory, context.tfjob["metadata"]
         source = (metadata.get("generation"), metadata["annotations"])
         if memory.blueprint and memory.read_from == source:
             return memory.blueprint
-        is_running = record.ledger is not None and not record.is_suspended
+        has_begun = record.ledger is not None
         try:
             blueprint = read_blueprint(context.tfjob, self._settings)
-            if blueprint.tolerable_problems and record.ledger is None:
+            if blueprint.tolerable_problems and not has_begun:
                 raise BadInput(*blueprint.tolerable_problems)
             if "agent" in blueprint.unreadable_choices:
                 blueprint = replace(blueprint, choices=replace(blueprint.choices, agent=record.agent))
             if blueprint.choices.agent:
                 blueprint.warnings.extend(agents.check(blueprint))
         except BadInput as error:
-            if is_running and record.accepted and not memory.blueprint:
+            if has_begun and record.accepted and not memory.blueprint:
                 memory.blueprint = read_blueprint(as_accepted(context.tfjob, record.accepted), self._settings)
-            if not (is_running and memory.blueprint):
+            if not (has_begun and memory.blueprint):
                 raise
             context.warn_once("TFJobFailedValidation", f"The edit is not followed: {' '.join(error.problems)}")
-            cancel = metadata["annotations"].get(tfjobs.CANCEL_ANNOTATION) == "true"
-            return replace(memory.blueprint, choices=replace(memory.blueprint.choices, cancel=cancel))
+            return _still_controlled(memory.blueprint, context.tfjob, record)
         memory.accepted = accepted_of(context.tfjob)
         is_news = record.report is None or memory.blueprint is not None
         memory.blueprint, memory.read_from, memory.retry_at, memory.refusals = blueprint, source, 0.0, {}
@@ -160,6 +160,15 @@ class Reconciler:
         if fresh["metadata"]["uid"] != context.tfjob["metadata"]["uid"]:
             raise ApiError("the job has been replaced", 404, "the job has been replaced")
         context.tfjob = self._caches.refresh_job(context.tfjob, fresh)
+
+
+def _still_controlled(last_valid: Blueprint, tfjob: Object, record: Record) -> Blueprint:
+    """An invalid job can still be cancelled, suspended and resumed."""
+    cancel = tfjob["metadata"]["annotations"].get(tfjobs.CANCEL_ANNOTATION) == "true"
+    suspend = tfjobs.controls(tfjob).get("suspend", False)
+    policy = {**last_valid.job.run_policy, "suspend": record.is_suspended if suspend is None else suspend}
+    job, choices = replace(last_valid.job, run_policy=policy), replace(last_valid.choices, cancel=cancel)
+    return replace(last_valid, job=job, choices=choices)
 
 
 def _forget_cached_creates(context: Context) -> None:
