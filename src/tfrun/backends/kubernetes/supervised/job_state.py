@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections import Counter
 from dataclasses import replace
 
 from tfrun.backends.kubernetes import pod_stores
@@ -23,7 +24,7 @@ from tfrun.core.lost_supervisor import TASKS_GAVE_UP, Gone, without_supervisor
 from tfrun.core.status import JobStatus, TaskStatus
 from tfrun.kube import marks, pods, waiting
 from tfrun.kube.client import Object, unless_status
-from tfrun.kube.pod_status import LIMIT_REASONS, container_state, seconds
+from tfrun.kube.pod_status import LIMIT_REASONS, container_state, has_ended, pod_times, seconds
 from tfrun.kube.remote import run_in_pod
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.record.documents import STATUS_FILE, parse_document
@@ -42,6 +43,7 @@ _ANNOTATION_BYTES = 200_000
 _OUTPUTS_LOST = "Its supervisor's pod was lost, and with it any outputs that it held."
 _HOLD_GONE = "the held pods that it took have gone"
 _INDEX_ANNOTATION = "batch.kubernetes.io/job-completion-index"
+_JOB_LABEL = "batch.kubernetes.io/job-name"
 
 
 def current_status(job: JobObjects) -> JobStatus:
@@ -190,12 +192,17 @@ def _free_machines(job: JobObjects, timeout_s: float) -> None:
     for _ in Backoff(0.2, timeout_s=timeout_s):
         if not any(waiting.pod_wait(job.kube, pod) is None for pod in _active_pods(job)):
             break
-    task_jobs = job.items("jobs", TASKS)
-    if len(job.items("pods", TASKS, "status.phase=Succeeded")) >= sum(
-        each["spec"]["completions"] for each in task_jobs
-    ):
+    unfailed = job.items("pods", TASKS, "status.phase!=Failed")
+    released = [pod for pod in unfailed if container_state(pod).get("terminated", {}).get("exitCode") == 0]
+    # A Job whose agents have all exited completes by itself, once the kubelet has stopped their sidecars.
+    counts = Counter(pod["metadata"]["labels"].get(_JOB_LABEL) for pod in released)
+    unfinished = [
+        each for each in job.items("jobs", TASKS) if counts[each["metadata"]["name"]] < each["spec"]["completions"]
+    ]
+    if not unfinished:
         return
-    for each in task_jobs:
+    _await_sidecars(job, released)
+    for each in unfinished:
         if each["spec"].get("suspend"):
             job.kube.delete("jobs", each["metadata"]["name"])
         elif not each.get("status", {}).get("completionTime"):
@@ -203,6 +210,15 @@ def _free_machines(job: JobObjects, timeout_s: float) -> None:
     for _ in Backoff(0.3, timeout_s=_EXITING_S):
         if not _active_pods(job):
             break
+
+
+def _await_sidecars(job: JobObjects, released: list[Object]) -> None:
+    for pod in (pod for pod in released if not has_ended(pod)):
+        due_at = (pod_times(pod).ended_at or 0) + pod["spec"].get("terminationGracePeriodSeconds", 0) + _CLOCK_SKEW_S
+        for _ in Backoff(0.5, timeout_s=max(due_at - time.time(), 0)):
+            found = job.kube.get("pods", pod["metadata"]["name"])
+            if found is None or has_ended(found):
+                break
 
 
 def _active_pods(job: JobObjects) -> list[Object]:
