@@ -127,3 +127,41 @@ def test_a_native_sidecar_is_no_init_container(agent):
     world.pods["worker-0"]["spec"]["initContainers"] = [{"name": "fetch", "restartPolicy": "Always"}]
 
     assert not initialize(world, world.ending(1), restartCount=2).status.ended
+
+
+def beside(world, task, own, sidecar):
+    world.set_state(task, "Running", own)
+    world.pods[task]["status"]["containerStatuses"].append({"name": "upload", "state": sidecar})
+    return world
+
+
+def of_sidecars(world):
+    return [f"{reason}: {message}" for reason, message in world.told if reason.startswith("Sidecar")]
+
+
+@pytest.mark.parametrize("restart", ["Never", "OnFailure"])
+def test_a_sidecar_that_fails_is_warned_of_and_fails_no_job(restart):
+    world = one_worker(restart, backoffLimit=0).run()
+    beside(world, "worker-0", world.ending(0), world.ending(1, message="upload failed\n")).settle(5)
+
+    (said,) = of_sidecars(world)
+    assert world.condition["type"] == "Succeeded"
+    assert "upload of fit-worker-0 exited with code 1: upload failed. `kubectl logs fit-worker-0 -c upload`" in said
+
+
+def test_a_sidecar_that_cannot_start_is_warned_of_once_for_all_pods():
+    world = World(job()).run()
+    for task in world.pods:
+        beside(world, task, {"running": {"startedAt": timestamp(world.now)}}, {"waiting": {"reason": "ErrImagePull"}})
+
+    (said,) = of_sidecars(world.settle(5))
+    assert "cannot start: ErrImagePull" in said
+
+
+@pytest.mark.parametrize(("task", "annotation"), [("worker-0", "sidecar-grace"), ("worker-1", "linger")])
+def test_a_sidecar_that_is_cut_short_names_the_annotation_to_raise(task, annotation):
+    world = World(job()).run().exit("worker-0", 0).exit("worker-1", 0)
+    assert not of_sidecars(beside(world, task, world.ending(0), {"running": {}}).settle(9))
+
+    (said,) = of_sidecars(world.settle(30))
+    assert f"raise tfrun/{annotation}." in said and world.condition["type"] == "Succeeded"

@@ -12,7 +12,7 @@ from tfrun.kube.client import ApiError, Kube, Object
 from tfrun.kube.observer import PodObserver
 from tfrun.operator.caches import Caches
 from tfrun.operator.events import Events, name_in_logs
-from tfrun.operator.reconcile import applying, judging
+from tfrun.operator.reconcile import applying, judging, sidecars
 from tfrun.operator.reconcile.api_writer import Writer
 from tfrun.operator.reconcile.conditions import status_from
 from tfrun.operator.reconcile.context import Context, Memory
@@ -103,6 +103,8 @@ class Reconciler:
         judgement = replace(judgement, record=replace(judgement.record, accepted="" if is_over else accepted))
         self._save(context, before, judgement, blueprint.job.is_pre_v1)
         record, desired = judgement.record, judgement.desired
+        if record.ledger and not record.is_suspended:
+            sidecars.warn(context, record.ledger, desired)
         if record.is_suspended:
             applying.suspend(context, writer)
         elif desired and record.ledger:
