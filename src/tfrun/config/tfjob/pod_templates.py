@@ -43,6 +43,8 @@ _ITEM_KEYS = {
     "tolerations": ("key", "operator", "value", "effect", "tolerationSeconds"),
 }
 _TEXTS = ("name", "image", "workingDir", "value", "mountPath", "serviceAccountName", "priorityClassName")
+_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+_APPARMOR = "container.apparmor.security.beta.kubernetes.io/"
 
 
 def read_template(entry: Fields, own_name: str = CONTAINER) -> tuple[Object, str | None]:
@@ -77,7 +79,16 @@ def read_template(entry: Fields, own_name: str = CONTAINER) -> tuple[Object, str
     _follow_rename(spec, own.get("name"))
     metadata = template.inner("metadata", METADATA_KEYS)
     marks = {name: text_map(metadata, name) for name in ("labels", "annotations") if name in metadata}
+    if own.get("name"):
+        _rename_in_annotations(marks.get("annotations", {}), own["name"])
     return {"metadata": marks, "spec": spec}, problem
+
+
+def _rename_in_annotations(notes: dict[str, str], old_name: str) -> None:
+    if notes.get(_DEFAULT_CONTAINER) == old_name:
+        notes[_DEFAULT_CONTAINER] = CONTAINER
+    if _APPARMOR + old_name in notes:
+        notes[_APPARMOR + CONTAINER] = notes.pop(_APPARMOR + old_name)
 
 
 def _follow_rename(node: object, old_name: str | None) -> None:
