@@ -122,7 +122,8 @@ def relapses(job: JobSpec, pod: Object, task: str, attempt: int) -> tuple[int, F
         return count, _init_failure(pod, name, end, task, attempt)
     at, code = seconds(end.get("finishedAt") or _created(pod)), end.get("exitCode")
     if not code:
-        return count, Failure(task, causes.ERROR, f"exited with code {code}", at, attempt, code)
+        # With the code, it would read as a task that left its peers early.
+        return count, Failure(task, causes.ERROR, "exited with code 0, after which Always restarts it", at, attempt)
     ending = Ending(
         at,
         code,

@@ -40,8 +40,8 @@ def verdict(*pods, launched_at=None, **options):
         (evicted(), "50Mi. Raise --disk"),
         (evicted(state=exited(137, reason="ContainerStatusUnknown", startedAt=None, finishedAt=None)), "--disk"),
         (task_pod(exited(143), "Failed", {"activeDeadlineSeconds": 8}, reason="DeadlineExceeded"), "time limit of 8s"),
-        (initializing(exited(3, message="no such bucket")), "init container fetch: no such bucket"),
-        (initializing(running(), 1, lastState=exited(3)), "init container fetch"),
+        (initializing(exited(3, message="no such bucket"), 3), "init container fetch: no such bucket"),
+        (initializing(running(), 4, lastState=exited(3)), "init container fetch"),
     ],
 )
 def test_a_pods_own_fault_ends_the_job_unless_it_has_been_launched_since(faulty, words):
@@ -55,6 +55,7 @@ def test_a_nodes_pressure_and_a_slow_init_container_are_no_faults():
 
 def test_faults_that_are_retried_count_against_the_limit():
     retried = {"retry_errors": True, "max_restarts": 1}
+    assert not verdict(initializing(exited(3), restarts=2))
     assert not verdict(initializing(exited(3)), **retried)
     assert verdict(initializing(exited(3), restarts=1), **retried)
     assert verdict(evicted(state=exited(137)), evicted(state=exited(137)), **retried)

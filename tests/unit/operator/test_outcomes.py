@@ -158,6 +158,14 @@ def test_each_restart_by_the_kubelet_counts_once():
     assert world.settle().condition["reason"] == "BackoffLimitExceeded"
 
 
+def test_a_worker_that_always_restarts_is_not_taken_to_have_left_its_peers():
+    world = World(job(workers(1, "Always"), backoffLimit=0)).run()
+    world.set_state("worker-0", "Running", world.ending(0), restartCount=0, lastState={})
+
+    assert "Always restarts it" in world.settle().condition["message"]
+    assert world.status.advice is None
+
+
 def test_a_group_waits_until_all_have_gone_and_counts_one_restart():
     world = World(job(workers(3, "OnFailure")), group_restart=True).run()
     assert world.pods["worker-0"]["spec"]["restartPolicy"] == "Never"

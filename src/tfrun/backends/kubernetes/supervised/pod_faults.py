@@ -11,7 +11,6 @@ from tfrun.backends.kubernetes.pod import layout
 from tfrun.backends.kubernetes.supervised.job_state import task_of
 from tfrun.backends.kubernetes.supervised.objects import JobObjects
 from tfrun.backends.kubernetes.supervised.templates import TASKS
-from tfrun.core.causes import Failure
 from tfrun.core.errors import TfrunError
 from tfrun.core.serialization import to_plain
 from tfrun.kube import pod_status
@@ -49,15 +48,15 @@ def reporting(job: JobObjects) -> Iterator[None]:
 
 
 def faults_in(pods: list[Object]) -> list[Object]:
-    """For each task that has had any, their `count` and the `last`."""
+    """For each task that has had any, their `count`, the `last`, and whether that `is_init`."""
     counts: Counter[str] = Counter()
-    latest: dict[str, Failure] = {}
+    latest: dict[str, Object] = {}
     for pod in sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"]):
         task = task_of(pod)
         count, failure = pod_status.init_relapses(pod, task, 1)
-        if pod["status"].get("reason") in pod_status.LIMIT_REASONS:
+        if is_ended := pod["status"].get("reason") in pod_status.LIMIT_REASONS:
             count, failure = 1, pod_status.broken_limit(pod, task, 1, pod_status.changed_at(pod))
         if failure:
             counts[task] += count
-            latest[task] = failure
-    return [{"count": counts[task], "last": to_plain(failure)} for task, failure in latest.items()]
+            latest[task] = {"last": to_plain(failure), "is_init": not is_ended}
+    return [{"count": counts[task], **last} for task, last in latest.items()]
