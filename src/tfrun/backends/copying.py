@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from tfrun.core.errors import BackendError
@@ -15,7 +14,6 @@ from tfrun.runtime.storage import checkpoints, integrity
 from tfrun.runtime.storage.checkpoint_folders import is_mark
 from tfrun.runtime.storage.file_groups import is_weights
 from tfrun.runtime.storage.folder import FolderStore
-from tfrun.runtime.storage.overwrites import place_of
 from tfrun.runtime.storage.staging import STAGED, finish_in_copy
 from tfrun.runtime.storage.store import FileInfo, Store, StoreError
 from tfrun.runtime.storage.transfer import download
@@ -74,11 +72,8 @@ def _copy_changing(store: Store, copy: FolderStore) -> dict[str, FileInfo]:
         broken = [name for name in pointers.keys() - gone if not _names_whole_checkpoint(name, copy, copied, missing)]
         # Keras rewrites a model in place. One that is still torn after a pause is as the job left it.
         models = [name for name in due.keys() - missing if is_weights(name)]
-        after, in_place = store.list() if models else {}, Counter(map(place_of, models))
-        # In the end any whole version will do, unless it must be of one save with another file.
-        rewritten = (name for name in models if after.get(name) != due[name])
-        broken += [name for name in rewritten if passes_left or (name in after and in_place[place_of(name)] > 1)]
-        broken += [name for name in models if name not in broken and _is_torn(name, copy)]
+        after = store.list() if models and passes_left else {}
+        broken += [name for name in models if _is_torn(name, copy) or (passes_left and after.get(name) != due[name])]
         # Staged files go once they are under their own names, which may have been copied before that.
         broken += [name for name in missing if passes_left and name.startswith(STAGED)]
         if not broken:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tfrun.core import causes
 from tfrun.core.causes import Failure
 from tfrun.core.cluster import role_of
-from tfrun.core.ledger import FINISHED, LAUNCHED, Incident, Ledger, TaskEntry
+from tfrun.core.ledger import FINISHED, HELD, LAUNCHED, Incident, Ledger, TaskEntry
 from tfrun.core.policy import Policy
 from tfrun.core.units import format_duration, name_some
 from tfrun.core.world import ABSENT, PRESENT, SILENT, Observed, TaskReport
@@ -53,9 +53,20 @@ def hang_due_at(policy: Policy, ledger: Ledger, observed: Observed, now: float) 
     return now + policy.hang_timeout_s - min(report.idle_s for report in reports.values())
 
 
+def holds_up_training(policy: Policy, ledger: Ledger) -> bool:
+    """Whether a task is held that the job cannot train without."""
+    spared = (*policy.followers, *policy.bystanders)
+    return any(
+        entry.phase == HELD and not entry.is_added and role_of(task) not in spared
+        for task, entry in ledger.tasks.items()
+    )
+
+
 def _training(policy: Policy, ledger: Ledger, observed: Observed) -> dict[str, TaskReport]:
     """The tasks whose progress counts, or none while the job is not simply training."""
-    if policy.hang_timeout_s is None or ledger.hold or ledger.incident or ledger.trained_at is not None:
+    if policy.hang_timeout_s is None or ledger.incident or ledger.trained_at is not None:
+        return {}
+    if ledger.hold and holds_up_training(policy, ledger):
         return {}
     reports = {}
     for task, entry in ledger.tasks.items():

@@ -218,6 +218,8 @@ def last_words(ended: Object) -> str:
 def _init_failure(pod: Object, name: str, ended: Object, task: str, attempt: int) -> Failure:
     """An error like the task's own, so that the restartPolicy applies to it."""
     at, code = seconds(ended.get("finishedAt") or _created(pod)), ended.get("exitCode")
+    if ended.get("reason") in _NEVER_RAN:
+        return Failure(task, causes.START_FAILED, f"its init container {name}: {_start_error(ended)}", at, attempt)
     message = f"exited with code {code} in its init container {name}{last_words(ended)}"
     return Failure(task, causes.ERROR, message, at, attempt, code, last_lines=ended.get("message", ""))
 

@@ -212,3 +212,14 @@ def test_job_does_not_end_while_a_silent_task_may_be_running():
     assert job.ledger.ended_at is None
     job.lose("worker-0")
     assert job.ledger.state == "Cancelled"
+
+
+def test_a_hang_is_found_while_the_evaluator_waits_for_a_machine():
+    story = running({"chief": 1, "evaluator": 1}, hang_timeout_s=600.0, start_timeout_s=100.0)
+    story.lose("evaluator-0")
+    for now in (5, 1000):
+        story.at(now)
+    assert (story.ledger.verdict, story.attempts["chief-0"]) == (None, 1)
+
+    story.report("chief-0", idle_s=700.0)
+    assert story.ledger.history[-1].cause.kind == "hang"

@@ -249,36 +249,18 @@ def test_a_torn_file_that_came_from_the_store_does_not_hold_the_model_back():
 
 
 def test_a_rescue_keeps_what_is_whole_of_a_save_that_was_cut_short(task):
-    save(task, 2, [MODEL, OPTIMIZER], age_s=0)
-    task.write(STATE, b"")
-
-    rescued = task.mirror.rescue(FolderStore("rescue"))
-    assert {f"{MODEL}.tfrun-incomplete", f"{OPTIMIZER}.tfrun-incomplete"} <= set(rescued)
-    assert not set(FILES) & set(rescued)
-
-
-def test_a_task_that_is_killed_within_a_save_goes_back_to_the_one_before(task):
     save(task, 2, [MODEL])
-    write(task, OPTIMIZER, version(OPTIMIZER, 2)[:500])
+    task.write(OPTIMIZER, b"")
+
+    assert task.mirror.rescue(FolderStore("rescue")) == [f"{MODEL}.tfrun-incomplete"]
+
+
+def test_a_small_file_may_end_up_empty(task):
+    save(task, 2, age_s=0)
+    task.write(STATE, b"")
     task.push(running=False)
 
-    assert task.store.files() == {**whole(1), f"{MODEL}.tfrun-incomplete": version(MODEL, 2)}
-    (notice,) = task.mirror.take_notices()
-    assert f"{MODEL}, {OPTIMIZER} was cut short" in notice
-    task.pull()
-    assert task.files() == whole(1)
-
-    save(task, 3)
-    task.push(running=True)
-    assert task.store.files() == whole(3)
-
-
-def test_what_is_saved_after_a_file_was_left_torn_is_stored(task):
-    write(task, OPTIMIZER, version(OPTIMIZER, 2)[:500], age_s=10)
-    save(task, 2, [MODEL, STATE], age_s=9)
-    task.push(running=False)
-
-    assert task.store.files() == {**whole(2), OPTIMIZER: version(OPTIMIZER, 1)}
+    assert task.store.files() == {**whole(2), STATE: b""}
 
 
 @pytest.mark.parametrize(("name", "step"), [(OPTIMIZER, 1), (MODEL, 2), (STATE, 2)])
@@ -346,15 +328,6 @@ def test_a_fetch_that_the_end_of_an_upload_overtakes_gets_one_save(task, monkeyp
 
     store.before_get = finish
     assert fetched(is_running=True, store=store) == whole(2)
-
-
-def test_a_fetch_that_every_save_overtakes_fails_and_gives_no_mixture(task, monkeypatch):
-    monkeypatch.setattr("tfrun.backends.copying._PAUSE_S", 0)
-    store, steps = WatchedStore("store/outputs"), iter(range(2, 9))
-    store.before_get = lambda name: name == OPTIMIZER and (save(task, next(steps)), task.push(running=True))
-
-    with pytest.raises(StoreError, match="faster than a whole version"):
-        fetched(is_running=True, store=store)
 
 
 def stored_with_record(record):

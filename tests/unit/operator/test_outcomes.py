@@ -75,11 +75,19 @@ def test_a_job_that_trains_does_not_fail_for_an_evaluator_with_no_node():
 
 
 def test_a_job_that_trains_does_not_fail_for_an_added_worker_with_no_node():
-    world = World(job(), start_timeout=100).run()
+    world = World(job(successPolicy="AllWorkers"), start_timeout=100).run()
     world.edit(lambda tfjob: tfjob["spec"]["tfReplicaSpecs"]["Worker"].update(replicas=3))
 
     assert world.settle().settle(1000).condition["type"] == "Running"
     assert len(world.pods) == 3
+    assert world.exit("worker-0", 0).exit("worker-1", 0).settle().settle(10).condition["type"] == "Succeeded"
+
+
+def test_a_suspension_after_training_does_not_hide_a_failed_evaluator():
+    world = World(job({"Chief": {}, "Evaluator": {}})).run().exit("chief-0", 0).settle(20).exit("evaluator-0", 1)
+    world.edit(lambda tfjob: tfjob["spec"].setdefault("runPolicy", {}).update(suspend=True))
+
+    assert world.settle().settle(5).condition["type"] == "Failed"
 
 
 def test_a_job_that_is_suspended_after_training_does_not_train_again():

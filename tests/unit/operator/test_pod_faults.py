@@ -165,3 +165,10 @@ def test_a_sidecar_that_is_cut_short_names_the_annotation_to_raise(task, annotat
 
     (said,) = of_sidecars(world.settle(30))
     assert f"raise tfrun/{annotation}." in said and world.condition["type"] == "Succeeded"
+
+
+def test_an_init_container_whose_command_is_missing_is_not_retried():
+    world = one_worker("ExitCode")
+    initialize(world, world.ending(128, reason="StartError", message='exec: "fetsh": executable file not found'))
+
+    assert world.condition["type"] == "Failed" and "fetsh" in world.condition["message"]

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import venv
 from pathlib import Path
@@ -43,3 +44,10 @@ def test_folders_that_were_not_sent_stay(places):
 
     assert with_copy(path, *places) == path
     assert with_copy("", *places) == ""
+
+
+def test_a_folder_that_has_not_been_edited_stays(places):
+    _, project, copy = places
+    shutil.copy(f"{copy}/src/pkg/__init__.py", f"{project}/src/pkg")
+
+    assert with_copy(f"{project}/src", *places) == f"{project}/src"

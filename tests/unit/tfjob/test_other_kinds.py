@@ -126,6 +126,14 @@ def test_the_first_tasks_host_and_port_become_tfruns(plan_of):
     assert output(plan_of(job), "worker-1") == "worker0.test:7 it's $5"
 
 
+def test_a_name_that_only_looks_like_the_first_tasks_host_stays():
+    own = with_env(["sh", "-c", "echo --run $EXP-master-0 fit-master-0/ckpt --host=$EXP-master-0"], EXP="a")
+    assert (
+        output(planned(manifest("pytorch", PAIR, own)), "worker-0")
+        == "--run a-master-0 fit-master-0/ckpt --host=master0.test"
+    )
+
+
 def test_a_master_that_names_itself_localhost_listens_for_the_others():
     job = manifest("pytorch", PAIR, {"command": ["echo", "--master_addr", "localhost"]})
     assert output(planned(job), "master-0") == "--master_addr master0.test"

@@ -31,6 +31,7 @@ _VARIABLE = r"\$\$?(?:\w+|\{\w+\}|\(\w+\))"
 _GAP = r"""[=\s\0]+["']?"""
 _NODE_RANGE = re.compile(rf"(--nnodes{_GAP})(?:\d+|{_VARIABLE}):(?:\d+|{_VARIABLE})")
 _OWN_LOOPBACK = re.compile(rf"(master[-_]addr{_GAP}){_LOOPBACK}", re.IGNORECASE)
+_BEFORE_HOST = re.compile(rf"(?:^|://|(?:addr|address|host|endpoint|ip){_GAP})$", re.IGNORECASE)
 _DISSECTS_HOSTNAME = re.compile(r"""\bhostname["}]*\s*(?:\||\)?"?\s==?\s)|\$\{HOSTNAME(?:[#%/]|: -)""", re.IGNORECASE)
 # Only such a value goes into a command line, since another may hold a password.
 _PLAIN_VALUE = re.compile(r"[\w:/.$()-]+")
@@ -95,11 +96,22 @@ class Peers:
 
     def _host(self, task: str) -> re.Pattern[str]:
         domain = rf"(?:\.(?:[a-z0-9-]+|{_VARIABLE})\.svc(?:\.cluster\.local)?|\.[a-z0-9-]+(?=:\d))?"
-        return re.compile(rf"(?:(?<![\w./-])|(?<=://))(?:{re.escape(self.job)}|{_VARIABLE})-{task}{domain}(?![\w.-])")
+        name = rf"(?:{re.escape(self.job)}|{_VARIABLE})-{task}{domain}(?![\w.-])"
+        # With a slash after it, and no scheme before, it is a folder.
+        return re.compile(rf"(?<=://){name}|(?<![\w./-]){name}(?!/)")
 
     def _with_addresses(self, text: str) -> str:
         address, port = self._references
-        text = self._host(self.first).sub(address, text)
+
+        def replaced(host: re.Match[str]) -> str:
+            """`$NAME-master-0` may name something else, such as a run."""
+            before, after = host.string[: host.start()], host.string[host.end() :]
+            is_host = (
+                not host[0].startswith("$") or ".svc" in host[0] or after[:1] == ":" or _BEFORE_HOST.search(before)
+            )
+            return address if is_host else host[0]
+
+        text = self._host(self.first).sub(replaced, text)
         return re.sub(rf"(?<={re.escape(address)}:){self.port}\b", port, text)
 
     def _is_replaced(self, name: str, value: str) -> bool:

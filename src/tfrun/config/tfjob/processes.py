@@ -8,7 +8,7 @@ from tfrun.config.layers import Layer
 from tfrun.config.tfjob.model import GPU, Object
 from tfrun.config.tfjob.variables import command_words
 
-_TAKES_SIZE_FOR_NODES = re.compile(r"""--nnodes[= ]+["']?\$[({]?WORLD_SIZE\b""")
+_TAKES_SIZE_FOR_NODES = re.compile(r"""--(?:nnodes|num[-_](?:machines|nodes))[= ]+["']?\$[({]?WORLD_SIZE\b""")
 _PLAIN_PYTHON = re.compile(r"(?:\S*/)?python[\d.]* (?:-u )?\S+\.py\b")
 
 
@@ -34,7 +34,7 @@ def size_warnings(settings: Layer, container: Object) -> list[str]:
         return []
     cause = f"as under Kubeflow, WORLD_SIZE counts {procs} processes for each task"
     if _TAKES_SIZE_FOR_NODES.search(command):
-        return [f"{cause}, so torchrun would wait for too many nodes. Leave out --nnodes."]
+        return [f"{cause}, so its launcher would wait for too many nodes. Give it $PET_NNODES."]
     if _PLAIN_PYTHON.match(command):
         return [f"{cause}. Unless the script starts them itself, run it with torchrun, or remove nprocPerNode."]
     return []

@@ -43,7 +43,9 @@ def deciders_in(policy: Policy, ledger: Ledger) -> list[str]:
         role_of(name) if name in ledger.tasks and ledger.tasks[name].phase == GIVEN_UP else name
         for name in policy.deciders
     ]
-    return [task for task in ledger.tasks if task in names or role_of(task) in names]
+    # One that was added and never began is not waited for.
+    begun = (task for task, entry in ledger.tasks.items() if not (entry.is_added and entry.phase == HELD))
+    return [task for task in begun if task in names or role_of(task) in names]
 
 
 def drop_failures(ledger: Ledger, tasks: list[str]) -> Ledger:

@@ -85,7 +85,6 @@ def timeout_verdict_at(look: Look, ledger: Ledger) -> float:
 def start_deadline(policy: Policy, ledger: Ledger) -> float:
     if policy.start_timeout_s is None or ledger.hold is None or ledger.hold.placed_at is None:
         return math.inf
-    # A job that trains without these is not ended for their sake.
-    if all(role_of(task) in policy.followers or ledger.tasks[task].is_added for task in awaited_in(policy, ledger)):
+    if not evidence.holds_up_training(policy, ledger):
         return math.inf
     return ledger.hold.placed_at + policy.start_timeout_s

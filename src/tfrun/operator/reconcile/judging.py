@@ -38,17 +38,18 @@ class Judgement:
 
 def judge(context: Context, blueprint: Blueprint, record: Record) -> Judgement:
     suspends = blueprint.job.run_policy.get("suspend") and not blueprint.choices.cancel
-    if suspends and record.ledger and record.ledger.trained_at is not None:
-        # A resumption would train again from the start.
-        verdict = Verdict(SUCCEEDED, 0.0, note="It was suspended after training, so what still ran was stopped.")
-        record = replace(record, ledger=replace(record.ledger, verdict=verdict, incident=None))
-    elif suspends:
+    has_trained = record.ledger is not None and record.ledger.trained_at is not None and not record.is_suspended
+    if suspends and not has_trained:
         return Judgement(_suspended(context, blueprint, record))
     spec = supervising.outer_spec(blueprint) if blueprint.choices.agent else blueprint.spec
     record, ledger = _brought_up_to_date(context, blueprint, spec, record)
     observer = Observer(context, spec, blueprint.choices, record.run)
     observed = observer.observe(ledger)
     ledger, desired = decide(spec, ledger, observed, context.now)
+    if suspends and not (ledger.verdict or ledger.incident):
+        # A resumption would train again from the start.
+        note = "It was suspended after training, so what still ran was stopped."
+        ledger = replace(ledger, verdict=Verdict(SUCCEEDED, 0.0, note=note))
     heard = None
     if record.agent:
         ledger, heard = supervising.poll(context, record, ledger)

@@ -7,7 +7,6 @@ import re
 import signal
 import sys
 import zlib
-from functools import partial
 from typing import TYPE_CHECKING, Any, Mapping
 
 import tfrun
@@ -29,7 +28,8 @@ REFERENCE = re.compile(r"\$\$|\$\(([A-Za-z_][\w.-]*)\)")
 # Not after `$`: in `sh -c`, that is one of the shell's own variables.
 FOLDER_PLACEHOLDER = re.compile(r"(?<!\$)\{(output_dir|input_dir)\}")
 # Python code in a command, as Kubeflow's SDK writes it, may have a variable of that name.
-_IN_PYTHON_STRING = re.compile(r"""(?<![\w-])r?fr?\\?["'][^"'\n]*\{(?:out|in)put_dir\}|\.format\((?:out|in)put_dir=""")
+_F_STRING = re.compile(r"""((?<![\w"'%-])r?fr?\\?(?:"[^"\n]*"|'[^'\n]*'))""")
+_FORMATS_FOLDER = re.compile(r"\.format\((?:out|in)put_dir=")
 
 # 3,000 heartbeats a second cost the supervisor a third of a core, so larger jobs send only every second or third.
 # Any fewer would come near the 5 s after which an agent counts as silent.
@@ -117,8 +117,16 @@ def command_line(assignment: Assignment, cluster: Cluster, python: str) -> list[
 def with_folders(argv: list[str], env: Mapping[str, str], kind: str) -> list[str]:
     """Fill in `{output_dir}` and `{input_dir}` in the arguments of a program of this kind. Other braces stay."""
     at = {"script": 2, "payload": 2, "module": 3}.get(kind, 1)
-    fill = partial(FOLDER_PLACEHOLDER.sub, lambda match: env[f"TFRUN_{match[1].upper()}"])
-    return [*argv[:at], *(word if _IN_PYTHON_STRING.search(word) else fill(word) for word in argv[at:])]
+
+    def filled(word: str) -> str:
+        # Every second part is an f-string.
+        parts = _F_STRING.split(word)
+        parts[::2] = [
+            FOLDER_PLACEHOLDER.sub(lambda match: env[f"TFRUN_{match[1].upper()}"], part) for part in parts[::2]
+        ]
+        return word if _FORMATS_FOLDER.search(word) else "".join(parts)
+
+    return [*argv[:at], *map(filled, argv[at:])]
 
 
 def environment(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import glob
 import os
 import re
@@ -15,16 +16,24 @@ _MAPPED = re.compile(r"'[\w.]+': '([^']+)'")
 
 
 def with_copy(python_path: str, python: str, project: str, copy: str) -> str:
-    """A `PYTHONPATH` that has the folders of `copy` in place of the project's."""
+    """A `PYTHONPATH` that has the folders of `copy` in place of those of the project that have been edited.
+
+    The others stay, since they also have the files that were not sent.
+    """
     root = os.path.realpath(project)
 
     def in_copy(path: str) -> str | None:
         real = os.path.realpath(path)
         own = os.path.normpath(os.path.join(copy, os.path.relpath(real, root)))
-        return own if os.path.isabs(path) and is_inside(real, root) and os.path.isdir(own) else None
+        return own if os.path.isabs(path) and is_inside(real, root) and _differs(own, real) else None
 
     given = [in_copy(path) or path for path in python_path.split(os.pathsep)] if python_path else []
     return os.pathsep.join(dict.fromkeys([*given, *filter(None, map(in_copy, _editable_folders(python)))]))
+
+
+def _differs(copy: str, folder: str) -> bool:
+    names = [os.path.relpath(path, copy) for path in glob.iglob(f"{glob.escape(copy)}/**/*.py", recursive=True)]
+    return len(filecmp.cmpfiles(copy, folder, names, shallow=False)[0]) < len(names)
 
 
 def _editable_folders(python: str) -> Iterator[str]:

@@ -141,7 +141,7 @@ class Overwrites:
                 return name.endswith(".npz") == is_numpy
             is_in_time = name not in here or (here[name].st_mtime < latest and _is_state(name, here[name].st_size))
             size = self._known.entry(name).stamp.partition(":")[0]
-            return is_in_time and size != "0" and _is_state(name, int(size) if size.isdigit() else 0)
+            return is_in_time and _is_state(name, int(size) if size.isdigit() else 0)
 
         def is_expected(name: str) -> bool:
             """Also for files that are gone, as a save may begin by removing them. Not for `epoch3.pt` of many."""
@@ -209,7 +209,7 @@ class Overwrites:
         return os.path.lexists(self._snapshots.path(name))
 
     def _is_torn(self, name: str, listed: os.stat_result) -> bool:
-        with suppress(Changing, OSError), self._snapshots.take(Group(name, (name,), overwrites=True)) as snapshot:
+        with suppress(Changing, OSError), self._snapshots.take(Group(name, (name,))) as snapshot:
             return snapshot.is_torn and stamp(snapshot.contents[name].found) == stamp(listed)
         return False
 

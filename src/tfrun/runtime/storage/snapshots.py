@@ -241,8 +241,6 @@ def _is_torn(group: Group, contents: dict[str, Content]) -> bool:
         data = {name: content.file.fileno() for name, content in contents.items() if is_data(name)}
         if tensor_bundle.is_torn(index[: -len(INDEX)], contents[index].read_all(), data):
             return True
-    if group.overwrites and any(name.endswith(".json") and not each.found.st_size for name, each in contents.items()):
-        return True
     return any(integrity.is_torn(name, content.file) for name, content in contents.items())
 
 
