@@ -15,7 +15,8 @@ def main(channel: int, task: int) -> None:
     signal.set_wakeup_fd(wake_write, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     # A platform that signals every process of a container means the task, whose end must still be told.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
     watched = select.poll()
     watched.register(wake_read, select.POLLIN)
     watched.register(channel, select.POLLRDHUP)

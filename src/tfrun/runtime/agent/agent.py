@@ -375,7 +375,8 @@ class Agent:
             self._process.stop(0, {"out_of_memory": True})
 
     def _forward_signal(self, number: int) -> None:
-        self._process.signal(number)
+        if self._site.forwards_signals:
+            self._process.signal(number)
 
     def preempt(self) -> None:
         """Act on the platform's SIGTERM."""

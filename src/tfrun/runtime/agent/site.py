@@ -49,6 +49,8 @@ class Site:
     preemption_reason = "the platform told it to stop (SIGTERM)"
     # How long a task's SIGKILL goes unreported, where the agent's own may be about to follow. That is a loss, no crash.
     kill_settle_s = 0.0
+    # False where the platform signals every process itself, so that the task would get each signal twice.
+    forwards_signals = True
     # With no supervisor for the first of these times it kills the task. After the second it exits.
     cut_off_s = orphaned_s = CUT_OFF_S
 
