@@ -9,16 +9,30 @@ from typing import Callable
 from tfrun.runtime.debug import suppress
 
 _MOST_STARTS = 20
+# Meant for the script, though a scheduler sends them to every process of a job.
+USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 
 
-def keep(work: Callable[[], None], after_death: Callable[[], None] = lambda: None) -> bool:
+def on_user_signals(action: Callable[[int], object] = lambda number: None) -> None:
+    """Outlive them. It takes a handler, since the programs that this process starts would inherit SIG_IGN."""
+    for each in USER_SIGNALS:
+        signal.signal(each, lambda number, frame: action(number))
+
+
+def keep(
+    work: Callable[[], None],
+    after_death: Callable[[], None] = lambda: None,
+    on_user_signal: Callable[[int], object] = lambda number: None,
+) -> bool:
     """Run `work` in a child until it returns in one, and say whether it did. SIGTERM is passed on to the child."""
+    on_user_signals(on_user_signal)
     for number in (signal.SIGHUP, signal.SIGINT):
         signal.signal(number, signal.SIG_IGN)
     for _ in range(_MOST_STARTS):
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         child = os.fork()
         if child == 0:
+            on_user_signals()
             work()
             os._exit(0)
         _pass_sigterm_to(child)

@@ -122,6 +122,25 @@ def test_scancel_cancels_the_job_and_its_tasks_can_save(jobs):
     jobs.assert_nothing_left(job)
 
 
+def test_a_users_signal_reaches_the_script_once_and_changes_nothing_else(jobs):
+    source = """
+        import signal
+        signal.signal(signal.SIGUSR2, lambda *_: os.write(1, b"signal %d\\n" % next(count)))
+        count = iter(range(9))
+        hold()
+    """
+    job = jobs.start(source, workers=1)
+    wait_for_line(job, "holding", "worker-0")
+    for number, options in enumerate([[], ["--batch"]]):
+        shell("scancel", *options, "--signal=USR2", field(job, "%i"))
+        wait_for_line(job, f"signal {number}", "worker-0")
+        assert cli("exec", job.name, "worker-0", "--", "echo", "alive").stdout == "alive\n"
+    jobs.go(job, "worker-0")
+    ends(job, "Succeeded", restarts=0)
+
+    assert texts(job) == ["holding", "signal 0", "signal 1"]
+
+
 def test_doctor_passes_and_names_a_wrong_queue(backend):
     assert "The slurm backend is ready." in cli("doctor", "--login", "hidden").stdout
     assert "Give --queue one of main, spot and urgent." in cli("doctor", "-b", "slurm", "--queue", "x", code=3).stdout

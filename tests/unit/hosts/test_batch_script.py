@@ -11,7 +11,7 @@ from tests.unit.config.plans import plan
 from tests.unit.files import write
 from tfrun.backends.holds import terms_of
 from tfrun.backends.remote.host import service
-from tfrun.backends.slurm import wording
+from tfrun.backends.slurm import batch, wording
 from tfrun.backends.slurm.commands import SqueueJob
 from tfrun.backends.slurm.host import daemon, nodes, preparing, scratch
 from tfrun.backends.slurm.host.allocation_history import AllocationHistory, has_saved
@@ -169,3 +169,12 @@ def test_another_umask_needs_another_held_allocation():
 
     script = write("train.py")
     assert key(0o22) == key(0o22) != key(0o77)
+
+
+@pytest.mark.parametrize("option", ["--signal=B:TERM@90", "--signal=15", "--signal=B:HUP"])
+def test_a_signal_that_would_stop_tfrun_itself_is_refused(option):
+    script = write("train.py")
+    with pytest.raises(BadInput, match="only USR1 and USR2"):
+        batch.users_options(plan(backend="slurm", script=script, sbatch=option))
+    for fine in ("--signal=B:USR1@90", "--signal=SIGUSR2", "--signal=HUP@5"):
+        assert batch.users_options(plan(backend="slurm", script=script, sbatch=fine))

@@ -31,6 +31,8 @@ _REFUSED = {
 _REFUSED_IN_A_SWEEP = dict.fromkeys(
     ("--dependency", "--job-name"), "a sweep sets it, to keep to --parallel. Leave it out."
 )
+# HUP and INT reach the tasks only if Slurm sends them to the step.
+_SIGNALS = r"(([RB]*:)?((SIG)?USR[12]|10|12)|(R:)?((SIG)?(HUP|INT)|1|2))(@.*)?"
 # The variables that would win over a line of the script.
 _VARIABLES = {"--partition": "PARTITION", "--account": "ACCOUNT", "--time": "TIMELIMIT", "--gres": "GRES"}
 _VARIABLES |= {"--mem": "MEM_PER_", "--mem-per-cpu": "MEM_PER_", "--output": "OUTPUT", "--job-name": "JOB_NAME"}
@@ -44,6 +46,11 @@ def users_options(plan: Plan) -> dict[str, str]:
         name, _, value = words[0].partition("=") if words[0].startswith("--") else (words[0][:2], "", words[0][2:])
         found[_SHORT.get(name, name)] = value or "".join(words[1:])
     reasons = _REFUSED | (_REFUSED_IN_A_SWEEP if plan.spec.trial else {})
+    if "--signal" in found and not re.fullmatch(_SIGNALS, found["--signal"], re.IGNORECASE):
+        reasons["--signal"] = (
+            "only USR1 and USR2 can be passed on to the script. tfrun itself sends SIGTERM before --time is up, "
+            "and --grace says how long before."
+        )
     if refused := [f"--sbatch={name}: {reasons[name]}" for name in found if name in reasons]:
         raise BadInput(*refused)
     return found

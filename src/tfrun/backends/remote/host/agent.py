@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import shutil
@@ -49,6 +50,7 @@ class HostSite(WorkspaceSite):
             self.hold = Hold(os.path.join(layout.hold_dir(terms["key"]), HOLD_FILE), held_folder, terms["key"])
             # The fork server finds out, and is worth its start even for one attempt.
             self.imports_framework = True
+        self.forwards_signals = job["backend"] != "slurm"
         self.host = self.bind_host = address
         self.port, self.peer_hosts = int(port), [address]
         self._is_store_a_folder = job["store_dir"] is not None
@@ -97,4 +99,7 @@ class HostSite(WorkspaceSite):
 def main(task: str, token: str, work_dir: str, held_folder: str, address: str, port: str, *supervisor: str) -> int:
     site = HostSite(task, work_dir, held_folder, address, port, (supervisor[0], int(supervisor[1])))
     site.placement = token
+    # The task goes on if its daemon is killed.
+    with suppress(OSError):
+        fcntl.flock(os.open(os.path.join(os.path.dirname(work_dir), layout.IN_USE_FILE), os.O_RDWR), fcntl.LOCK_SH)
     return Agent(site).run()

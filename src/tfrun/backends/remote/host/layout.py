@@ -30,6 +30,9 @@ CANCEL_FILE, CANCEL_NOW_FILE = "cancel", "cancel-now"
 # In a hold's folder on Slurm: the id of the run that has its allocation.
 TAKEN_FILE = "taken"
 
+# Beside the work folders on a Slurm node. Its daemon and agents lock it, and the folder is left alone while any does.
+IN_USE_FILE = "in-use"
+
 # In a work folder: why its agent is sent SIGTERM, and a mark that its outputs may exist nowhere else.
 NOTICE_FILE, UNSAVED_FILE = "notice.json", "unsaved"
 

@@ -82,9 +82,12 @@ class Allocation(Hosts):
             self.supervisor.give_up(causes.START_FAILED, f"tfrun could not start on its nodes: {' '.join(said)}")
 
     def has_no_room(self, task: str, reason: str) -> None:
-        if lost := [host.name for host in self.hosts if self.is_lost(host)]:
+        stopped = [host.name for host in self.hosts if host.report and host.report["left"]]
+        if lost := [host.name for host in self.hosts if self.is_lost(host) and host.name not in stopped]:
             self._history.failures.update(dict.fromkeys(lost, FAILURES_TO_EXCLUDE))
             self._leave(f"{name_some(lost)} was lost, and the other nodes have no room for its tasks")
+        elif stopped:
+            self._leave(f"its step on {name_some(stopped)} was told to stop")
         else:
             super().has_no_room(task, reason)
 

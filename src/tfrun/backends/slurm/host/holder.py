@@ -13,6 +13,7 @@ from tfrun.backends.remote.host.layout import TAKEN_FILE
 from tfrun.backends.slurm.host.layout import BATCH_SCRIPT, CLOSED, HOLDER_VARIABLE, VARIABLES_FILE
 from tfrun.runtime import holding
 from tfrun.runtime.debug import suppress
+from tfrun.runtime.keeper import on_user_signals
 from tfrun.runtime.record.documents import JOB_FILE, STATUS_FILE, read_document
 from tfrun.runtime.record.job_document import read_job
 from tfrun.runtime.storage.folder import FolderStore
@@ -26,6 +27,7 @@ def main() -> int:
     folder, name = FolderStore(os.getcwd()), f"hold-{os.urandom(8).hex()}"
     told_to_stop: list[object] = []
     signal.signal(signal.SIGTERM, lambda *_: told_to_stop.append(True))
+    on_user_signals()
     with suppress(OSError):
         Path(name).touch()
         while not told_to_stop:
@@ -56,7 +58,9 @@ def _run(run_dir: Path, name: str) -> bool:
         env = dict(each.partition("=")[::2] for each in (run_dir / VARIABLES_FILE).read_text().split("\0") if each)
         env.update({key: value for key, value in os.environ.items() if key.startswith(_ALLOCATIONS)})
         env[HOLDER_VARIABLE] = name
-        if subprocess.call(["bash", BATCH_SCRIPT], cwd=run_dir, env=env, stdout=log, stderr=log) == 0:
+        script = subprocess.Popen(["bash", BATCH_SCRIPT], cwd=run_dir, env=env, stdout=log, stderr=log)
+        on_user_signals(script.send_signal)
+        if script.wait() == 0:
             status = read_document(os.path.join(record_dir, STATUS_FILE))
             return status is None or status["ended_at"] is not None
     return True

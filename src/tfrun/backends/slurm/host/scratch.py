@@ -9,12 +9,11 @@ import tempfile
 import time
 from pathlib import Path
 
+from tfrun.backends.remote.host.layout import IN_USE_FILE
 from tfrun.runtime.debug import suppress
 
 # A folder is locked a moment after it is made.
 _NEW_S = 60.0
-# Agents lock a held folder itself, to start its fork server.
-_LOCK_FILE = "in-use"
 
 
 def make(name: str) -> str:
@@ -23,8 +22,9 @@ def make(name: str) -> str:
     os.makedirs(folder, 0o700, exist_ok=True)
     if os.lstat(folder).st_uid != os.getuid():
         raise PermissionError(f"{folder} belongs to another user")
+    # Not the folder itself, which agents lock to start its fork server.
     with suppress(OSError):
-        fcntl.flock(os.open(os.path.join(folder, _LOCK_FILE), os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_SH)
+        fcntl.flock(os.open(os.path.join(folder, IN_USE_FILE), os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_SH)
     return folder
 
 
@@ -34,7 +34,7 @@ def clear_abandoned() -> None:
         with suppress(OSError):
             found = folder.lstat()
             if found.st_uid == os.getuid() and not folder.is_symlink() and time.time() - found.st_mtime > _NEW_S:
-                with open(folder / _LOCK_FILE, "r+") as lock:
+                with open(folder / IN_USE_FILE, "r+") as lock:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     shutil.rmtree(folder, ignore_errors=True)
 

@@ -49,7 +49,8 @@ def main() -> int:
         loop.on_signal(signal.SIGTERM, allocation.told_to_stop)
         supervise(job, loop, allocation, listener, addresses[own])
 
-    has_returned = keep(work)
+    # `scancel --batch` signals only this process. `srun` passes that on to the tasks.
+    has_returned = keep(work, on_user_signal=step.send_signal)
     with suppress(FileNotFoundError):
         os.unlink(HEARTBEAT_FILE)
     # For the daemons to remove their folders.
