@@ -32,3 +32,22 @@ def test_conda_activate_works_with_no_bashrc():
     conda.chmod(0o755)
     assert "ACTIVE" in variables_after("conda activate env", CONDA_EXE=str(conda.resolve()))
     assert "ACTIVE" in variables_after('PATH="$PWD:$PATH" && conda activate env')
+
+
+@pytest.mark.parametrize(
+    ("setup", "code"),
+    [("set -e\necho oops; false\ntrue", 1), ("echo oops; exit 0", 0), ("trap : EXIT; set -x; echo oops; (exit 3)", 3)],
+)
+def test_a_setup_that_fails_or_exits_stops_the_start(setup, code):
+    write(layout.START_SCRIPT, "echo started")
+    done = subprocess.run(["bash", "-c", drafting.after_setup(setup, folder=".")], capture_output=True, text=True)
+    *printed, last = done.stderr.splitlines()
+
+    assert (done.returncode, done.stdout, "oops" in printed) == (1, "", True)
+    assert last.startswith(f"tfrun: --setup exited with code {code} on ")
+
+
+def test_a_profile_may_change_the_folder():
+    write(f"a run/{layout.START_SCRIPT}", "echo started")
+    script = drafting.after_setup("true", folder="/", run_dir=os.path.abspath("a run"))
+    assert subprocess.check_output(["bash", "-c", script], cwd="/", text=True) == "started\n"

@@ -31,6 +31,17 @@ declare -F conda >/dev/null || conda() {
     unset -f conda; eval "$("${CONDA_EXE:-conda}" shell.bash hook)"; conda "$@"
 }
 """
+_BEFORE_SETUP = f"""\
+tfrun_stop() {{
+    set +x; trap - EXIT
+    [ "$1" = 0 ] && tfrun_fix=' The job starts in that same shell, so it must not exit.' || tfrun_fix=
+    echo "{layout.SETUP_FAILED} $1 on $(uname -n).$tfrun_fix" >&2; exit 1
+}}
+trap 'tfrun_stop $?' EXIT; trap 'trap - EXIT; exit 143' TERM"""
+_AFTER_SETUP = """\
+tfrun_code=$?; [ $tfrun_code = 0 ] || tfrun_stop $tfrun_code
+trap - EXIT TERM; cd "$tfrun_folder"\
+"""
 _MAIN = "backends/remote/host/boot.py"
 _HOST_SIDE = ("backends/__init__.py", "backends/remote/__init__.py", "backends/remote/host")
 
@@ -121,15 +132,18 @@ def evaluating(setup: str) -> str:
     return "eval " + shlex.quote(_DEFINE_CONDA * bool(re.search(r"\bconda +activate\b", setup)) + setup)
 
 
-def after_setup(setup: str, *arguments: str, folder: str = "") -> str:
-    """Lines for bash that run `--setup` in `folder` or the home, and then the start script from where they began."""
+def after_setup(setup: str, *arguments: str, folder: str = "", run_dir: str = "") -> str:
+    """Lines for bash that run `--setup` in `folder` or the home, and then the start script.
+
+    That is in `run_dir`, or else where the lines began.
+    """
     if not setup:
         return f"exec sh {layout.START_SCRIPT} {shlex.join(arguments)}\n"
     # Not by way of `sh`, which may drop exported functions. The next allocation needs `module` too.
     start = f". ./{layout.START_SCRIPT} {shlex.join(arguments)}\n"
-    failed = '{ echo "tfrun: --setup exited with code $? on $(uname -n)." >&2; exit 1; }'
-    lines = ["tfrun_folder=$PWD", shlex.join(["cd", *filter(None, [folder])])]
-    lines += [f"{evaluating(setup)} </dev/null || {failed}", 'cd "$tfrun_folder"', start]
+    lines = [f"tfrun_folder={shlex.quote(run_dir) if run_dir else '$PWD'}", shlex.join(["cd", *filter(None, [folder])])]
+    # On a line of its own: before `||`, bash would ignore a `set -e` in it.
+    lines += [_BEFORE_SETUP, f"{evaluating(setup)} </dev/null >&2", _AFTER_SETUP, start]
     return "\n".join(lines)
 
 

@@ -100,12 +100,12 @@ class RemoteJob(RecordedJob):
         at = last.created_at + max(last.duration_s - min((age for age in ages if age is not None), default=0), 0)
         if ages[-1] is not None:
             return Gone("cancelled while it had no supervisor", at, CANCELLED)
-        said = self.link.call("tail", f"{log_dir or self.run_dir}/{layout.OWN_LOG}").strip().splitlines()[-5:]
-        # It never came as far as its own log.
-        if said and ages[1] is None:
-            return Gone(
-                f"it could not start: {said[-1].removeprefix('tfrun: ')}", at, never_ran=True, note="\n".join(said[:-1])
-            )
+        said = self.link.call("tail", f"{log_dir or self.run_dir}/{layout.OWN_LOG}").strip().splitlines()[-10:]
+        never_ran = ages[1] is None
+        # On Slurm, each later allocation runs the setup again.
+        if said and (never_ran or said[-1].startswith(layout.SETUP_FAILED)):
+            reason = f"it could not {'start' if never_ran else 'go on'}: {said[-1].removeprefix('tfrun: ')}"
+            return Gone(reason, at, never_ran=never_ran, note="\n".join(said[:-1]))
         return Gone(reason, at, advice=advice)
 
     def remove(self) -> None:

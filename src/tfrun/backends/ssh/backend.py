@@ -93,12 +93,12 @@ class SshBackend(RemoteBackend):
         from tfrun.backends.remote.drafting import after_setup
 
         def start(link: Link, record: str, listen_on: str | None, *arguments: str) -> int:
-            script = after_setup(self.setup, *arguments)
+            folder = self.run_dir_on(link, request.details.job["run_id"])
+            # A profile may change the current folder.
+            script = after_setup(self.setup, *arguments, run_dir=folder)
             # Only a login shell knows `module`.
             shell = ["bash", "-lc", script] if self.setup else ["sh", "-c", script]
-            return int(
-                link.call("start", shell, self.run_dir_on(link, request.details.job["run_id"]), record, listen_on)
-            )
+            return int(link.call("start", shell, folder, record, listen_on))
 
         def start_daemon(number: int) -> None:
             arguments = map(str, (number, self._addresses[number], self._addresses[0], port))

@@ -19,6 +19,8 @@ LINKS_DIR, START_SCRIPT, DRAFT_DIR = "links", "start.sh", "record"
 RUNTIME_LINK, CODE_LINK, PACKAGES_LINK = "runtime", "code", "packages"
 # tfrun's own output, and a mark that its submission is complete.
 OWN_LOG, LAUNCHED_FILE = "tfrun.log", "launched"
+# The last line of that output begins so if `--setup` has failed.
+SETUP_FAILED = "tfrun: --setup exited with code"
 # The tracking record of the supervisor's keeper. A daemon's is named by `daemon_dir`.
 SUPERVISOR_RECORD = "supervisor"
 
