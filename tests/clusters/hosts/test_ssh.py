@@ -183,6 +183,24 @@ def test_doctor_checks_each_host_and_their_network(backend):
     assert backend.files() == []
 
 
+def test_setup_runs_once_on_each_host_and_a_failure_on_any_is_the_cause(jobs, tmp_path):
+    runs = tmp_path / "runs"
+    setup = f"uname -n >> {shlex.quote(str(runs))}; [ $(uname -n) = n1 ] || {{ echo no cuda here; false; }}"
+    job = jobs.start("pass", hosts="n1,n2", setup=setup)
+    status = ends(job, "Failed")
+
+    assert status.cause.message == "it could not start on n2: --setup exited with code 1 on n2."
+    assert "no cuda here" in cli("why", job.name).stdout
+    assert sorted(runs.read_text().split()) == ["n1", "n2"]
+    jobs.assert_nothing_left(job)
+
+
+def test_a_setup_that_never_ends_on_one_host_meets_the_start_timeout(jobs):
+    job = jobs.start("pass", hosts="n1,n2", setup="[ $(uname -n) = n1 ] || sleep 600", start_timeout="2s")
+    assert "--setup has not ended on n2" in ends(job, "Failed").cause.message
+    job.delete()
+
+
 def test_a_few_cases_of_the_fault_matrix():
     assert_pass(
         *(f"ssh/{case}" for case in ("kill_daemon/running", "kill_supervisor/failing", "kill_agent/restarting"))

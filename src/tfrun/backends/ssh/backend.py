@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from tfrun.backends.base import Check, Request, Tell
 from tfrun.backends.remote.backend import RemoteBackend
 from tfrun.backends.remote.host import layout
-from tfrun.backends.remote.link import Link, on_each
+from tfrun.backends.remote.link import on_each
 from tfrun.backends.ssh.job import SshJob
 from tfrun.config.backends import SSH
 from tfrun.config.layers import Layer
@@ -92,20 +92,26 @@ class SshBackend(RemoteBackend):
     def launch(self, request: Request, run_dir: str) -> None:
         from tfrun.backends.remote.drafting import after_setup
 
-        def start(link: Link, record: str, listen_on: str | None, *arguments: str) -> int:
-            folder = self.run_dir_on(link, request.details.job["run_id"])
-            # A profile may change the current folder.
+        def shell(folder: str, *arguments: str) -> list[str]:
+            # Only a login shell knows `module`. Its profile may change the current folder.
             script = after_setup(self.setup, *arguments, run_dir=folder)
-            # Only a login shell knows `module`.
-            shell = ["bash", "-lc", script] if self.setup else ["sh", "-c", script]
-            return int(link.call("start", shell, folder, record, listen_on))
+            return ["bash", "-lc", script] if self.setup else ["sh", "-c", script]
 
         def start_daemon(number: int) -> None:
-            arguments = map(str, (number, self._addresses[number], self._addresses[0], port))
-            start(self.links[number], layout.daemon_dir(number), None, "ssh.host.daemon", *arguments)
+            link, own = self.links[number], layout.daemon_dir(number)
+            folder = self.run_dir_on(link, request.details.job["run_id"])
+            arguments = [str(number), self._addresses[number], self._addresses[0], str(port)]
+            argv = shell(folder, "ssh.host.daemon", *arguments)
+            if self.setup:
+                # A daemon makes its folder as it starts.
+                script = f'"$@"; [ -d {own} ] || {after_setup("", "ssh.host.no_daemon", *arguments)}'
+                argv = ["sh", "-c", script, "sh", *argv]
+            link.call("start", argv, folder, own, None)
 
-        port = start(self.link, layout.SUPERVISOR_RECORD, self._addresses[0], "ssh.host.supervisor")
-        on_each(start_daemon, range(len(self.links)))
+        supervisor = shell(run_dir, "ssh.host.supervisor")
+        port = self.link.call("start", supervisor, run_dir, layout.SUPERVISOR_RECORD, self._addresses[0])
+        if others := range(1, len(self.links)):
+            on_each(start_daemon, others)
 
 
 @contextlib.contextmanager

@@ -40,6 +40,8 @@ NOTICE_FILE, UNSAVED_FILE = "notice.json", "unsaved"
 
 # What may be asked of the supervisor: by a daemon, and by a client that looks for the daemon of a task.
 HOST_REQUEST, LOCATE_REQUEST = "host", "locate"
+# With SSH: by a host whose daemon did not start.
+NO_DAEMON_REQUEST = "no-daemon"
 
 
 def hold_dir(key: str) -> str:

@@ -8,6 +8,7 @@ import sys
 from functools import partial
 
 from tfrun.backends.remote.host import capacity, daemon, layout
+from tfrun.backends.ssh.host.asking import ask_supervisor
 from tfrun.runtime.holding import HOLD_FILE
 from tfrun.runtime.record.documents import JOB_FILE
 from tfrun.runtime.record.job_document import read_job
@@ -24,6 +25,9 @@ def _reserve(key: str, gpus: list[str]) -> None:
 def main(number: str, address: str, supervisor_host: str, supervisor_port: str) -> int:
     supervisor, folder = (supervisor_host, int(supervisor_port)), layout.daemon_dir(int(number))
     job: layout.RemoteDocument = read_job(JOB_FILE)
+    # A daemon soon gives up on a supervisor that is silent, as one is during its own setup.
+    if job["setup"] and not ask_supervisor(job, supervisor, {"type": layout.LOCATE_REQUEST, "task": ""}):
+        return 1
     host = daemon.Host(int(number), address, address, supervisor, folder, True, "")
     if job["hold"]:
         key = job["hold"]["key"]
