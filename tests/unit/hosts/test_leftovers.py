@@ -1,13 +1,17 @@
 """What is left of a job that Slurm ended without a word to tfrun."""
 
+import errno
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
-import tfrun
 from tests.unit.files import write
+from tfrun.backends.remote.host.reserving import ReservingRecorder
 from tfrun.backends.slurm.host import scratch
+from tfrun.runtime.record import recorder
+from tfrun.runtime.record.documents import write_document
 
 
 def test_only_this_nodes_folders_of_killed_daemons_are_cleared(tmp_path, monkeypatch):
@@ -32,13 +36,52 @@ def test_only_this_nodes_folders_of_killed_daemons_are_cleared(tmp_path, monkeyp
     assert (users / "worker-0" / "weights").exists()
 
 
-def test_a_job_that_slurm_dropped_from_its_queue_is_not_said_to_have_run(tmp_path, monkeypatch):
-    replies = {"sbatch": "7", "squeue": "", "sinfo": "main*|infinite", "scontrol": "ClusterName = a"}
-    for command, says in replies.items():
-        os.chmod(write(tmp_path / "bin" / command, f"#!/bin/sh\necho '{says}'\n"), 0o755)
-    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
-    monkeypatch.setenv("TFRUN_REMOTE_DIR", str(tmp_path))
-    status = tfrun.submit(tfrun.Job(script=write("train.py"), backend="slurm")).status()
+def test_a_job_that_slurm_dropped_from_its_queue_is_not_said_to_have_run(slurm):
+    status = slurm.submit().status()
 
     assert status.state == "Failed" and "it was cancelled in the queue, or" in status.detail
     assert "`sacct` says which" in status.advice
+
+
+def test_a_setup_that_fails_in_a_later_allocation_is_shown(slurm):
+    job = slurm.submit()
+    write(f"{job.open().path}/log.jsonl")
+    write(f"{job.open().run_dir}/tfrun.log", "no such module\ntfrun: --setup exited with code 1 on n2.\n")
+    slurm.lists(job, "FAILED")
+    status = job.status()
+
+    assert (status.detail, status.note) == ("it could not go on: --setup exited with code 1 on n2.", "no such module")
+
+
+def test_cancel_does_not_change_how_a_lost_job_ended(slurm):
+    job = slurm.submit()
+    job.open().cancel(at_once=False)
+    assert job.status().state == "Failed"
+
+
+def test_an_end_that_only_the_store_had_room_for_counts(slurm, tmp_path):
+    job = slurm.submit(store=tmp_path / "store")
+    slurm.lists(job, "COMPLETED")
+    ended = replace(job.status(), state="Succeeded", ended_at=1.0)
+    write_document(str(tmp_path / "store" / job.name / "status.json"), ended.to_record())
+
+    assert job.status().state == "Succeeded" and "is full" in job.status().notices[0]
+
+
+def test_the_final_status_has_room_on_a_full_disk_and_names_it(slurm, monkeypatch):
+    job = slurm.submit()
+    folder, status = job.open().path, job.status()
+    before = set(os.listdir(folder)) | {"log.jsonl"}
+    own = ReservingRecorder(folder, tasks=1)
+
+    def write_if_room(*arguments):
+        if set(os.listdir(folder)) != before:
+            raise OSError(errno.ENOSPC, "")
+        write_document(*arguments)
+
+    monkeypatch.setattr(recorder, "write_document", write_if_room)
+    own.save_status(replace(status, state="Running", ended_at=None))
+    own.save_status(replace(status, state="Succeeded"))
+    own.close()
+
+    assert job.status().state == "Succeeded" and "No space left on device" in job.status().notices[0]

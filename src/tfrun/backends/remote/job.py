@@ -7,6 +7,7 @@ import os
 import re
 import socket
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
@@ -22,8 +23,8 @@ from tfrun.core.lost_supervisor import Gone
 from tfrun.core.status import JobStatus
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.net.encryption import Credentials
-from tfrun.runtime.record.documents import LOG_FILE, STATUS_FILE
-from tfrun.runtime.storage.store import Store
+from tfrun.runtime.record.documents import LOG_FILE, STATUS_FILE, UnreadableRecord
+from tfrun.runtime.storage.store import Store, StoreError
 
 if TYPE_CHECKING:
     from tfrun.backends.remote.backend import RemoteBackend
@@ -78,8 +79,10 @@ class RemoteJob(RecordedJob):
         return self.link.connect(address, timeout_s)
 
     def cancel(self, at_once: bool) -> None:
-        if self._last_status().ended:
-            return
+        # The files would turn the verdict on a lost supervisor into a cancellation.
+        with suppress(BackendError):
+            if self.status().ended:
+                return
         # The files outlive a supervisor. The request only spares the second that it takes to see them.
         with store_errors():
             for name in (layout.CANCEL_NOW_FILE, layout.CANCEL_FILE)[not at_once :]:
@@ -92,6 +95,8 @@ class RemoteJob(RecordedJob):
 
     def gone(self, last: JobStatus, reason: str, advice: str = "", log_dir: str = "") -> JobStatus | Gone:
         """For `ask_platform`, once that has found no supervisor. `log_dir` is where it was started, if elsewhere."""
+        if stored := self.end_in_store(last):
+            return stored
         if self.link.call("age_s", f"{self.run_dir}/{layout.LAUNCHED_FILE}") is None:
             if (self.link.call("age_s", f"{self.path}/{layout.RUN_ID_FILE}") or 0) < _LAUNCH_S:
                 return last
@@ -107,6 +112,19 @@ class RemoteJob(RecordedJob):
             reason = f"it could not {'start' if never_ran else 'go on'}: {said[-1].removeprefix('tfrun: ')}"
             return Gone(reason, at, never_ran=never_ran, note="\n".join(said[:-1]))
         return Gone(reason, at, advice=advice)
+
+    def end_in_store(self, last: JobStatus) -> JobStatus | None:
+        """The final status in a `--store` folder, which may have had room for it when the record had none."""
+        from tfrun.runtime.storage.stored_record import read_document
+
+        with suppress(BackendError, StoreError, UnreadableRecord):
+            folder = self.document()["store_dir"]
+            found = read_document(self.link.store(folder), STATUS_FILE) if folder else None
+            status = JobStatus.from_plain(found) if found else None
+            if status and status.ended and status.created_at == last.created_at:
+                notice = f"warning: its end is recorded only in its --store. See whether {self.path} is full."
+                return replace(status, notices=(*status.notices, notice))
+        return None
 
     def remove(self) -> None:
         self.kill()

@@ -43,11 +43,12 @@ class SlurmJob(RemoteJob):
         if not jobs:
             return self.gone(last, "its allocation ended before its supervisor could say why")
         job = jobs[-1]
-        if job.state == "COMPLETED" and job.end.isdigit() and time.time() - int(job.end) < _DISK_LAG_S:
-            return last
-        gone = self.gone(
-            last, f"Slurm job {job.id} ended as {job.state}", advice * (last.started_at is None), job.folder
-        )
+        advice *= last.started_at is None
+        if job.state == "COMPLETED":
+            if job.end.isdigit() and time.time() - int(job.end) < _DISK_LAG_S:
+                return self.end_in_store(last) or last
+            advice = f"Its result was not recorded. See whether {self.backend.root} is full. {advice}".strip()
+        gone = self.gone(last, f"Slurm job {job.id} ended as {job.state}", advice, job.folder)
         if job.state == "CANCELLED" and isinstance(gone, Gone) and gone.ended_as != CANCELLED:
             return Gone("cancelled with scancel", gone.at, CANCELLED)
         return gone

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import time
@@ -46,6 +47,8 @@ class FolderRecorder:
         self._folder, self._mode, self._rotate_bytes, self._durable = folder, mode, rotate_bytes, durable
         # For each agent, what marks the place after its last line.
         self._marks: dict[str, dict[str, Any]] = {}
+        # Why a write has found no room, if any has.
+        self.no_room = ""
         self._open_log()
 
     def save_ledger(self, ledger: Ledger) -> bool:
@@ -57,7 +60,8 @@ class FolderRecorder:
     def save(self, name: str, content: dict[str, Any], sync: bool = False) -> bool:
         try:
             write_document(os.path.join(self._folder, name), content, self._mode, sync and self._durable)
-        except OSError:
+        except OSError as error:
+            self._failed(error)
             return False
         return True
 
@@ -95,9 +99,14 @@ class FolderRecorder:
         data = (b"\n" if self._mid_line else b"") + encode_entry(entry)
         try:
             written = os.write(self._log_fd, data)
-        except OSError:
+        except OSError as error:
+            self._failed(error)
             written = 0
         self._mid_line, self._log_bytes = written < len(data), self._log_bytes + written
+
+    def _failed(self, error: OSError) -> None:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            self.no_room = os.strerror(error.errno)
 
 
 class Recorders:

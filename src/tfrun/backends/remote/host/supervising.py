@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfrun.backends.remote.host import layout
 from tfrun.backends.remote.host.hosts import Hosts
+from tfrun.backends.remote.host.reserving import ReservingRecorder
 from tfrun.runtime.agent.site import HEARTBEAT_S
 from tfrun.runtime.debug import complain
 from tfrun.runtime.net.loop import Loop
@@ -63,7 +64,8 @@ def supervise(
 ) -> None:
     """Block until the job has ended, or `hosts` has stopped the loop. Clients find it at the address `reach`."""
     raise_file_limit()
-    folder, own = job["record_dir"], FolderRecorder(job["record_dir"])
+    folder = job["record_dir"]
+    own = ReservingRecorder(folder, sum(role["count"] for role in job["spec"]["roles"]))
     own.save(layout.SUPERVISOR_FILE, {"host": reach, "port": listener.getsockname()[1]})
     copies: list[Recorder] = []
     if job["store_dir"]:
