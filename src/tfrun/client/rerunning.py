@@ -79,6 +79,11 @@ def plan_again(
                 mark_as_sent(restored)
             settings = _with_scripts_moved(settings, root, restored)
             cwd = cwd if in_place else _relocate(settings, cwd, root, restored)
+        # Restored code lacks what was not sent, such as a virtual environment, and is gone before --setup runs.
+        if "setup" in overrides:
+            settings["setup_dir"] = os.getcwd()
+        elif settings.get("setup"):
+            settings.setdefault("setup_dir", saved.cwd)
         settings = lay_over(settings, overrides)
         if args is not None:
             _replace_arguments(settings, list(args), job.name)

@@ -1,11 +1,14 @@
 """`--setup`, as bash runs it."""
 
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
 import pytest
 
+import tfrun
+from tests.unit.cli.command import tfrun as cli
 from tests.unit.files import write
 from tfrun.backends.remote import drafting
 from tfrun.backends.remote.host import layout
@@ -51,3 +54,11 @@ def test_a_profile_may_change_the_folder():
     write(f"a run/{layout.START_SCRIPT}", "echo started")
     script = drafting.after_setup("true", folder="/", run_dir=os.path.abspath("a run"))
     assert subprocess.check_output(["bash", "-c", script], cwd="/", text=True) == "started\n"
+
+
+def test_a_rerun_runs_setup_where_it_was_typed(slurm):
+    slurm.submit(name="first", setup="source .venv/bin/activate")
+    for earlier, name in (("first", "second"), ("second", "third")):
+        done = cli("rerun", earlier, "-d", "--name", name)
+        assert done.returncode == 0, done.stderr
+        assert shlex.join(["cd", os.getcwd()]) in slurm.script_of(tfrun.get(name)).splitlines()

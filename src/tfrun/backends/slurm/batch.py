@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 
 from tfrun.backends.remote.drafting import after_setup
@@ -89,7 +90,10 @@ def script(plan: Plan, time_s: float, module: str = "slurm.host.supervisor") -> 
 
 def starting(plan: Plan, module: str) -> str:
     """On the login node, `--setup` may name files of the folder in which it was typed."""
-    return after_setup(plan.options.setup or "", module, folder="" if plan.options.login else plan.cwd)
+    # `rerun` names that folder, which may have gone since.
+    typed_in = plan.settings.get("setup_dir", "")
+    folder = "" if plan.options.login else typed_in if os.path.isdir(typed_in) else plan.cwd
+    return after_setup(plan.options.setup or "", module, folder=folder)
 
 
 def overriding_variables(plan: Plan) -> list[str]:
