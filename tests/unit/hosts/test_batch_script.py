@@ -178,3 +178,9 @@ def test_a_signal_that_would_stop_tfrun_itself_is_refused(option):
         batch.users_options(plan(backend="slurm", script=script, sbatch=option))
     for fine in ("--signal=B:USR1@90", "--signal=SIGUSR2", "--signal=HUP@5"):
         assert batch.users_options(plan(backend="slurm", script=script, sbatch=fine))
+
+
+def test_no_variable_wins_over_a_line_of_the_script():
+    unset = batch.overriding_variables(plan(backend="slurm", script=write("train.py"), sbatch="--qos=a -C b"))
+    assert {"SBATCH_EXPORT", "SBATCH_OPEN_MODE", "SBATCH_QOS", "SBATCH_TIMELIMIT"} <= set(unset)
+    assert "SBATCH_" not in unset

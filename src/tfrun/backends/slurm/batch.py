@@ -34,9 +34,8 @@ _REFUSED_IN_A_SWEEP = dict.fromkeys(
 )
 # HUP and INT reach the tasks only if Slurm sends them to the step.
 _SIGNALS = r"(([RB]*:)?((SIG)?USR[12]|10|12)|(R:)?((SIG)?(HUP|INT)|1|2))(@.*)?"
-# The variables that would win over a line of the script.
-_VARIABLES = {"--partition": "PARTITION", "--account": "ACCOUNT", "--time": "TIMELIMIT", "--gres": "GRES"}
-_VARIABLES |= {"--mem": "MEM_PER_", "--mem-per-cpu": "MEM_PER_", "--output": "OUTPUT", "--job-name": "JOB_NAME"}
+# A variable wins over a line of the script. Most are named as their option is, but for these.
+_VARIABLES = {"--time": "TIMELIMIT", "--mem": "MEM_PER_", "--mem-per-cpu": "MEM_PER_"}
 _ALWAYS_UNSET = ("ERROR", "ARRAY_INX", "WAIT", "CLUSTERS")
 
 
@@ -98,7 +97,8 @@ def starting(plan: Plan, module: str) -> str:
 
 def overriding_variables(plan: Plan) -> list[str]:
     names = {*own_options(plan, DEFAULT_TIME_S), *users_options(plan)}
-    return [f"SBATCH_{each}" for each in (*_ALWAYS_UNSET, *(_VARIABLES[name] for name in names & set(_VARIABLES)))]
+    own = (_VARIABLES.get(name, name[2:].upper().replace("-", "_")) for name in names)
+    return [f"SBATCH_{each}" for each in (*_ALWAYS_UNSET, *own) if each]
 
 
 def _by_task(tasks: list[RoleSpec], users: dict[str, str]) -> dict[str, str | None]:

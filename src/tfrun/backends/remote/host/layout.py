@@ -74,6 +74,7 @@ if TYPE_CHECKING:
         store_dir: str | None
         pythons: dict[str, Python]
         interface: str | None
-        # On Slurm: the cluster's name, and the nodes that the user has left out.
+        # On Slurm: the cluster's name, the nodes that the user has left out, and the TMPDIR that sbatch was given.
         cluster: str
         excluded: str
+        tmpdir: str

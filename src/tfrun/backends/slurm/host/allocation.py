@@ -59,6 +59,7 @@ class Allocation(Hosts):
         tasks = [name for name, role in job.tasks.items() if role.name not in job.policy.bystanders]
         role, node = job.tasks[task], tasks.index(task) if task in tasks else 0
         procs = 1 if role.own_launcher else role.procs
+        cpus = role.cpus or _cpus_asked_for(room)
         own = {
             "PROCID": node * procs,
             "LOCALID": 0,
@@ -66,7 +67,7 @@ class Allocation(Hosts):
             "NTASKS_PER_NODE": procs,
             **dict.fromkeys(("NTASKS", "NPROCS", "STEP_NUM_TASKS"), len(tasks) * procs),
             **dict.fromkeys(("NNODES", "STEP_NUM_NODES"), len(tasks)),
-            **({"CPUS_PER_TASK": role.threads(role.cpus)} if role.cpus else {}),
+            **({"CPUS_PER_TASK": role.threads(cpus)} if cpus else {}),
         }
         return {**super().variables(task, room), **{f"SLURM_{name}": str(value) for name, value in own.items()}}
 
@@ -161,7 +162,8 @@ class Allocation(Hosts):
         self.give_notice({"reason": reason, "grace_s": grace_s})
         left_out = []
         if not (self._is_requeued or history.successor):
-            left_out = history.submit_next(self.job["excluded"], takes_turns=bool(self.supervisor.job.trial))
+            takes_turns = bool(self.supervisor.job.trial)
+            left_out = history.submit_next(self.job["excluded"], takes_turns, self.job["tmpdir"])
         without = f", without {name_some(left_out)}" if left_out else ""
         self.supervisor.say(
             f"The job goes back to the queue{without}, because {reason}. Tasks have {format_duration(grace_s)} to save."
@@ -181,7 +183,7 @@ class Allocation(Hosts):
         if history.fruitless >= _MOST_FRUITLESS:
             supervisor.give_up(
                 causes.TIMEOUT,
-                f"it saved nothing in {_MOST_FRUITLESS} allocations in a row, so each would begin as the last did. "
+                f"it saved nothing in {_MOST_FRUITLESS} allocations in a row. "
                 "Have the script save checkpoints in $TFRUN_OUTPUT_DIR and go on from them, or give it more --time",
             )
             return
@@ -198,9 +200,20 @@ class Allocation(Hosts):
             self.supervisor.loop.stop()
 
     def _has_saved(self) -> bool:
-        """In its outputs, or at a path that its arguments or variables name."""
+        """In its outputs, in a linked input, or at a path that its arguments or variables name."""
         if self.job["shared_outputs"] is None:
             return True  # They are in S3, whose listing has no times.
         words = [word for role in self.supervisor.job.roles for word in (*role.program.args, *role.env.values())]
         paths = filter(os.path.isabs, (os.path.expanduser(word.rpartition("=")[2]) for word in words))
-        return has_saved([self.job["shared_outputs"], *paths], self._history.began_at)
+        inputs = self.job["workspace"]["inputs"].values() if self.job["workspace"] else ()
+        linked = filter(os.path.isabs, (each.get("path", "") for each in inputs))
+        return has_saved([self.job["shared_outputs"], *paths, *linked], self._history.began_at)
+
+
+def _cpus_asked_for(room: placement.Room) -> int:
+    """A task's share of the batch script's --cpus-per-task, or 0 if it has none."""
+    cpus = int(os.environ.get("SLURM_CPUS_PER_TASK", 0))
+    if cpus and room.slots == math.inf:
+        # With GPUs, Slurm's tasks are not the job's: all that a node has are shared out.
+        return max(cpus * int(os.environ.get("SLURM_NTASKS_PER_NODE", 1)) // max(room.load, 1), 1)
+    return cpus

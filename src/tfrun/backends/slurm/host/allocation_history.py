@@ -53,7 +53,7 @@ class AllocationHistory:
     def excluded(self) -> list[str]:
         return [node for node, count in self.failures.items() if count >= FAILURES_TO_EXCLUDE]
 
-    def submit_next(self, users_excluded: str, takes_turns: bool) -> list[str]:
+    def submit_next(self, users_excluded: str, takes_turns: bool, users_tmpdir: str = "") -> list[str]:
         """Blocks, and returns the bad nodes that it leaves out. If Slurm refuses it, there is no `successor`.
 
         It is a new Slurm job: a requeued one waits two minutes, and cannot be given other nodes to leave out.
@@ -65,6 +65,8 @@ class AllocationHistory:
             if name.startswith("SLURM_CONF")
             or not name.startswith((*INHERITED, HOLDER_VARIABLE, "CUDA_VISIBLE_DEVICES", "TMPDIR"))
         }
+        # This allocation's TMPDIR may be one that the site removes with it.
+        env.update({"TMPDIR": users_tmpdir} if users_tmpdir else {})
         after = f"--dependency=afterany:{own}{',singleton' * takes_turns}"
         excluding = [f"--exclude={','.join(filter(None, [users_excluded, *self.excluded]))}"]
         # A small cluster may not be able to do without them.
