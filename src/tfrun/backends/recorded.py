@@ -24,9 +24,10 @@ from tfrun.core.lifecycle import decide
 from tfrun.core.log import Entry, LogReader
 from tfrun.core.lost_supervisor import Gone, without_supervisor
 from tfrun.core.status import JobStatus, job_status
+from tfrun.core.units import format_duration
 from tfrun.core.world import Observed
 from tfrun.frameworks import FRAMEWORKS
-from tfrun.runtime.debug import suppress
+from tfrun.runtime.debug import complain, suppress
 from tfrun.runtime.net.encryption import Credentials
 from tfrun.runtime.record import documents
 from tfrun.runtime.record.documents import (
@@ -51,6 +52,8 @@ if TYPE_CHECKING:
 _CANCEL_TIMEOUT_S = 10.0
 _STOP_TIMEOUT_S = 60.0
 _OUTAGE_TIMEOUT_S = 600.0
+# A shorter one is not worth a word.
+_QUIET_OUTAGE_S = 5.0
 
 
 def statuses(backend: str, names: Iterable[str], open_job: Callable[[str], Job], each: Any = map) -> list[JobStatus]:
@@ -73,6 +76,7 @@ class Outage:
     def __init__(self, timeout_s: float | None, may_heal: Callable[[], bool] = lambda: True) -> None:
         self._deadline, self._may_heal = math.inf if timeout_s is None else time.monotonic() + timeout_s, may_heal
         self._worked_at: float | None = None
+        self._has_told = False
 
     def __enter__(self) -> None:
         pass
@@ -82,10 +86,15 @@ class Outage:
 
         now = time.monotonic()
         if error is None:
-            self._worked_at = now
+            self._worked_at, self._has_told = now, False
         if self._worked_at is None or not isinstance(error, BackendError | StoreError) or not self._may_heal():
             return False
-        return now < min(self._deadline, self._worked_at + _OUTAGE_TIMEOUT_S)
+        left_s = min(self._deadline, self._worked_at + _OUTAGE_TIMEOUT_S) - now
+        if left_s > 0 and now - self._worked_at > _QUIET_OUTAGE_S and not self._has_told:
+            self._has_told = True
+            problem = error.problem if isinstance(error, BackendError) else error
+            complain(f"{problem}. Trying again for {format_duration(left_s)}.")
+        return left_s > 0
 
 
 class LogSource(Protocol):

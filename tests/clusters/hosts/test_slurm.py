@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import tfrun
+from tests.clusters.hosts_cluster import layout
 from tests.clusters.hosts_harness import shell
 from tests.conformance.jobs import ends, texts, wait_for_line, wait_until, write_script
 from tests.conformance.test_tasks import AWKWARD
@@ -81,6 +82,12 @@ def test_a_setup_that_fails_is_the_cause(jobs):
 
     assert status.cause.kind == "start_failed" and "--setup exited with code 127" in status.cause.message
     assert "module: command not found" in status.note
+
+
+def test_a_store_that_the_nodes_cannot_see_is_the_cause(jobs):
+    job = jobs.start("pass", login="n3", sbatch="--nodelist=n1", store=layout.OWN_DISK / "runs", workers=1)
+    assert "n1 cannot write in its --store (No such file or directory)" in ends(job, "Failed").cause.message
+    job.delete(outputs=True)
 
 
 def test_gpus_are_asked_for_by_node_and_shared_out(jobs):

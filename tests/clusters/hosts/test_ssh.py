@@ -201,6 +201,12 @@ def test_a_setup_that_never_ends_on_one_host_meets_the_start_timeout(jobs):
     job.delete()
 
 
+def test_cancel_does_not_wait_for_setup(jobs):
+    job = jobs.start("pass", hosts="n1,n2", setup="sleep 600")
+    assert job.cancel().state == "Cancelled"
+    jobs.assert_nothing_left(job)
+
+
 def test_a_few_cases_of_the_fault_matrix():
     assert_pass(
         *(f"ssh/{case}" for case in ("kill_daemon/running", "kill_supervisor/failing", "kill_agent/restarting"))

@@ -9,6 +9,7 @@ import pytest
 from tests.unit.files import write
 from tfrun.backends.remote.host.hosts import Host
 from tfrun.backends.remote.host.placement import Room
+from tfrun.backends.slurm.host import nodes
 from tfrun.backends.slurm.host.allocation import Allocation
 from tfrun.core.job import JobSpec
 
@@ -56,3 +57,11 @@ def test_a_checkpoint_in_a_linked_input_counts_as_saved(allocation_of):
     assert not allocation._has_saved()
     write("scratch/last.pt")
     assert allocation._has_saved()
+
+
+def test_an_scancel_is_told_once(allocation_of, monkeypatch):
+    allocation = allocation_of()
+    monkeypatch.setattr(nodes, "job_state", lambda: nodes.JobState("COMPLETING", 0, False, 60))
+    allocation.told_to_stop()
+    allocation.told_to_stop()
+    assert allocation.supervisor.say.call_count == 1

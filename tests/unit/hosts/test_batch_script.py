@@ -184,3 +184,8 @@ def test_no_variable_wins_over_a_line_of_the_script():
     unset = batch.overriding_variables(plan(backend="slurm", script=write("train.py"), sbatch="--qos=a -C b"))
     assert {"SBATCH_EXPORT", "SBATCH_OPEN_MODE", "SBATCH_QOS", "SBATCH_TIMELIMIT"} <= set(unset)
     assert "SBATCH_" not in unset
+
+
+def test_an_option_that_submits_nothing_is_refused():
+    with pytest.raises(BadInput, match="--dry-run"):
+        batch.users_options(plan(backend="slurm", script=write("train.py"), sbatch="--test-only"))

@@ -8,8 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from tests.unit.files import write
+from tfrun.backends import home, recorded
 from tfrun.backends.remote.host.reserving import ReservingRecorder
 from tfrun.backends.slurm.host import scratch
+from tfrun.core.errors import BackendError
 from tfrun.runtime.record import recorder
 from tfrun.runtime.record.documents import write_document
 
@@ -85,3 +87,29 @@ def test_the_final_status_has_room_on_a_full_disk_and_names_it(slurm, monkeypatc
     own.close()
 
     assert job.status().state == "Succeeded" and "No space left on device" in job.status().notices[0]
+
+
+def test_a_job_is_listed_although_its_client_was_killed_after_sbatch(slurm):
+    slurm.answer("sbatch", "kill -KILL $PPID")
+    command = [sys.executable, "-m", "tfrun", "-b", "slurm", "--name", "orphan", write("train.py")]
+    assert subprocess.run(command).returncode == -9
+    assert home.job_names() == ["orphan"]
+
+
+def test_cancel_does_not_wait_for_setup(slurm):
+    job = slurm.submit(setup="sleep 600")
+    slurm.lists(job, "RUNNING")
+    slurm.answer("scancel", f'echo "$@" > {slurm.bin}/cancelled')
+    job.open().cancel(at_once=False)
+    assert (slurm.bin / "cancelled").read_text() == "7\n"
+
+
+def test_a_host_that_stays_away_is_named_once(monkeypatch, capsys):
+    monkeypatch.setattr(recorded, "_QUIET_OUTAGE_S", -1, raising=False)
+    outage = recorded.Outage(None)
+    with outage:
+        pass
+    for _ in range(2):
+        with outage:
+            raise BackendError("cannot log in to n3", "See that it is up.")
+    assert capsys.readouterr().err == "tfrun: cannot log in to n3. Trying again for 10m.\n"

@@ -177,10 +177,11 @@ class RemoteBackend(Backend):
             if not link.call("rename", unnamed, job["record_dir"]):
                 raise home.name_in_use(name)
             undo.callback(_remove_quietly, self.job_type(self, name))
+            # Before the launch, so that `status` lists the job although this process is killed.
+            home.remember(name, self.name, self.place, plan.options.project)
             self.launch(request, run_dir)
             link.store(run_dir).write(layout.LAUNCHED_FILE, b"")
             undo.pop_all()
-        home.remember(name, self.name, self.place, plan.options.project)
 
     def is_shared(self, path: str, content: str) -> bool:
         """Whether every task will see this file, which has just been written on the first host."""

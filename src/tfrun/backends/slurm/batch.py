@@ -25,6 +25,7 @@ _REFUSED = {
     "--array": "each element would run the same job. Submit a job for each.",
     "--wrap": "tfrun writes the batch script. Put the command after `--`.",
     "--wait": "`tfrun run` waits unless it is given --detach.",
+    "--test-only": "nothing would be submitted. --dry-run prints the batch script.",
     "--clusters": "name that cluster's login node with --login.",
     "--ntasks": "it follows from --workers.",
     "--gpus-per-task": "NCCL cannot work with it. Use --gpus, which asks by node and shares them out.",

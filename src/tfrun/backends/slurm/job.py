@@ -55,9 +55,13 @@ class SlurmJob(RemoteJob):
 
     def hurry_cancel(self, at_once: bool) -> None:
         jobs = [job for job in self._slurm_jobs() if not job.has_ended]
-        if queued := [job.id for job in jobs if job.is_queued]:
-            commands.ask(self.link, "scancel", *queued)
-        if len(queued) < len(jobs):
+        document = self._read_or_empty(JOB_FILE)
+        # Until its setup ends, nothing would hear the request. A held allocation must stay for the next job.
+        may_be_in_setup = document.get("setup") and not document.get("hold")
+        is_in_setup = may_be_in_setup and self.link.call("age_s", f"{self.run_dir}/{HEARTBEAT_FILE}") is None
+        if unstarted := [job.id for job in jobs if job.is_queued or is_in_setup]:
+            commands.ask(self.link, "scancel", *unstarted)
+        if len(unstarted) < len(jobs):
             super().hurry_cancel(at_once)
 
     def kill(self) -> None:

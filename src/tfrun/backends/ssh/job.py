@@ -22,6 +22,13 @@ class SshJob(RemoteJob):
             return last
         return self.gone(last, f"its supervisor is gone: {first.host} restarted, or the process was killed")
 
+    def hurry_cancel(self, at_once: bool) -> None:
+        # Until its setup ends, nothing would hear the request.
+        if self.read(layout.SUPERVISOR_FILE) is None and self.document()["setup"]:
+            self.kill()
+        else:
+            super().hurry_cancel(at_once)
+
     def kill(self) -> None:
         """A host that cannot be reached is passed over. Its daemon ends by itself when no supervisor answers."""
 

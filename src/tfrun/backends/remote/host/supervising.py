@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tfrun.backends.remote.host import layout
 from tfrun.backends.remote.host.hosts import Hosts
 from tfrun.backends.remote.host.reserving import ReservingRecorder
+from tfrun.core import causes
 from tfrun.runtime.agent.site import HEARTBEAT_S
 from tfrun.runtime.debug import complain
 from tfrun.runtime.net.loop import Loop
@@ -68,9 +69,13 @@ def supervise(
     own = ReservingRecorder(folder, sum(role["count"] for role in job["spec"]["roles"]))
     own.save(layout.SUPERVISOR_FILE, {"host": reach, "port": listener.getsockname()[1]})
     copies: list[Recorder] = []
+    problem = ""
     if job["store_dir"]:
-        # A store is there to be shared, so the umask decides who may read it.
-        copies.append(FolderRecorder(job["store_dir"], 0o666))
+        try:
+            # A store is there to be shared, so the umask decides who may read it.
+            copies.append(FolderRecorder(job["store_dir"], 0o666))
+        except OSError as error:
+            problem = f"{os.uname().nodename} cannot write in its --store ({error.strerror}). Name a folder that it can"
     elif job["store"]:
         copies.append(_Uploaded(job, job["store"]))
     supervisor = Supervisor(
@@ -88,6 +93,8 @@ def supervise(
             supervisor.cancel(at_once=os.path.exists(os.path.join(folder, layout.CANCEL_NOW_FILE)))
 
     supervisor.is_my_turn = queue.is_my_turn if queue else None
+    if problem:
+        supervisor.give_up(causes.START_FAILED, problem)
     look_for_cancel()
     loop.every(HEARTBEAT_S, look_for_cancel)
     supervisor.run(listener)

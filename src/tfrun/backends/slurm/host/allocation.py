@@ -34,7 +34,7 @@ class Allocation(Hosts):
         super().__init__(job, hosts)
         self._step_pid, self._history = step_pid, AllocationHistory.read()
         self._save_s = 0.0
-        self._is_at_limit = self._is_requeued = self._has_left = False
+        self._is_at_limit = self._is_requeued = self._is_cancelled = self._has_left = False
 
     def attach(self, supervisor: Supervisor) -> None:
         super().attach(supervisor)
@@ -108,7 +108,9 @@ class Allocation(Hosts):
         self._is_requeued = found.restarts > int(os.environ.get("SLURM_RESTART_COUNT", 0))
         if found.is_preempted or self._is_requeued or found.left_s == 0 or found.state == "NODE_FAIL":
             self._leave("Slurm preempted it" if found.is_preempted else "Slurm ended its allocation")
-        elif not self.supervisor.ledger.verdict:
+        elif not (self.supervisor.ledger.verdict or self._is_cancelled):
+            # Slurm signals this process, and so does its keeper.
+            self._is_cancelled = True
             self.supervisor.say("It was cancelled with scancel.")
             self.supervisor.cancel()
 
