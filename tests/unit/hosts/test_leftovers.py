@@ -6,9 +6,11 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import MagicMock
 
 from tests.unit.files import write
 from tfrun.backends import home, recorded
+from tfrun.backends.remote.host import agent
 from tfrun.backends.remote.host.reserving import ReservingRecorder
 from tfrun.backends.slurm.host import scratch
 from tfrun.core.errors import BackendError
@@ -36,6 +38,20 @@ def test_only_this_nodes_folders_of_killed_daemons_are_cleared(tmp_path, monkeyp
 
     assert set(tmp_path.iterdir()) == {elsewhere, live, users, not_locked_yet, link}
     assert (users / "worker-0" / "weights").exists()
+
+
+def test_an_agent_keeps_the_folder_of_its_killed_daemon(tmp_path, monkeypatch):
+    monkeypatch.setattr(scratch.tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("SLURMD_NODENAME", "n1")
+    for name in ("HostSite", "Agent"):
+        monkeypatch.setattr(agent, name, MagicMock())
+    folder = tmp_path / "tfrun-run.on-n1"
+    write(folder / "in-use")
+    os.utime(folder, (0, 0))
+    agent.main("worker-0", "token", str(folder / "worker-0"), "", "", "0", "", "0")
+    scratch.clear_abandoned()
+
+    assert folder.exists()
 
 
 def test_a_job_that_slurm_dropped_from_its_queue_is_not_said_to_have_run(slurm):
