@@ -189,7 +189,7 @@ def test_setup_runs_once_on_each_host_and_a_failure_on_any_is_the_cause(jobs, tm
     job = jobs.start("pass", hosts="n1,n2", setup=setup)
     status = ends(job, "Failed")
 
-    assert status.cause.message == "it could not start on n2: --setup exited with code 1 on n2."
+    assert status.cause.message == "it could not start: --setup exited with code 1 on n2."
     assert "no cuda here" in cli("why", job.name).stdout
     assert sorted(runs.read_text().split()) == ["n1", "n2"]
     jobs.assert_nothing_left(job)

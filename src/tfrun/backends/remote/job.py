@@ -106,6 +106,8 @@ class RemoteJob(RecordedJob):
         if ages[-1] is not None:
             return Gone("cancelled while it had no supervisor", at, CANCELLED)
         said = self.link.call("tail", f"{log_dir or self.run_dir}/{layout.OWN_LOG}").strip().splitlines()[-10:]
+        # Hosts that share a home share this log, so another's lines may follow the cause.
+        said.sort(key=lambda line: line.startswith(layout.SETUP_FAILED))
         never_ran = ages[1] is None
         # On Slurm, each later allocation runs the setup again.
         if said and (never_ran or said[-1].startswith(layout.SETUP_FAILED)):

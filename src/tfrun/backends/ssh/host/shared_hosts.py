@@ -10,6 +10,8 @@ from tfrun.runtime.net.wire import Message
 from tfrun.runtime.supervisor.inspector import Reply
 from tfrun.runtime.supervisor.supervisor import Supervisor
 
+_OWN = "tfrun: "
+
 
 class SharedHosts(Hosts):
     def attach(self, supervisor: Supervisor) -> None:
@@ -38,8 +40,10 @@ class SharedHosts(Hosts):
 
     def _has_no_daemon(self, request: Message, reply: Reply) -> None:
         host, said = self.hosts[request["number"]].name, request["said"]
-        *printed, last = said if said and said[-1].startswith("tfrun: ") else [*said, "its login shell ended early"]
-        if printed:
+        # tfrun's own lines name their host. In a shared home, those of another host may follow them.
+        own = [line[len(_OWN) :] for line in said if line.startswith(_OWN)]
+        if printed := [line for line in said if not line.startswith(_OWN)]:
             self.supervisor.warn("\n  ".join([f"{host} printed:", *printed]))
-        self.supervisor.give_up(causes.START_FAILED, f"it could not start on {host}: {last.replace('tfrun: ', '', 1)}")
+        cause = own[-1] if own else f"the login shell on {host} ended before it had run tfrun"
+        self.supervisor.give_up(causes.START_FAILED, f"it could not start: {cause}")
         reply({"type": "done"})
