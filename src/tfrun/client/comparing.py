@@ -17,7 +17,7 @@ from tfrun.core.status import JobStatus
 from tfrun.packing.project import EXTRAS
 
 # The command is taken from the status, where it is masked.
-_NOT_SETTINGS = ("name", "if_exists", "program", "args", "listed", "env_files", "setup_dir", "tfjob")
+_NOT_SETTINGS = ("name", "if_exists", "program", "args", "listed", "env_files", "setup_dir", "first_project", "tfjob")
 _SECRETS = ("env", "notify")
 _LARGEST_DIFFED_BYTES = 2**20
 

@@ -77,6 +77,9 @@ def plan_again(
                 snapshot.link_the_rest(settings["project"], _moved(settings["project"], root, restored))
             elif not runs_on.is_local:
                 mark_as_sent(restored)
+            if not runs_on.is_local:
+                # An editable install still leads there.
+                settings.setdefault("first_project", settings["project"])
             settings = _with_scripts_moved(settings, root, restored)
             cwd = cwd if in_place else _relocate(settings, cwd, root, restored)
         # Restored code lacks what was not sent, such as a virtual environment, and is gone before --setup runs.

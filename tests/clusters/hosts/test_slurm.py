@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from pathlib import Path
 
 import pytest
@@ -88,6 +89,19 @@ def test_a_store_that_the_nodes_cannot_see_is_the_cause(jobs):
     job = jobs.start("pass", login="n3", sbatch="--nodelist=n1", store=layout.OWN_DISK / "runs", workers=1)
     assert "n1 cannot write in its --store (No such file or directory)" in ends(job, "Failed").cause.message
     job.delete(outputs=True)
+
+
+def test_a_path_into_the_project_gives_the_submitted_code(jobs):
+    module = Path("src/own.py").absolute()
+    module.parent.mkdir()
+    module.write_text("print('submitted')")
+    edit = f"echo 'print(0)' > {shlex.quote(str(module))}"
+    job = jobs.start("import own", workers=1, env={"PYTHONPATH": str(module.parent)}, setup=edit)
+    ends(job, "Succeeded")
+
+    assert texts(job) == ["submitted"]
+    assert "[worker-0] submitted" in cli("rerun", job.name, "--name", f"{job.name}-2").stdout
+    tfrun.get(f"{job.name}-2").delete()
 
 
 def test_gpus_are_asked_for_by_node_and_shared_out(jobs):

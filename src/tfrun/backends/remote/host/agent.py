@@ -73,7 +73,8 @@ class HostSite(WorkspaceSite):
 
     def starting(self, env: dict[str, str]) -> None:
         super().starting(env)
-        project, python = self.job["submitted"]["root"], base_python(self._program)
+        submitted, python = self.job["submitted"], base_python(self._program)
+        project = submitted["settings"].get("first_project", submitted["root"])
         if os.path.isdir(project) and (path := with_copy(env.get("PYTHONPATH", ""), python, project, self._code_dir)):
             env["PYTHONPATH"] = path
         if packages.is_installed(self._environment or os.devnull):
