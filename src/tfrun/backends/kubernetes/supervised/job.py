@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
@@ -17,11 +18,11 @@ from tfrun.backends.kubernetes.supervised.templates import TASKS, runtime_comman
 from tfrun.backends.shipping import saved_job
 from tfrun.core.errors import BackendError, BadInput
 from tfrun.core.ledger import PENDING, RESTARTING
-from tfrun.core.log import Entry, parse_entry
+from tfrun.core.log import LINES, Entry, parse_entry
 from tfrun.core.status import JobStatus
 from tfrun.kube import pods
 from tfrun.kube.client import Object
-from tfrun.kube.pod_status import container_state
+from tfrun.kube.pod_status import container_state, pod_times, seconds
 from tfrun.kube.remote import run_attached
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.net.wire import Message
@@ -50,17 +51,33 @@ class SupervisedJob(Job):
         return job_state.current_status(self._objects)
 
     def entries(self, follow: bool) -> Iterator[Entry]:
+        has_lines = False
         try:
-            yield from supervisor_log.entries(self, follow)
+            for entry in supervisor_log.entries(self, follow):
+                has_lines = has_lines or entry.type == LINES
+                yield entry
         except _LogGone:
-            task_pods = self._objects.items("pods", TASKS)
-            found = [pod for pod in task_pods if {"running", "terminated"} & set(container_state(pod))]
-            if self._objects.hold_id or not found:
+            if not (found := self._started_pods()):
                 raise
-            tasks = {pod["metadata"]["name"]: job_state.task_of(pod) for pod in found}
-            yield from (pod_logs.gap(task, _FROM_TASKS) for task in sorted(set(tasks.values())))
-            logs = {name: pod_logs.PodLog(self.kube, task, name, pods.CONTAINER) for name, task in tasks.items()}
-            yield from pod_logs.read(pod_logs.View(logs, set(), ""))
+            yield from self._entries_of(found)
+            return
+        # A supervisor that has just gone leaves no verdict yet, and one that has replaced it has an empty log.
+        if not (has_lines or follow) and (found := self._started_pods()):
+            own = self._objects.newest_pod()
+            made_at = seconds(own["metadata"]["creationTimestamp"]) if own else math.inf
+            if any((pod_times(pod).started_at or math.inf) < made_at for pod in found):
+                yield from self._entries_of(found)
+
+    def _started_pods(self) -> list[Object]:
+        """None of a hold, whose logs have earlier jobs' lines too."""
+        task_pods = [] if self._objects.hold_id else self._objects.items("pods", TASKS)
+        return [pod for pod in task_pods if {"running", "terminated"} & set(container_state(pod))]
+
+    def _entries_of(self, task_pods: list[Object]) -> Iterator[Entry]:
+        tasks = {pod["metadata"]["name"]: job_state.task_of(pod) for pod in task_pods}
+        yield from (pod_logs.gap(task, _FROM_TASKS) for task in sorted(set(tasks.values())))
+        logs = {name: pod_logs.PodLog(self.kube, task, name, pods.CONTAINER) for name, task in tasks.items()}
+        yield from pod_logs.read(pod_logs.View(logs, set(), ""))
 
     def store_folder(self) -> StoreFolder | None:
         return outputs.store_folder(self._objects)
