@@ -67,11 +67,13 @@ def read_choices(job: TFJob, settings: Settings) -> tuple[Choices, dict[str, str
         needs = [key for key, name in names.items() if name in _NEED_AGENTS and given.get(name)]
         warnings += [f'annotation {key}: not honoured: it needs tfrun/agent: "true".' for key in needs]
     defaults = Choices(
-        group_restart=settings.group_restart, start_timeout=settings.start_timeout, short_hosts=job.is_pre_v1
+        group_restart=settings.group_restart,
+        start_timeout=settings.start_timeout,
+        short_hosts=job.is_pre_v1,
+        linger=default_linger_s(job.counts),
     )
     if job.dynamic_workers:
         defaults = replace(defaults, start_timeout=None, tolerated_failures=workers)
-    defaults = replace(defaults, linger=default_linger_s(job.counts))
     return replace(defaults, **given), problems, warnings
 
 

@@ -119,12 +119,14 @@ def with_folders(argv: list[str], env: Mapping[str, str], kind: str) -> list[str
     at = {"script": 2, "payload": 2, "module": 3}.get(kind, 1)
 
     def filled(word: str) -> str:
+        if _FORMATS_FOLDER.search(word):
+            return word
         # Every second part is an f-string.
         parts = _F_STRING.split(word)
         parts[::2] = [
             FOLDER_PLACEHOLDER.sub(lambda match: env[f"TFRUN_{match[1].upper()}"], part) for part in parts[::2]
         ]
-        return word if _FORMATS_FOLDER.search(word) else "".join(parts)
+        return "".join(parts)
 
     return [*argv[:at], *map(filled, argv[at:])]
 

@@ -11,6 +11,7 @@ import posixpath
 import re
 from typing import Collection
 
+from tfrun.runtime.storage.file_groups import PART_SUFFIXES
 from tfrun.runtime.storage.store import LINK_SUFFIX, Store
 
 # What a killed task left half written is kept under this suffix, if the store has no whole copy. A mark has it too.
@@ -18,7 +19,6 @@ INCOMPLETE_SUFFIX = ".tfrun-incomplete"
 
 _NAMED = re.compile(r"(?i)(?:checkpoint|ckpt|chkpt|(?:global_?)?step|epoch|iter(?:ation)?)[-_=]?\d+")
 _NUMBERED = re.compile(r"(.*?)(\d+)")
-_PARTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".distcp", ".metadata", ".pkl", ".msgpack")
 _MARK = re.compile(rf"/\.[\w-]+{re.escape(INCOMPLETE_SUFFIX)}$")
 # Orbax's folder may have any name that ends in a number, and is known by this file.
 _ORBAX_FILE = "_CHECKPOINT_METADATA"
@@ -62,7 +62,7 @@ class CheckpointFolders:
     def is_part(self, name: str) -> bool:
         """Whether its checkpoint needs this file, unlike a picture or a result that is kept beside it."""
         folder = self.of(name)
-        return folder is not None and (folder in self._of_orbax or name.endswith(_PARTS))
+        return folder is not None and (folder in self._of_orbax or name.endswith(PART_SUFFIXES))
 
     def contents(self) -> dict[str, list[str]]:
         """The files in each folder that has a part or a mark."""

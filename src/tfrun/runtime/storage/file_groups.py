@@ -14,8 +14,9 @@ SAVED_MODEL = "saved_model.pb"
 # The two files of Keras 3's BackupAndRestore.
 KERAS_WEIGHTS, KERAS_EPOCH = "latest.weights.h5", "training_metadata.json"
 MODEL_SUFFIXES = (".keras", ".h5", ".hdf5", ".npz", ".pt", ".pth", ".ckpt")
-# These and the other files that PyTorch's and JAX's libraries save a model's or an optimizer's state in.
-_WEIGHTS = (*MODEL_SUFFIXES, ".safetensors", ".bin", ".distcp", ".metadata", ".pkl", ".msgpack", ".pth.tar")
+# What PyTorch's and JAX's libraries save a model's or an optimizer's state in.
+PART_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".distcp", ".metadata", ".pkl", ".msgpack")
+_WEIGHTS = (*MODEL_SUFFIXES, *PART_SUFFIXES, ".pth.tar")
 
 _DATA = re.compile(r"\.data-\d+-of-\d+$")
 _BESIDE_INDEX = re.compile(r"\.(meta|data-\d+-of-\d+)$")

@@ -73,20 +73,16 @@ class FolderMarks:
         due = [name for name in names if name in here and known.is_due(known.entry(name), here[name])]
         if not due:
             return set()
-        stored = set(map(_series_in_folder, filter(self._is_stored, names)))
+        stored = set(map(_series_in_folder, filter(self._known.is_mirrored, names)))
         first_saves = (
             name for name in due if name in before or is_shard(name) or _series_in_folder(name) not in stored
         )
         return {name for name in first_saves if not is_log(name) and name not in known.sent}
 
     def _is_new(self, folder: str, parts: list[str]) -> bool:
-        if not any(map(self._is_stored, parts)):
+        if not any(map(self._known.is_mirrored, parts)):
             self._new_since[folder] = time.monotonic()
         return time.monotonic() < self._new_since.get(folder, float("-inf")) + _NEW_FOR_S
-
-    def _is_stored(self, name: str) -> bool:
-        """Not for what a lost attempt left in a folder that was withheld."""
-        return self._known.holds(name) and self._known.entry(name).stamp != STORE_ONLY
 
 
 def _series_in_folder(name: str) -> tuple[str, str]:

@@ -16,15 +16,14 @@ from tfrun.runtime.storage.staging import Staging
 from tfrun.runtime.storage.store import for_each
 
 
-def store_snapshot(known: KnownStore, staging: Staging, snapshot: Snapshot) -> bool:
-    """Store the files that are due. Return False if the group must be stored once more to get its own names.
+def store_snapshot(known: KnownStore, staging: Staging, snapshot: Snapshot, due: list[str]) -> bool:
+    """Store the files that are `due`. Return False if the group must be stored once more to get its own names.
 
     A store replaces one file at a time, so a checkpoint that keeps its prefix cannot be replaced in place. But the
     names of the data files contain their number, which the index gives. So the data go to `PREFIX.data-*-of-N+1`,
     and an index that says N+1 switches over to them in one step. The next upload switches back.
     """
     group, contents, index = snapshot.group, snapshot.contents, snapshot.group.index
-    due = due_in(known, snapshot)
     staging.finish_broken(due)
     if group.overwrites and len(due) > 1:
         staging.store({name: contents[name] for name in due})

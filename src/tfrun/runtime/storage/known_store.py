@@ -76,6 +76,10 @@ class KnownStore:
     def holds(self, name: str) -> bool:
         return self.entry(name).version != ABSENT
 
+    def is_mirrored(self, name: str) -> bool:
+        """Whether the store holds it as one of the folder's files, unlike a mark or a withheld file."""
+        return self.holds(name) and self.entry(name).stamp != STORE_ONLY
+
     def is_due(self, entry: Entry, found: os.stat_result) -> bool:
         return entry.stamp not in (DOWNLOADING, stamp(found)) or (self.leads and entry.is_lost)
 

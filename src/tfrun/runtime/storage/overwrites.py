@@ -18,7 +18,7 @@ from tfrun.runtime.files import stamp
 from tfrun.runtime.storage.checkpoint_folders import is_shard
 from tfrun.runtime.storage.checkpoints import is_pointer
 from tfrun.runtime.storage.file_groups import Group, groups_of, is_log, is_weights, series_of
-from tfrun.runtime.storage.known_store import STORE_ONLY, KnownStore
+from tfrun.runtime.storage.known_store import KnownStore
 from tfrun.runtime.storage.snapshots import Changing, Snapshot, Snapshots
 
 # Files that were written this close to each other are expected to change together again.
@@ -70,12 +70,12 @@ class Overwrites:
     def groups(self, changed: Collection[str], here: Listing, is_open: IsOpen | None = None) -> list[Group]:
         """As `Snapshots.groups`, with the files of each save joined. `is_open` is None once the task has stopped."""
         places: dict[tuple[str, ...], list[str]] = {
-            place_of(name): [] for name in changed if is_weights(name) and self._is_stored(name)
+            place_of(name): [] for name in changed if is_weights(name) and self._known.is_mirrored(name)
         }
         is_few = 0 < len(places) <= _MOST_SAVES
         for key, group in groups_of({*here, *self._known.entries.copy()} if is_few else ()).items():
-            if place_of(key) in places and group.names == (key,) and not is_pointer(key):
-                places[place_of(key)].append(key)
+            if (place := place_of(key)) in places and group.names == (key,) and not is_pointer(key):
+                places[place].append(key)
         saves = []
         for beside in places.values():
             names = self._members(beside, changed, here)
@@ -125,7 +125,7 @@ class Overwrites:
 
     def _members(self, beside: list[str], changed: Collection[str], here: Listing) -> list[str]:
         """The files of the save that is being made, among those `beside` each other."""
-        names = list(filter(self._is_stored, beside))
+        names = list(filter(self._known.is_mirrored, beside))
         weights = [name for name in names if is_weights(name) and name in changed]
         if not 0 < len(weights) <= _MOST_FILES:
             return []
@@ -201,9 +201,6 @@ class Overwrites:
             return False
         now = time.monotonic()
         return now - self._awaited_since.setdefault(name, now) < min(LEAST_WAIT_S, MOST_WAIT_S)
-
-    def _is_stored(self, name: str) -> bool:
-        return self._known.holds(name) and self._known.entry(name).stamp != STORE_ONLY
 
     def _exists(self, name: str) -> bool:
         return os.path.lexists(self._snapshots.path(name))

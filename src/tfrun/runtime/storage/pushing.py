@@ -196,10 +196,11 @@ class Pass:
                     self._state.notices.append(cut_short_notice(group_upload.due_in(self._known, snapshot)))
                 self._state.torn[group.key] = stamps
         else:
-            self._state.overwrites.note_taken(group, group_upload.due_in(self._known, snapshot))
+            due = group_upload.due_in(self._known, snapshot)
+            self._state.overwrites.note_taken(group, due)
             try:
                 # Not `|=`, which would undo what another thread sets during the upload.
-                if not group_upload.store_snapshot(self._known, self._state.staging, snapshot):
+                if not group_upload.store_snapshot(self._known, self._state.staging, snapshot, due):
                     self.left_work = True
             except Changing:
                 self._state.rewritten.update(snapshot.group.names)

@@ -10,14 +10,13 @@ import io
 import json
 import os
 import posixpath
-import tempfile
 import zlib
 from typing import Collection, Mapping
 
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.storage.known_store import STORE_ONLY, KnownStore
 from tfrun.runtime.storage.snapshots import Content
-from tfrun.runtime.storage.store import CHUNK_BYTES, Conflict, FileInfo, Store, StoreError, for_each
+from tfrun.runtime.storage.store import CHUNK_BYTES, Conflict, FileInfo, Store, StoreError, copy_file, for_each
 
 # A save's record is `TASK-ID.json` in here, and its files are in `TASK-ID/`.
 STAGED = ".tfrun-staged/"
@@ -134,10 +133,8 @@ def _counting(store: Store, listing: Mapping[str, FileInfo], save: str) -> list[
 
 def _copy_in(store: Store, save: str, name: str, expect: str | None) -> None:
     """Another task may have done so already."""
-    with suppress(FileNotFoundError, Conflict), tempfile.TemporaryFile() as spool:
-        store.get(_staged_name(save, name), spool)
-        spool.seek(0)
-        store.put(name, spool, expect)
+    with suppress(FileNotFoundError, Conflict):
+        copy_file(store, _staged_name(save, name), store, name, expect)
 
 
 def _staged_name(save: str, name: str) -> str:

@@ -80,17 +80,8 @@ class Store(abc.ABC):
 
     def move(self, folder: str, new_folder: str) -> None:
         """Rename a folder to a name that is free. If this breaks off, one of the two holds every file."""
-        import tempfile
-
         source, target = self.at(folder), self.at(new_folder)
-
-        def copy(name: str) -> None:
-            with tempfile.TemporaryFile() as spool:
-                source.get(name, spool)
-                spool.seek(0)
-                target.put(name, spool)
-
-        for_each(source.list(), copy, self.parallel)
+        for_each(source.list(), lambda name: copy_file(source, name, target, name), self.parallel)
         self.remove_folder(folder)
 
     def appender(self, name: str) -> Appender:
@@ -153,6 +144,16 @@ class Appender:
 
     def close(self) -> None:
         pass
+
+
+def copy_file(source: Store, name: str, target: Store, new_name: str, expect: str | None = None) -> None:
+    """Raises as `get` and `put` do."""
+    import tempfile
+
+    with tempfile.TemporaryFile() as spool:
+        source.get(name, spool)
+        spool.seek(0)
+        target.put(new_name, spool, expect)
 
 
 def for_each(items: Iterable[T], action: Callable[[T], object], threads: int) -> None:
