@@ -98,6 +98,7 @@ class JobStatus:
     # Seconds since the epoch.
     created_at: float = 0.0
     started_at: float | None = None
+    trained_at: float | None = None
     ended_at: float | None = None
     # These add up to the duration, or are all 0 where nothing counted them.
     queued_s: float = 0.0
@@ -206,6 +207,7 @@ def job_status(
         history=ledger.history,
         created_at=ledger.created_at,
         started_at=ledger.started_at,
+        trained_at=ledger.trained_at,
         ended_at=ledger.ended_at,
         queued_s=times.queued_s,
         starting_s=times.starting_s,

@@ -20,8 +20,12 @@ def started(**spec):
     return says(world, RUNNING)
 
 
-def says(world, status, limit="-"):
+def feed(world, status, limit="-"):
     world.logs["fit-supervisor"] = f"{limit} {encode_status(steady(status), 15_000).rpartition(MARK)[2]}"
+
+
+def says(world, status, limit="-"):
+    feed(world, status, limit)
     return world.settle(6)
 
 
@@ -71,6 +75,29 @@ def test_the_verdict_is_found_with_an_agent_when_the_supervisor_has_gone():
 
 def test_an_agent_that_exits_with_no_verdict_is_no_success():
     assert started().exit("worker-0", 0).exit("worker-1", 0).settle().condition["type"] == "Failed"
+
+
+def suspended_after(status):
+    """The operator has not read this status yet when it is told to suspend."""
+    world = started()
+    feed(world, status)
+    world.edit(lambda tfjob: tfjob["spec"].setdefault("runPolicy", {}).update(suspend=True))
+    return world.settle()
+
+
+def test_a_job_that_is_suspended_after_training_does_not_train_again():
+    tasks = (replace(TASKS[0], state="Succeeded", exit_code=0), TASKS[1])
+    world = suspended_after(replace(RUNNING, tasks=tasks, trained_at=5.0))
+
+    assert world.condition["type"] == "Succeeded"
+    assert [task.state for task in world.status.tasks] == ["Succeeded", "Stopped"]
+
+
+def test_a_job_that_is_suspended_in_training_gives_up_its_pods():
+    world = suspended_after(RUNNING)
+
+    assert world.condition["type"] == "Suspended"
+    assert ["deletionTimestamp" in pod["metadata"] for pod in world.pods.values()] == [True] * 3
 
 
 def test_rubbish_from_the_users_image_is_passed_over():

@@ -90,8 +90,11 @@ def test_a_suspension_after_training_does_not_hide_a_failed_evaluator():
     assert world.settle().settle(5).condition["type"] == "Failed"
 
 
-def test_a_job_that_is_suspended_after_training_does_not_train_again():
-    world = World(job({"Chief": {}, "Evaluator": {}})).run().exit("chief-0", 0).settle(20)
+@pytest.mark.parametrize("is_seen_first", [True, False])
+def test_a_job_that_is_suspended_after_training_does_not_train_again(is_seen_first):
+    world = World(job({"Chief": {}, "Evaluator": {}})).run().exit("chief-0", 0)
+    if is_seen_first:
+        world.settle(20)
     world.edit(lambda tfjob: tfjob["spec"].setdefault("runPolicy", {}).update(suspend=True))
 
     assert world.settle().condition["type"] == "Succeeded"

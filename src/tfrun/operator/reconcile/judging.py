@@ -36,23 +36,24 @@ class Judgement:
     wait_reason: str = ""
 
 
-def judge(context: Context, blueprint: Blueprint, record: Record) -> Judgement:
-    suspends = blueprint.job.run_policy.get("suspend") and not blueprint.choices.cancel
-    has_trained = record.ledger is not None and record.ledger.trained_at is not None and not record.is_suspended
-    if suspends and not has_trained:
-        return Judgement(_suspended(context, blueprint, record))
+def judge(context: Context, blueprint: Blueprint, before: Record) -> Judgement:
+    suspends = bool(blueprint.job.run_policy.get("suspend")) and not blueprint.choices.cancel
+    if suspends and (before.ledger is None or before.is_suspended):
+        return Judgement(_suspended(context, blueprint, before))
     spec = supervising.outer_spec(blueprint) if blueprint.choices.agent else blueprint.spec
-    record, ledger = _brought_up_to_date(context, blueprint, spec, record)
+    record, ledger = _brought_up_to_date(context, blueprint, spec, before)
     observer = Observer(context, spec, blueprint.choices, record.run)
     observed = observer.observe(ledger)
     ledger, desired = decide(spec, ledger, observed, context.now)
+    heard = None
+    if record.agent:
+        ledger, heard = supervising.poll(context, record, ledger, at_once=suspends)
+    if suspends and (heard or ledger).trained_at is None:
+        return Judgement(_suspended(context, blueprint, before))
     if suspends and not (ledger.verdict or ledger.incident):
         # A resumption would train again from the start.
         note = "It was suspended after training, so what still ran was stopped."
         ledger = replace(ledger, verdict=Verdict(SUCCEEDED, 0.0, note=note))
-    heard = None
-    if record.agent:
-        ledger, heard = supervising.poll(context, record, ledger)
     if ledger.verdict:
         # Clients are told at once, as upstream tells them. Leftovers may take their whole grace period to stop.
         ledger = replace(ledger, ended_at=context.now)

@@ -10,7 +10,7 @@ from tfrun.core.causes import Failure
 from tfrun.core.cluster import role_of
 from tfrun.core.errors import TfrunError
 from tfrun.core.job import COMMAND, JobSpec, Program, RoleSpec
-from tfrun.core.ledger import FAILED, FINISHED, PENDING, RUNNING, Ledger, Verdict
+from tfrun.core.ledger import FAILED, FINISHED, PENDING, RUNNING, SUCCEEDED, Ledger, Verdict
 from tfrun.core.lost_supervisor import TASKS_GAVE_UP
 from tfrun.core.policy import FAIL, RESTART_FREE, Rule
 from tfrun.core.status import JobStatus
@@ -50,10 +50,10 @@ def outer_spec(blueprint: Blueprint) -> JobSpec:
     return JobSpec(blueprint.spec.name, roles, policy)
 
 
-def poll(context: Context, record: Record, ledger: Ledger) -> tuple[Ledger, JobStatus | None]:
+def poll(context: Context, record: Record, ledger: Ledger, at_once: bool) -> tuple[Ledger, JobStatus | None]:
     """The ledger with the supervisor's verdict, if it has one, and the newest that is known of its status."""
     exited = [task for task, entry in ledger.tasks.items() if entry.phase == FINISHED]
-    limit, heard = _ask(context, record, ledger, at_once=bool(exited))
+    limit, heard = _ask(context, record, ledger, at_once or bool(exited))
     if exited and not (heard and heard.ended):
         heard = _termination_verdict(context, exited) or heard
     if heard and heard.ended:
@@ -81,7 +81,10 @@ def merged(outer: JobStatus, heard: JobStatus | None) -> JobStatus:
         heard = JobStatus(outer.name, outer.backend, PENDING, tasks=pending, created_at=outer.created_at)
         heard = replace(heard, detail="the supervisor is starting")
     if outer.ended:
-        return replace(outer, tasks=tasks, restarts=heard.restarts, history=heard.history, started_at=heard.started_at)
+        # The pod of a task that has finished is still there, with its agent.
+        finished = {task.name: task for task in heard.tasks if task.state == SUCCEEDED}
+        known = {name: getattr(heard, name) for name in ("restarts", "history", "started_at", "trained_at")}
+        return replace(outer, tasks=tuple(finished.get(task.name, task) for task in tasks), **known)
     status = replace(heard, tasks=heard.tasks or tasks, outputs=None)
     return replace(status, cause=outer.cause, detail=outer.detail, advice=outer.advice) if outer.cause else status
 
