@@ -231,6 +231,17 @@ def test_the_downward_api_answers_to_pytorchs_names():
     assert job_plan.task_env["worker-1"] == {"INDEX": "1"}
 
 
+def test_a_variable_that_refers_to_a_replaced_one_gets_the_pods_own_value():
+    index = {"fieldRef": {"fieldPath": "metadata.labels['training.kubeflow.org/replica-index']"}}
+    env = [{"name": "RANK", "valueFrom": index}, {"name": "SHARD", "value": "part $(RANK)"}]
+    job = manifest("pytorch", PAIR, {"command": ["printenv", "SHARD", "RANK"], "env": env})
+
+    assert output(planned(job), "worker-0").splitlines() == ["part 0", "1"]
+    in_pod = planned(job, backend="k8s")
+    assert in_pod.templates["worker"]["spec"]["containers"][0]["env"] == env
+    assert "SHARD" not in started(in_pod, "worker-0")[1]
+
+
 def test_messages_fit_the_kind_and_its_usual_mistakes():
     job = manifest("pytorch", {"Worker": 1})
     assert "a second PyTorchJob" in problems(planned, {"kind": "List", "items": [job, job]})[0]

@@ -35,6 +35,8 @@ _BEFORE_HOST = re.compile(rf"(?:^|://|(?:addr|address|host|endpoint|ip){_GAP})$"
 _DISSECTS_HOSTNAME = re.compile(r"""\bhostname["}]*\s*(?:\||\)?"?\s==?\s)|\$\{HOSTNAME(?:[#%/]|: -)""", re.IGNORECASE)
 # Only such a value goes into a command line, since another may hold a password.
 _PLAIN_VALUE = re.compile(r"[\w:/.$()-]+")
+# Before the name of a replaced variable whose value only a pod knows. No pod has that name, so no command may use it.
+_REPLACED = "AS_WRITTEN_"
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,7 @@ class Peers:
         # The kubelet fills in a reference with the value above it, even one that is replaced further down.
         above: dict[str, str] = {}
         unknown = set(FRAMEWORKS[self.framework].variable_names) - set(given)
+        referred_to = {name for each in container.get("env", ()) for name in references(each.get("value", ""))}
         for each in container.get("env", ()):
             name, written = each["name"], _fill(each.get("value", ""), above)
             value = self._with_addresses(written)
@@ -141,8 +144,12 @@ class Peers:
             if name in given:
                 kept.append(each)
             elif self._is_replaced(name, value):
-                above.update({name: written} if "value" in each else {})
-            elif is_late and container.get("command"):
+                if "valueFrom" not in each:
+                    above[name] = written
+                elif name in referred_to:
+                    kept.append({**each, "name": _REPLACED + name})
+                    above[name] = f"$({_REPLACED}{name})"
+            elif is_late and container.get("command") and _REPLACED not in value:
                 above[name] = late[name] = value
             else:
                 kept.append({**each, "value": written} if "value" in each else each)
