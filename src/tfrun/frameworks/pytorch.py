@@ -104,8 +104,8 @@ _ADVICE = (
     Advice(
         "collective_timeout",
         r"Timed out waiting \d+ms for (?:recv|send)|Watchdog caught collective operation timeout",
-        "It waited in a collective that another process never called, being stuck or busy with work of its own. To see "
-        "where each one stands, run again with a --hang-timeout shorter than that wait. If the work is meant to take "
+        "It waited in a collective that another process never called, being stuck or busy with work of its own. A "
+        "--hang-timeout shorter than that wait names that process, and restarts the job. If the work is meant to take "
         "so long, give init_process_group a longer timeout.",
     ),
     Advice(

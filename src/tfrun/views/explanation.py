@@ -48,7 +48,7 @@ def explain(status: JobStatus, folded: Folded | None = None) -> Explanation:
     headline = " ".join(filter(None, [_ending(status), status.note]))
     if cause is None:
         return Explanation(headline)
-    evidence = _places_at_timeout(status, cause) or _evidence(cause)
+    evidence = _places_at_timeout(status, cause) or _evidence(cause) + _places_while_waiting(status, cause)
     return Explanation(headline, evidence, status.advice, _follow_ons(cause, status.follow_ons, folded or {}))
 
 
@@ -87,6 +87,14 @@ def _places_at_timeout(status: JobStatus, cause: Failure) -> str:
     if cause.kind != TIMEOUT or stacks is None or abs(cause.at - stacks.at) > _STACKS_AGE_S:
         return ""
     return f"At the timeout: {stacks.summary}" if any(group.threads for group in stacks.groups) else ""
+
+
+def _places_while_waiting(status: JobStatus, cause: Failure) -> str:
+    """A collective that times out fails only those that waited. The stacks of that silence show for whom."""
+    stacks, began_at = status.saved_stacks, status.history[-1].at if status.history else 0.0
+    if not cause.peer_lost or stacks is None or not began_at < stacks.at < cause.at:
+        return ""
+    return f"\n\nIn a silence {format_duration(cause.at - stacks.at)} earlier: {stacks.summary}"
 
 
 def _evidence(cause: Failure) -> str:

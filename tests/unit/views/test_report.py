@@ -1,7 +1,9 @@
 import textwrap
+from dataclasses import replace
 
 from tests.unit.core.captures import capture
 from tests.unit.core.story import PEER_LOST, SIGKILL, Story, running
+from tfrun.core.stacks import Stacks
 from tfrun.views.console import plain
 from tfrun.views.explanation import explain
 from tfrun.views.report import outcome, why
@@ -80,6 +82,24 @@ def test_timeout_blames_no_task():
         "Job train-k3x9 failed after 1m: it ran for longer than its --timeout of 1m.",
         "All logs:  tfrun logs train-k3x9",
     ]
+
+
+def test_a_task_that_gave_up_waiting_is_shown_with_where_its_peers_were_in_that_attempt():
+    job = running({"worker": 2}, max_restarts=1)
+    job.at(400)
+    job.ends("worker-1", SIGKILL)
+    job.obey_stops()
+    job.start().at(1600)
+    job.raises("worker-0", *PEER_LOST)
+    job.at(1700)
+    job.obey_stops()
+    places = "worker-0 in all_reduce, fit.py:9; worker-1 in read_shard, fit.py:4"
+
+    def evidence(saved_at):
+        return explain(replace(job.status, saved_stacks=Stacks(saved_at, (), places, saved=True))).evidence
+
+    assert evidence(1300).endswith(f"\n\nIn a silence 5m earlier: {places}")
+    assert places not in evidence(300)
 
 
 def test_success_ends_with_the_next_commands():
