@@ -133,8 +133,13 @@ def _cluster_jobs(warn: Tell, only: str | None = None) -> list[JobStatus]:
             pass  # The settings name a backend, and no place on it.
         except BackendError as error:
             if is_expected:
-                warn(f"jobs on {BACKENDS[backend].title} may be missing from this list: {error}")
+                warn(f"jobs on {BACKENDS[backend].title} may be missing from this list: {error}{_way_to_forget(where)}")
     return list(found.values())
+
+
+def _way_to_forget(where: Where) -> str:
+    names = " ".join(job["name"] for job in home.cluster_documents() if job["where"] == where)
+    return names and f"\nIf that place is gone for good, run: tfrun delete --forget {names}"
 
 
 def _given(named: Where | None) -> dict[str, Any]:

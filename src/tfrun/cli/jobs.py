@@ -232,14 +232,31 @@ def cancel(names: tuple[str, ...], now: bool, as_json: bool) -> None:
 @click.command()
 @job_arguments("JOB...")
 @click.option("--outputs", is_flag=True, help="Also remove each job's folder in a --store.")
+@click.option("--forget", is_flag=True, help="For a cluster that is gone: only drop this machine's note of each job.")
 @where_options
 @output_option
-def delete(names: tuple[str, ...], outputs: bool, as_json: bool) -> None:
+def delete(names: tuple[str, ...], outputs: bool, forget: bool, as_json: bool) -> None:
     """Stop jobs or sweeps, and remove their records, logs and outputs.
 
     A job's folder in a --store is left, unless --outputs is given.
     """
-    _print_each([_delete(name, outputs) for name in dict.fromkeys(names)], as_json, is_one=len(names) == 1)
+    if forget and outputs:
+        raise BadInput("--forget removes nothing from a cluster or a store. Leave out either it or --outputs.")
+    results = [_forget(name) if forget else _delete(name, outputs) for name in dict.fromkeys(names)]
+    _print_each(results, as_json, is_one=len(names) == 1)
+
+
+def _forget(name: str) -> tuple[dict[str, Any], str]:
+    from tfrun.backends import home
+
+    note = home.readable_document(name)
+    if not note or home.holds_local_job(name):
+        text = f"Nothing to forget: this machine has no note of a cluster's job named {name}."
+    else:
+        home.forget(name, note["where"])
+        text = f"Forgot {name}. If its cluster comes back, the job is still there."
+        text += " The outputs that were copied here are now a local job of that name." * home.holds_local_job(name)
+    return {"name": name, "deleted": False, "store_left": None}, text
 
 
 def _delete(name: str, outputs: bool) -> tuple[dict[str, Any], str]:
