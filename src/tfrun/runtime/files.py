@@ -45,6 +45,12 @@ def stamp(found: os.stat_result) -> str:
     return f"{found.st_size}:{found.st_mtime_ns}"
 
 
+def read_stamp(text: str) -> tuple[int, float | None]:
+    """The size and the time in a `stamp`. Any other text has neither."""
+    size, _, nanoseconds = text.partition(":")
+    return (int(size), int(nanoseconds) / 1e9) if nanoseconds else (0, None)
+
+
 def strict_stamp(found: os.stat_result) -> str:
     """It also changes with the mode, and when a file is replaced or written with its time set back."""
     return f"{found.st_size}:{found.st_ino}:{found.st_ctime_ns}"

@@ -6,15 +6,17 @@ written at about the same time as these, and small files such as `state.json` be
 
 from __future__ import annotations
 
+import math
 import os
 import posixpath
 import re
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from dataclasses import dataclass
 from typing import Callable, Collection, Mapping
 
 from tfrun.runtime.debug import suppress
-from tfrun.runtime.files import stamp
+from tfrun.runtime.files import read_stamp, stamp
 from tfrun.runtime.storage.checkpoint_folders import is_shard
 from tfrun.runtime.storage.checkpoints import is_pointer
 from tfrun.runtime.storage.file_groups import Group, groups_of, is_log, is_weights, series_of
@@ -53,19 +55,27 @@ def cut_short_notice(names: Collection[str]) -> str:
     )
 
 
+@dataclass
+class _History:
+    """What has been seen of one file since it was last taken. The times are monotonic, and `inf` is "not yet"."""
+
+    unfinished_since: float = math.inf
+    # Since when it has waited for the rest of its save, and since when it has been tried in vain.
+    awaited_since: float = math.inf
+    tried_since: float = math.inf
+    # When its present version was first seen, and that version's stamp once it was finished.
+    seen_at: float = math.inf
+    finished_stamp: str = ""
+    # Whether it changed with the others in the last save that it was joined to.
+    took_part: bool | None = None
+
+
 class Overwrites:
     """The passes of a mirror share one."""
 
     def __init__(self, known: KnownStore, snapshots: Snapshots) -> None:
         self._known, self._snapshots = known, snapshots
-        # By name: since when it has been unfinished, has waited for the rest of its save, and was tried in vain.
-        self._busy_since: dict[str, float] = {}
-        self._awaited_since: dict[str, float] = {}
-        self._tried_since: dict[str, float] = {}
-        # By name: when its present version was first seen, and that version's stamp once it was finished.
-        self._versions: dict[str, tuple[float, str]] = {}
-        # By name: whether it changed with the others in the last save that it was joined to.
-        self._took_part: dict[str, bool] = {}
+        self._files: defaultdict[str, _History] = defaultdict(_History)
 
     def groups(self, changed: Collection[str], here: Listing, is_open: IsOpen | None = None) -> list[Group]:
         """As `Snapshots.groups`, with the files of each save joined. `is_open` is None once the task has stopped."""
@@ -107,21 +117,20 @@ class Overwrites:
         if time.time() - max(times) >= min(span_s, longest_s):
             return False
         now = time.monotonic()
-        since = min(self._awaited_since.get(name, now) for name in weights)
-        if is_last_try:
-            self._awaited_since.update(dict.fromkeys(weights, since))
+        since = min(now, *(self._files[name].awaited_since for name in weights))
+        for name in weights if is_last_try else ():
+            self._files[name].awaited_since = since
         return now - since < longest_s
 
     def note_failed_try(self, group: Group) -> None:
         for name in group.names:
-            self._tried_since.setdefault(name, time.monotonic())
+            self._files[name].tried_since = min(self._files[name].tried_since, time.monotonic())
 
     def note_taken(self, group: Group, due: Collection[str]) -> None:
         for name in group.names:
-            for clocks in (self._busy_since, self._awaited_since, self._tried_since, self._versions, self._took_part):
-                clocks.pop(name, None)
+            self._files.pop(name, None)
             if group.overwrites and (len(due) > 1 or name not in due):
-                self._took_part[name] = name in due
+                self._files[name].took_part = name in due
 
     def _members(self, beside: list[str], changed: Collection[str], here: Listing) -> list[str]:
         """The files of the save that is being made, among those `beside` each other."""
@@ -140,14 +149,14 @@ class Overwrites:
             if is_weights(name):
                 return name.endswith(".npz") == is_numpy
             is_in_time = name not in here or (here[name].st_mtime < latest and _is_state(name, here[name].st_size))
-            size = self._known.entry(name).stamp.partition(":")[0]
-            return is_in_time and _is_state(name, int(size) if size.isdigit() else 0)
+            return is_in_time and _is_state(name, read_stamp(self._known.entry(name).stamp)[0])
 
         def is_expected(name: str) -> bool:
             """Also for files that are gone, as a save may begin by removing them. Not for `epoch3.pt` of many."""
             own, stands_out = self._stored_at(name), in_series[series_of(name)] == 1 or is_shard(name)
             is_likely = stands_out and own is not None and any(abs(own - at) < _SAME_SAVE_S for at in stored)
-            return self._took_part.get(name, is_likely)
+            took_part = self._took_part(name)
+            return is_likely if took_part is None else took_part
 
         def is_sound(name: str) -> bool:
             return not self._is_torn(name, here[name]) if name in here else not self._exists(name)
@@ -163,21 +172,21 @@ class Overwrites:
         """The files that stay unfinished, such as results that are kept open. They must not hold up the others."""
         now, held, finished, is_rewritten = time.monotonic(), set(), [], False
         for name in due:
-            found, (seen_at, stamped) = here[name], self._versions.get(name, (now, ""))
-            if stamped not in ("", stamp(found)):
-                seen_at, is_rewritten = now, is_rewritten or is_weights(name)
+            found, history = here[name], self._files[name]
+            history.seen_at = min(history.seen_at, now)
+            if history.finished_stamp not in ("", stamp(found)):
+                history.seen_at, is_rewritten = now, is_rewritten or is_weights(name)
             if is_open(name, found) or self._is_torn(name, found):
                 held.add(name)
-            is_busy = name in held or time.time() - found.st_mtime < _RESTLESS_S
-            self._versions[name] = (seen_at, "" if name in held else stamp(found))
-            if is_busy:
-                self._busy_since.setdefault(name, now)
+            history.finished_stamp = "" if name in held else stamp(found)
+            if name in held or time.time() - found.st_mtime < _RESTLESS_S:
+                history.unfinished_since = min(history.unfinished_since, now)
             else:
-                self._busy_since.pop(name, None)
-                finished += [(seen_at, found.st_mtime)] if is_weights(name) else []
+                history.unfinished_since = math.inf
+                finished += [(history.seen_at, found.st_mtime)] if is_weights(name) else []
 
         def is_apart(name: str) -> bool:
-            since = self._busy_since.get(name, now)
+            since = min(self._files[name].unfinished_since, now)
             # One that was merely closed a moment ago is not overtaken by what was written after it.
             overtakers = (
                 seen_at for seen_at, written_at in finished if name in held or here[name].st_mtime > written_at
@@ -187,20 +196,24 @@ class Overwrites:
             return is_overtaken or is_stream or now - since > LONGEST_SAVE_S
 
         # A task that begins each save as it ends the last leaves no moment to take them together.
-        tried_at = min(self._tried_since.get(name, now) for name in due)
+        tried_at = min(self._files[name].tried_since for name in due)
         return set(due if is_rewritten and now - tried_at > MOST_WAIT_S + HEAD_START_S else filter(is_apart, due))
 
     def _after_torn(self, due: list[str], here: Listing) -> list[str]:
         """What the task wrote after it had left a file torn is another save."""
-        torn_at = max((here[name].st_mtime for name in due if self._is_torn(name, here[name])), default=float("inf"))
+        torn_at = max((here[name].st_mtime for name in due if self._is_torn(name, here[name])), default=math.inf)
         return [name for name in due if here[name].st_mtime > torn_at + _AFTER_TORN_S]
 
     def _awaits_weights(self, name: str) -> bool:
         """Whether this small file has changed with the weights before, and these may yet follow it."""
-        if is_weights(name) or not self._took_part.get(name):
+        if is_weights(name) or not self._took_part(name):
             return False
-        now = time.monotonic()
-        return now - self._awaited_since.setdefault(name, now) < min(LEAST_WAIT_S, MOST_WAIT_S)
+        now, history = time.monotonic(), self._files[name]
+        history.awaited_since = min(history.awaited_since, now)
+        return now - history.awaited_since < min(LEAST_WAIT_S, MOST_WAIT_S)
+
+    def _took_part(self, name: str) -> bool | None:
+        return self._files[name].took_part if name in self._files else None
 
     def _exists(self, name: str) -> bool:
         return os.path.lexists(self._snapshots.path(name))
@@ -212,8 +225,7 @@ class Overwrites:
 
     def _stored_at(self, name: str) -> float | None:
         """When the task wrote the version that the store has."""
-        nanoseconds = self._known.entry(name).stamp.partition(":")[2]
-        return int(nanoseconds) / 1e9 if nanoseconds else None
+        return read_stamp(self._known.entry(name).stamp)[1]
 
 
 def _is_state(name: str, size: int) -> bool:
