@@ -23,6 +23,10 @@ REFUSALS = {
     "refuses_an_own_step_run_eagerly": "OwnStep has its own `train_step`",
     "refuses_an_embedding_run_eagerly": "Sequential has an embedding",
     "refuses_gradients_divided_by_the_rows": "Divided scales its gradients by the size of the batch",
+    **{
+        f"refuses_gradients_from_a_loop_clipped_by_{way}": "Looped clips gradients that are of one worker's rows"
+        for way in ("global_norm", "norm", "value")
+    },
     "refuses_state_set_from_the_batch": "/peak' is set from the batch",
 }
 _one_process = {}

@@ -3,7 +3,7 @@
 import keras
 import tensorflow as tf
 from keras import layers, ops
-from training_cases import OwnStep
+from training_cases import Looped, OwnStep
 from world import TOKENS, X, Y, batches, case_list, sgd
 
 CASES, case = case_list()
@@ -44,6 +44,21 @@ def refuses_gradients_divided_by_the_rows(world):
             return {"loss": loss}
 
     return refusal(world, lambda: Divided([keras.Input((4,)), layers.Dense(1)]))
+
+
+@case
+def refuses_gradients_from_a_loop_clipped_by_global_norm(world):
+    return refusal(world, lambda: Looped(lambda totals: tf.clip_by_global_norm(totals, 0.3)[0]))
+
+
+@case
+def refuses_gradients_from_a_loop_clipped_by_norm(world):
+    return refusal(world, lambda: Looped(lambda totals: [tf.clip_by_norm(total / 2, 0.3) for total in totals]))
+
+
+@case
+def refuses_gradients_from_a_loop_clipped_by_value(world):
+    return refusal(world, lambda: Looped(lambda totals: [ops.clip(total, -0.1, 0.1) for total in totals]))
 
 
 @case

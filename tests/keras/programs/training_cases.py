@@ -255,6 +255,32 @@ def own_step_that_clips_each_rows_gradient(world):
     return with_own_step(world, lambda: Private([keras.Input((4,)), layers.Dense(1)]))
 
 
+class Looped(keras.Sequential):
+    """Adds up gradients in a loop, and passes them through `finish`."""
+
+    def __init__(self, finish):
+        super().__init__([keras.Input((4,)), layers.Dense(1)])
+        self.finish = finish
+
+    def train_step(self, data):
+        def add(turn, totals):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(tf.square(self(data[0] * tf.cast(turn, "float32")) - data[1]))
+            return turn + 1, [total + new for total, new in zip(totals, tape.gradient(loss, self.weights), strict=True)]
+
+        totals = tf.while_loop(lambda turn, _: turn < 3, add, (1, [tf.zeros_like(w) for w in self.weights]))[1]
+        self.optimizer.apply(self.finish(totals), self.weights)
+        return {"loss": tf.reduce_mean(tf.square(self(data[0]) - data[1]))}
+
+
+@case
+def gradients_from_a_loop_that_the_optimizer_clips(world):
+    with world.scope():
+        model = Looped(lambda totals: [total / 2 for total in totals])
+        model.compile(keras.optimizers.SGD(0.1, global_clipnorm=0.3))
+    return fitted(model)
+
+
 @case
 def a_loss_across_rows_keeps_its_logits_beside_a_loop_and_a_second_dtype(world):
     @tf.function

@@ -59,16 +59,27 @@ def depends_on(
     return False
 
 
-def scalings(tensors: Iterable[Any], barriers: Container[Any] = ()) -> Iterator[Any]:
-    """The multiplications and divisions that lead to these tensors, other than through `barriers`."""
+def _ops_before(tensors: Iterable[Any], barriers: Container[Any]) -> Iterator[Any]:
     waiting, seen = list(tensors), set()
     while waiting:
         tensor = waiting.pop()
         if tensor.ref() not in barriers and tensor.op not in seen:
             seen.add(tensor.op)
             waiting.extend(tensor.op.inputs)
-            if tensor.op.type in ("Mul", "RealDiv", "DivNoNan"):
-                yield tensor.op
+            yield tensor.op
+
+
+def scalings(tensors: Iterable[Any], barriers: Container[Any] = ()) -> Iterator[Any]:
+    """The multiplications and divisions that lead to these tensors, other than through `barriers`."""
+    return (op for op in _ops_before(tensors, barriers) if op.type in ("Mul", "RealDiv", "DivNoNan"))
+
+
+def clipped(tensors: Iterable[Any], barriers: Container[Any]) -> Iterator[Any]:
+    """What is bounded, or has its norm taken, on the way to these tensors."""
+    for op in _ops_before(tensors, barriers):
+        is_square = op.type == "Mul" and op.inputs[0] is op.inputs[1]
+        if is_square or op.type in ("Minimum", "Maximum", "ClipByValue", "L2Loss", "Square", "Abs", "Sign"):
+            yield from op.inputs
 
 
 def is_divided_by(tensor: Any, number: int) -> bool:

@@ -46,6 +46,11 @@ def _apply(stock: Function, optimizer: Any, grads: Any, trainable_variables: Any
             f"{type(replica.model).__name__} scales its gradients by the size of the batch, or by a sum over it. The "
             "gradients are those of all workers' rows, and that number is of one worker's. Scale the loss instead."
         )
+    if replica and replica.clips_own_part(own.values(), variables):
+        raise KerasPatchError(
+            f"{type(replica.model).__name__} clips gradients that are of one worker's rows, as those taken in a loop "
+            "or a `cond` are. Give the optimizer `global_clipnorm`, `clipnorm` or `clipvalue` instead."
+        )
     sizes = _tag_slices(replica, own, variables) if replica else {}
 
     def update_copy(_: Any, *combined: Any) -> None:

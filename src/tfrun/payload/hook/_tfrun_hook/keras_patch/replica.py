@@ -140,6 +140,14 @@ class Replica:
             for scaled, factor in (op.inputs, op.inputs[::-1])
         )
 
+    def clips_own_part(self, gradients: Iterable[Any], variables: Iterable[Any]) -> bool:
+        """Whether any is clipped before the replicas' are combined. Each row's own gradient has another shape."""
+        if self.scales_own_loss or not (self.is_traced and self.has_own_step):
+            return False
+        shapes = [variable.shape for variable in variables if len(variable.shape)]
+        found = graphs.clipped(filter(tf.is_symbolic_tensor, gradients), self._common | self._own_gradients)
+        return any(each.shape in shapes and self.depends_on_rows(each) for each in found)
+
     def _is_from_combined(self, tensor: Any) -> bool:
         return graphs.depends_on(tensor, self._combined, self._common) and self.follow_from_common([tensor])[0]
 
