@@ -51,3 +51,14 @@ def test_a_folder_that_has_not_been_edited_stays(places):
     shutil.copy(f"{copy}/src/pkg/__init__.py", f"{project}/src/pkg")
 
     assert with_copy(f"{project}/src", *places) == f"{project}/src"
+
+
+def test_modules_that_were_not_sent_are_still_found_after_an_edit(places):
+    python, project, _ = places
+    Path(project, "src/pkg/_ops.so").touch()
+    Path(project, "src/generated.py").touch()
+    source = "import generated, importlib.util as util; print(util.find_spec('pkg._ops').name)"
+
+    for _attempt in range(2):
+        env = {"PYTHONPATH": with_copy(f"{project}/src", *places)}
+        assert subprocess.run([python, "-c", source], env=env, capture_output=True).stdout == b"submitted\npkg._ops\n"

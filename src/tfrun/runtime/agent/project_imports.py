@@ -16,24 +16,38 @@ _MAPPED = re.compile(r"'[\w.]+': '([^']+)'")
 
 
 def with_copy(python_path: str, python: str, project: str, copy: str) -> str:
-    """A `PYTHONPATH` that has the folders of `copy` in place of those of the project that have been edited.
+    """A `PYTHONPATH` that has the folders of `copy` before those of the project that have been edited.
 
-    The others stay, since they also have the files that were not sent.
+    The others stay, since they also have the files that were not sent. `copy` gets links to compiled modules.
     """
     root = os.path.realpath(project)
 
     def in_copy(path: str) -> str | None:
         real = os.path.realpath(path)
         own = os.path.normpath(os.path.join(copy, os.path.relpath(real, root)))
-        return own if os.path.isabs(path) and is_inside(real, root) and _differs(own, real) else None
+        if not (os.path.isabs(path) and is_inside(real, root) and _differs(own, real)):
+            return None
+        _link_compiled(own, real)
+        return own
 
-    given = [in_copy(path) or path for path in python_path.split(os.pathsep)] if python_path else []
+    paths = python_path.split(os.pathsep) if python_path else []
+    given = [each for path in paths for each in (in_copy(path), path) if each is not None]
     return os.pathsep.join(dict.fromkeys([*given, *filter(None, map(in_copy, _editable_folders(python)))]))
 
 
 def _differs(copy: str, folder: str) -> bool:
     names = [os.path.relpath(path, copy) for path in glob.iglob(f"{glob.escape(copy)}/**/*.py", recursive=True)]
     return len(filecmp.cmpfiles(copy, folder, names, shallow=False)[0]) < len(names)
+
+
+def _link_compiled(copy: str, folder: str) -> None:
+    """Git ignores what a build has put in a package, so it was not sent."""
+    for parent, _, _ in os.walk(copy):
+        original = os.path.join(folder, os.path.relpath(parent, copy))
+        for pattern in ("*.so", "*.so.*"):
+            for path in glob.glob(os.path.join(glob.escape(original), pattern)):
+                with suppress(FileExistsError):
+                    os.symlink(path, os.path.join(parent, os.path.basename(path)))
 
 
 def _editable_folders(python: str) -> Iterator[str]:
