@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.unit.files import write
 from tfrun.runtime.agent.project_imports import with_copy
 
 
@@ -51,6 +52,16 @@ def test_a_folder_that_has_not_been_edited_stays(places):
     shutil.copy(f"{copy}/src/pkg/__init__.py", f"{project}/src/pkg")
 
     assert with_copy(f"{project}/src", *places) == f"{project}/src"
+
+
+def test_data_that_a_task_has_linked_is_not_searched(places, tmp_path):
+    _, project, copy = places
+    shutil.copy(f"{copy}/src/pkg/__init__.py", f"{project}/src/pkg")
+    write(tmp_path / "imagenet/labels.py")
+    write(f"{copy}/.tfrun/libraries/cloudpickle.py")
+    os.symlink(tmp_path / "imagenet", f"{copy}/data")
+
+    assert with_copy(project, *places) == project
 
 
 def test_modules_that_were_not_sent_are_still_found_after_an_edit(places):

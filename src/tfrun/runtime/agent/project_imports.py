@@ -35,19 +35,25 @@ def with_copy(python_path: str, python: str, project: str, copy: str) -> str:
     return os.pathsep.join(dict.fromkeys([*given, *filter(None, map(in_copy, _editable_folders(python)))]))
 
 
+def _walk(copy: str) -> Iterator[tuple[str, list[str]]]:
+    """Each folder's relative path, and its files. No link is followed, since a task may have made one to a data set."""
+    for parent, inner, names in os.walk(copy):
+        inner[:] = [name for name in inner if not name.startswith(".")]
+        yield os.path.relpath(parent, copy), names
+
+
 def _differs(copy: str, folder: str) -> bool:
-    names = [os.path.relpath(path, copy) for path in glob.iglob(f"{glob.escape(copy)}/**/*.py", recursive=True)]
-    return len(filecmp.cmpfiles(copy, folder, names, shallow=False)[0]) < len(names)
+    modules = [os.path.join(parent, name) for parent, names in _walk(copy) for name in names if name.endswith(".py")]
+    return len(filecmp.cmpfiles(copy, folder, modules, shallow=False)[0]) < len(modules)
 
 
 def _link_compiled(copy: str, folder: str) -> None:
     """Git ignores what a build has put in a package, so it was not sent."""
-    for parent, _, _ in os.walk(copy):
-        original = os.path.join(folder, os.path.relpath(parent, copy))
+    for parent, _ in _walk(copy):
         for pattern in ("*.so", "*.so.*"):
-            for path in glob.glob(os.path.join(glob.escape(original), pattern)):
+            for path in glob.glob(os.path.join(glob.escape(os.path.join(folder, parent)), pattern)):
                 with suppress(FileExistsError):
-                    os.symlink(path, os.path.join(parent, os.path.basename(path)))
+                    os.symlink(path, os.path.join(copy, parent, os.path.basename(path)))
 
 
 def _editable_folders(python: str) -> Iterator[str]:
