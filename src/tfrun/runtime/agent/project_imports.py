@@ -5,20 +5,36 @@ from __future__ import annotations
 import filecmp
 import glob
 import os
-import re
-from typing import Iterator
+import subprocess
+from typing import Iterable, Iterator, Mapping
 
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.files import is_inside
 
 # setuptools lists an editable install's packages in a module, unless they are all in one folder.
-_MAPPED = re.compile(r"'[\w.]+': '([^']+)'")
+_PRINT_FOLDERS = """
+import os, sys
+finders = [module for name, module in sys.modules.items() if name.startswith("__editable__")]
+mapped = [os.path.dirname(path) for finder in finders for path in getattr(finder, "MAPPING", {}).values()]
+sys.stdout.buffer.write(b"".join(b"\\0" + os.fsencode(folder) for folder in sys.path + mapped))
+"""
 
 
-def with_copy(python_path: str, python: str, project: str, copy: str) -> str:
+def import_folders(python: str, env: Mapping[str, str]) -> list[str]:
+    """Ask a Python which folders it imports from, apart from `PYTHONPATH`. Blocks. Empty if it cannot be run."""
+    with suppress(OSError):
+        argv, env = [python, "-c", _PRINT_FOLDERS], {**env, "PYTHONPATH": ""}
+        printed = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True).stdout
+        # A .pth file may print something first.
+        return os.fsdecode(printed).split("\0")[1:]
+    return []
+
+
+def with_copy(python_path: str, imported: Iterable[str], project: str, copy: str) -> str:
     """A `PYTHONPATH` that has the folders of `copy` before those of the project that have been edited.
 
-    The others stay, since they also have the files that were not sent. `copy` gets links to compiled modules.
+    The others stay, since they also have the files that were not sent. `imported` is from `import_folders`.
+    `copy` gets links to the project's compiled modules.
     """
     root = os.path.realpath(project)
 
@@ -32,7 +48,7 @@ def with_copy(python_path: str, python: str, project: str, copy: str) -> str:
 
     paths = python_path.split(os.pathsep) if python_path else []
     given = [each for path in paths for each in (in_copy(path), path) if each is not None]
-    return os.pathsep.join(dict.fromkeys([*given, *filter(None, map(in_copy, _editable_folders(python)))]))
+    return os.pathsep.join(dict.fromkeys([*given, *filter(None, map(in_copy, imported))]))
 
 
 def _walk(copy: str) -> Iterator[tuple[str, list[str]]]:
@@ -54,14 +70,3 @@ def _link_compiled(copy: str, folder: str) -> None:
             for path in glob.glob(os.path.join(glob.escape(os.path.join(folder, parent)), pattern)):
                 with suppress(FileExistsError):
                     os.symlink(path, os.path.join(copy, parent, os.path.basename(path)))
-
-
-def _editable_folders(python: str) -> Iterator[str]:
-    packages = os.path.join(glob.escape(os.path.dirname(os.path.dirname(python))), "lib/python*/site-packages")
-    for path in sorted({*glob.glob(f"{packages}/*.pth"), *glob.glob(f"{packages}/__editable__*_finder.py")}):
-        with suppress(OSError), open(path, errors="surrogateescape") as file:
-            for line in file.read().splitlines():
-                if path.endswith(".pth") and line.startswith("/"):
-                    yield line.rstrip()
-                elif line.startswith("MAPPING"):
-                    yield from map(os.path.dirname, _MAPPED.findall(line))

@@ -13,7 +13,7 @@ from tfrun.backends.remote.host import layout
 from tfrun.core.cluster import role_of
 from tfrun.runtime import packages
 from tfrun.runtime.agent.agent import Agent
-from tfrun.runtime.agent.project_imports import with_copy
+from tfrun.runtime.agent.project_imports import import_folders, with_copy
 from tfrun.runtime.agent.site import StartError
 from tfrun.runtime.agent.workspace import WorkspaceSite
 from tfrun.runtime.debug import suppress
@@ -58,10 +58,14 @@ class HostSite(WorkspaceSite):
         self._environment = linked(python["link"]) if "link" in python else ""
         self._program = packages.overlay_python(self._environment) if self._environment else python.get("program")
         self.import_paths = [linked(python["editable_link"])] if "editable_link" in python else []
+        self._project = job["submitted"]["settings"].get("first_project", job["submitted"]["root"])
+        self._imported: list[str] = []
 
     def prepare(self, attempt: int, tell: Callable[[str], None]) -> None:
         self.python = base_python(self._program)
         super().prepare(attempt, tell)
+        if not self._imported and os.path.isdir(self._project):
+            self._imported = import_folders(self.python, self.variables)
 
     def stores(self) -> Stores:
         if self.job["store"] is None or self._is_store_a_folder:
@@ -73,9 +77,8 @@ class HostSite(WorkspaceSite):
 
     def starting(self, env: dict[str, str]) -> None:
         super().starting(env)
-        submitted, python = self.job["submitted"], base_python(self._program)
-        project = submitted["settings"].get("first_project", submitted["root"])
-        if os.path.isdir(project) and (path := with_copy(env.get("PYTHONPATH", ""), python, project, self._code_dir)):
+        path = env.get("PYTHONPATH", "")
+        if os.path.isdir(self._project) and (path := with_copy(path, self._imported, self._project, self._code_dir)):
             env["PYTHONPATH"] = path
         if packages.is_installed(self._environment or os.devnull):
             env.update(packages.library_variables(self._environment, env))
