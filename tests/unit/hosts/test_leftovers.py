@@ -77,13 +77,33 @@ def test_cancel_does_not_change_how_a_lost_job_ended(slurm):
     assert job.status().state == "Failed"
 
 
-def test_an_end_that_only_the_store_had_room_for_counts(slurm, tmp_path):
+def ended_in_store(slurm, tmp_path):
     job = slurm.submit(store=tmp_path / "store")
     slurm.lists(job, "COMPLETED")
     ended = replace(job.status(), state="Succeeded", ended_at=1.0)
     write_document(str(tmp_path / "store" / job.name / "status.json"), ended.to_record())
+    return job
+
+
+def test_an_end_that_only_the_store_had_room_for_counts(slurm, tmp_path):
+    job = ended_in_store(slurm, tmp_path)
+    slurm.answer("squeue", "")
 
     assert job.status().state == "Succeeded" and "is full" in job.status().notices[0]
+
+
+def test_a_record_on_a_shared_disk_may_lag_behind_the_store(slurm, tmp_path):
+    job = ended_in_store(slurm, tmp_path)
+
+    assert (job.status().ended, job.status().notices) == (False, ())
+
+
+def test_a_job_that_ends_as_it_is_asked_about_has_no_full_disk(slurm, tmp_path):
+    job = ended_in_store(slurm, tmp_path)
+    slurm.answer("squeue", f"cp {tmp_path}/store/{job.name}/status.json {job.open().path}")
+    status = job.status()
+
+    assert (status.state, status.notices) == ("Succeeded", ())
 
 
 def test_the_final_status_has_room_on_a_full_disk_and_names_it(slurm, monkeypatch):

@@ -95,7 +95,7 @@ class RemoteJob(RecordedJob):
 
     def gone(self, last: JobStatus, reason: str, advice: str = "", log_dir: str = "") -> JobStatus | Gone:
         """For `ask_platform`, once that has found no supervisor. `log_dir` is where it was started, if elsewhere."""
-        if stored := self.end_in_store(last):
+        if stored := self._end_in_store(last):
             return stored
         if self.link.call("age_s", f"{self.run_dir}/{layout.LAUNCHED_FILE}") is None:
             if (self.link.call("age_s", f"{self.path}/{layout.RUN_ID_FILE}") or 0) < _LAUNCH_S:
@@ -115,7 +115,7 @@ class RemoteJob(RecordedJob):
             return Gone(reason, at, never_ran=never_ran, note="\n".join(said[:-1]))
         return Gone(reason, at, advice=advice)
 
-    def end_in_store(self, last: JobStatus) -> JobStatus | None:
+    def _end_in_store(self, last: JobStatus) -> JobStatus | None:
         """The final status in a `--store` folder, which may have had room for it when the record had none."""
         from tfrun.runtime.storage.stored_record import read_document
 
@@ -123,7 +123,8 @@ class RemoteJob(RecordedJob):
             folder = self.document()["store_dir"]
             found = read_document(self.link.store(folder), STATUS_FILE) if folder else None
             status = JobStatus.from_plain(found) if found else None
-            if status and status.ended and status.created_at == last.created_at:
+            # The job may have ended since `last` was read.
+            if status and status.ended and status.created_at == last.created_at and not self._last_status().ended:
                 notice = f"warning: its end is recorded only in its --store. See whether {self.path} is full."
                 return replace(status, notices=(*status.notices, notice))
         return None

@@ -46,7 +46,7 @@ class SlurmJob(RemoteJob):
         advice *= last.started_at is None
         if job.state == "COMPLETED":
             if job.end.isdigit() and time.time() - int(job.end) < _DISK_LAG_S:
-                return self.end_in_store(last) or last
+                return last
             advice = f"Its result was not recorded. See whether {self.backend.root} is full. {advice}".strip()
         gone = self.gone(last, f"Slurm job {job.id} ended as {job.state}", advice, job.folder)
         if job.state == "CANCELLED" and isinstance(gone, Gone) and gone.ended_as != CANCELLED:
