@@ -2,6 +2,7 @@
 
 import math
 import os
+from pathlib import Path
 from unittest.mock import MagicMock
 
 import pytest
@@ -65,3 +66,12 @@ def test_an_scancel_is_told_once(allocation_of, monkeypatch):
     allocation.told_to_stop()
     allocation.told_to_stop()
     assert allocation.supervisor.say.call_count == 1
+
+
+def test_no_variable_that_setup_sets_wins_over_the_next_allocations_script(allocation_of, slurm, monkeypatch):
+    allocation = allocation_of(account="mine", sbatch="-q high -C a100 --mem=1G")
+    for name in ("ACCOUNT", "QOS", "CONSTRAINT", "MEM_PER_CPU", "RESERVATION", "WAIT_ALL_NODES"):
+        monkeypatch.setenv(f"SBATCH_{name}", "1")
+    slurm.answer("sbatch", "env | grep ^SBATCH_ | sort > given; echo 8")
+    allocation._leave("")
+    assert Path("given").read_text().split() == ["SBATCH_RESERVATION=1", "SBATCH_WAIT_ALL_NODES=1"]

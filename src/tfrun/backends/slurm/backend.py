@@ -70,6 +70,7 @@ class SlurmBackend(RemoteBackend):
         users = batch.users_options(plan)
         draft.job.update({"cluster": commands.cluster_name(self.link), "excluded": users.get("--exclude", "")})
         draft.job["tmpdir"] = commands.run(self.link, ["printenv", "TMPDIR"])[1].removesuffix("\n")
+        draft.job["overriding"] = batch.overriding_variables(plan)
         time_s = options.time
         if time_s is None:
             queue = users.get("--partition") or options.queue or ""

@@ -17,6 +17,7 @@ DEFAULT_TIME_S = 4 * 3600.0
 _SHORT = {"-N": "--nodes", "-n": "--ntasks", "-c": "--cpus-per-task", "-t": "--time", "-x": "--exclude", "-G": "--gpus"}
 _SHORT |= {"-p": "--partition", "-A": "--account", "-o": "--output", "-e": "--error", "-D": "--chdir", "-a": "--array"}
 _SHORT |= {"-M": "--clusters", "-W": "--wait", "-d": "--dependency", "-J": "--job-name"}
+_SHORT |= {"-q": "--qos", "-C": "--constraint", "-m": "--distribution", "-S": "--core-spec"}
 _LOGS = "tfrun keeps the logs. Read them with `tfrun logs`."
 _REFUSED = {
     "--output": _LOGS,

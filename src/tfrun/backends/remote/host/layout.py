@@ -78,3 +78,5 @@ if TYPE_CHECKING:
         cluster: str
         excluded: str
         tmpdir: str
+        # On Slurm: the variables that would win over the batch script. A name that ends in `_` is a prefix.
+        overriding: list[str]

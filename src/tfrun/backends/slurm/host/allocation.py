@@ -165,7 +165,9 @@ class Allocation(Hosts):
         left_out = []
         if not (self._is_requeued or history.successor):
             takes_turns = bool(self.supervisor.job.trial)
-            left_out = history.submit_next(self.job["excluded"], takes_turns, self.job["tmpdir"])
+            left_out = history.submit_next(
+                self.job["excluded"], takes_turns, self.job["tmpdir"], self.job["overriding"]
+            )
         without = f", without {name_some(left_out)}" if left_out else ""
         self.supervisor.say(
             f"The job goes back to the queue{without}, because {reason}. Tasks have {format_duration(grace_s)} to save."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from dataclasses import asdict, dataclass, field
-from typing import Iterable, Iterator
+from typing import Collection, Iterable, Iterator
 
 from tfrun.backends.slurm.host import nodes
 from tfrun.backends.slurm.host.layout import ALLOCATIONS_FILE, BATCH_SCRIPT, HOLDER_VARIABLE, INHERITED
@@ -53,17 +53,23 @@ class AllocationHistory:
     def excluded(self) -> list[str]:
         return [node for node, count in self.failures.items() if count >= FAILURES_TO_EXCLUDE]
 
-    def submit_next(self, users_excluded: str, takes_turns: bool, users_tmpdir: str = "") -> list[str]:
+    def submit_next(
+        self, users_excluded: str, takes_turns: bool, users_tmpdir: str = "", overriding: Collection[str] = ()
+    ) -> list[str]:
         """Blocks, and returns the bad nodes that it leaves out. If Slurm refuses it, there is no `successor`.
 
         It is a new Slurm job: a requeued one waits two minutes, and cannot be given other nodes to leave out.
         """
         own = os.environ["SLURM_JOB_ID"]
+        # `--setup` may have set the `overriding` ones again, as by reading .bashrc.
+        prefixes = (*INHERITED, *(name for name in overriding if name.endswith("_")))
         env = {
             name: value
             for name, value in os.environ.items()
             if name.startswith("SLURM_CONF")
-            or not name.startswith((*INHERITED, HOLDER_VARIABLE, "CUDA_VISIBLE_DEVICES", "TMPDIR"))
+            or not (
+                name in overriding or name.startswith((*prefixes, HOLDER_VARIABLE, "CUDA_VISIBLE_DEVICES", "TMPDIR"))
+            )
         }
         # This allocation's TMPDIR may be one that the site removes with it.
         env.update({"TMPDIR": users_tmpdir} if users_tmpdir else {})
