@@ -13,8 +13,8 @@ TASKS = tuple(TaskStatus(f"worker-{index}", "worker", index, "Running", cpu_core
 RUNNING = JobStatus("fit", "kubernetes", "Running", tasks=TASKS, created_at=1.0, started_at=2.0, phase="training")
 
 
-def started(**spec):
-    world = World(job(workers(2, "ExitCode"), {"agent": "true"}, **spec)).run()
+def started(more_roles=(), **spec):
+    world = World(job({**workers(2, "ExitCode"), **dict(more_roles)}, {"agent": "true"}, **spec)).run()
     statuses = world.pods["supervisor"]["status"]["containerStatuses"]
     statuses.append({**statuses[0], "name": "status"})
     return says(world, RUNNING)
@@ -79,7 +79,7 @@ def test_an_agent_that_exits_with_no_verdict_is_no_success():
 
 def suspended_after(status):
     """The operator has not read this status yet when it is told to suspend."""
-    world = started()
+    world = started({"Evaluator": {}})
     feed(world, status)
     world.edit(lambda tfjob: tfjob["spec"].setdefault("runPolicy", {}).update(suspend=True))
     return world.settle()
@@ -90,14 +90,22 @@ def test_a_job_that_is_suspended_after_training_does_not_train_again():
     world = suspended_after(replace(RUNNING, tasks=tasks, trained_at=5.0))
 
     assert world.condition["type"] == "Succeeded"
-    assert [task.state for task in world.status.tasks] == ["Succeeded", "Stopped"]
+    assert [task.state for task in world.status.tasks] == ["Succeeded", "Stopped", "Stopped"]
+
+
+def test_a_suspension_does_not_hide_an_evaluator_that_has_failed():
+    failed = replace(RUNNING, tasks=(*TASKS, TaskStatus("evaluator-0", "evaluator", 0, "Failed")), trained_at=5.0)
+    world = suspended_after(failed)
+    says(world, replace(failed, state="Failed", cause=Failure("evaluator-0", "error", "x"), ended_at=9))
+
+    assert world.condition["type"] == "Failed"
 
 
 def test_a_job_that_is_suspended_in_training_gives_up_its_pods():
     world = suspended_after(RUNNING)
 
     assert world.condition["type"] == "Suspended"
-    assert ["deletionTimestamp" in pod["metadata"] for pod in world.pods.values()] == [True] * 3
+    assert ["deletionTimestamp" in pod["metadata"] for pod in world.pods.values()] == [True] * 4
 
 
 def test_rubbish_from_the_users_image_is_passed_over():

@@ -50,7 +50,8 @@ def judge(context: Context, blueprint: Blueprint, before: Record) -> Judgement:
         ledger, heard = supervising.poll(context, record, ledger, at_once=suspends)
     if suspends and (heard or ledger).trained_at is None:
         return Judgement(_suspended(context, blueprint, before))
-    if suspends and not (ledger.verdict or ledger.incident):
+    failed = {task.role for task in heard.tasks if task.state == FAILED} if heard else set()
+    if suspends and not (ledger.verdict or ledger.incident or failed.intersection(spec.policy.followers)):
         # A resumption would train again from the start.
         note = "It was suspended after training, so what still ran was stopped."
         ledger = replace(ledger, verdict=Verdict(SUCCEEDED, 0.0, note=note))
