@@ -248,15 +248,17 @@ def delete(names: tuple[str, ...], outputs: bool, forget: bool, as_json: bool) -
 
 def _forget(name: str) -> tuple[dict[str, Any], str]:
     from tfrun.backends import home
+    from tfrun.client import known_sweeps
 
-    note = home.readable_document(name)
-    if not note or home.holds_local_job(name):
-        text = f"Nothing to forget: this machine has no note of a cluster's job named {name}."
-    else:
-        home.forget(name, note["where"])
-        text = f"Forgot {name}. If its cluster comes back, the job is still there."
-        text += " The outputs that were copied here are now a local job of that name." * home.holds_local_job(name)
-    return {"name": name, "deleted": False, "store_left": None}, text
+    names = [name] if home.readable_document(name) else known_sweeps.possible_trials(name)
+    notes = [note for note in home.cluster_documents() if note["name"] in names]
+    lines = []
+    for note in notes:
+        home.forget(note["name"], note["where"])
+        kept = " The outputs that were copied here are now a local job." * home.holds_local_job(note["name"])
+        lines.append(f"Forgot {note['name']}. If its cluster comes back, the job is still there.{kept}")
+    text = "\n".join(lines) or f"Nothing to forget: this machine has no note of a cluster's job named {name}."
+    return {"name": name, "deleted": False, "store_left": None, "forgotten": [note["name"] for note in notes]}, text
 
 
 def _delete(name: str, outputs: bool) -> tuple[dict[str, Any], str]:

@@ -1,5 +1,6 @@
 """Jobs whose cluster is gone."""
 
+import json
 import os
 from pathlib import Path
 
@@ -27,6 +28,14 @@ def test_the_list_names_the_command_that_ends_its_warning(tmp_path):
     assert tfrun("delete", "--forget", "first", "second").returncode == 0
     assert home.job_names() == ["third"]
     assert "first" not in tfrun("status").stderr
+
+
+def test_a_sweeps_trials_are_forgotten_by_its_name(tmp_path):
+    for name in ("rates-0a1b2c", "rates-ffffff", "rates-again"):
+        home.remember(name, "ssh", {"hosts": ["gone"]}, str(tmp_path))
+
+    forgotten = json.loads(tfrun("delete", "--forget", "rates", "-o", "json").stdout)["forgotten"]
+    assert (forgotten, home.job_names()) == (["rates-0a1b2c", "rates-ffffff"], ["rates-again"])
 
 
 def test_a_job_of_this_machine_is_not_forgotten():
