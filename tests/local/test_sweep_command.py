@@ -138,3 +138,11 @@ def test_a_trials_time_is_without_its_wait_for_the_others():
     took = {row.split()[2]: float(row.split()[-1][:-1]) for row in table.splitlines() if " took " in row}
     (last,) = (job for job in tfrun.jobs() if job.params == {"k": "0"})
     assert took["0"] <= last.duration_s - 2
+
+
+def test_two_commands_at_once_start_each_trial_once():
+    command = ["tfrun", "sweep", "-d", "--name", "s", "-w", "1", "--grid", "k=1,2,3", write_script("hold()"), "{k}"]
+    clients = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for _ in range(2)]
+    said = "".join(client.communicate()[1] for client in clients)
+
+    assert said.count("Starting 3 trials") == said.count("s already has 3 trials") == 1 and "Replacing" not in said

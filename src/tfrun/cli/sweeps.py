@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
 from typing import TYPE_CHECKING, Any
@@ -60,7 +61,8 @@ def sweep(
     # That of a job file is meant for single jobs, and would have a finished sweep run again.
     if not any(name == "if_exists" for name, _ in context.meta["pairs"]):
         settings.pop("if_exists", None)
-    draft = sweeping.draft(settings, sweeping.Space(grid, ranges, trials), parallel, best, not how["dry_run"])
+    space, turn = sweeping.Space(grid, ranges, trials), context.with_resource(contextlib.ExitStack())
+    draft = sweeping.draft(settings, space, parallel, best, None if how["dry_run"] else turn)
     console, name, missing = Console(stdout_reserved=as_json), draft.trials.name, draft.missing
     console.warn(*dict.fromkeys(warning for request in missing for warning in request.warnings))
     what = f"{plural(len(missing), 'trial')} of {name}, {parallel} at a time, {missing[0].summary}" if missing else ""
@@ -82,6 +84,7 @@ def sweep(
     try:
         draft.start(console.say)
         is_submitted = True
+        turn.close()
         if not how["detach"]:
             return follow(draft.trials, as_json, owns_it=owns_it, started=True)
     except BaseException as error:

@@ -5,6 +5,7 @@ All are submitted at once, in lanes. Each backend sees that a lane's trials run 
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import hashlib
 import json
@@ -105,8 +106,8 @@ class Draft:
             starting.start(self.backend, request, tell)
 
 
-def draft(settings: Layer, space: Space, parallel: int, best: str, ask_backend: bool) -> Draft:
-    """Raises BadInput."""
+def draft(settings: Layer, space: Space, parallel: int, best: str, turn: contextlib.ExitStack | None) -> Draft:
+    """Other commands for this sweep wait until `turn` is closed. With none, no backend is asked. Raises BadInput."""
     search_space.check_best(best)
     for option, reason in (("hold", "each trial waits for machines of its own"), ("no_agent", "it needs supervisors")):
         if settings.get(option):
@@ -124,7 +125,10 @@ def draft(settings: Layer, space: Space, parallel: int, best: str, ask_backend: 
     backend = registry.open_backend(plan.options.backend, settings)
     # A trial is named by all that makes it what it is, so a changed command never passes for one that has run.
     names = [f"{name}-{_digest([sorted(params.items()), identity])[: known_sweeps.TRIAL_DIGITS]}" for params in drawn]
-    jobs = backend.jobs() if ask_backend else []
+    if turn:
+        # Two commands at once would both find a trial missing, and the second would replace the first's.
+        turn.enter_context(home.name_lock(name))
+    jobs = backend.jobs() if turn else []
     if name in {*home.job_names(), *(job.name for job in jobs)}:
         raise NameInUse(f"a job is already named {name}, so a sweep cannot be. Choose another --name.")
     existing = {job.name: job for job in jobs if job.sweep == name}
