@@ -8,7 +8,7 @@ import pytest
 
 import tfrun
 from tests.conformance.jobs import wait_until, write_script
-from tests.local.commands import cli, cli_json
+from tests.local.commands import Terminal, cli, cli_json
 from tfrun.backends import home
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -146,3 +146,14 @@ def test_two_commands_at_once_start_each_trial_once():
     said = "".join(client.communicate()[1] for client in clients)
 
     assert said.count("Starting 3 trials") == said.count("s already has 3 trials") == 1 and "Replacing" not in said
+
+
+def test_ctrl_c_cancels_only_the_trials_that_the_command_started():
+    command = ["sweep", "--name", "s", "-w", "1", write_script("hold()"), "{k}"]
+    cli(command[0], "-d", "--grid", "k=1", *command[1:])
+    terminal = Terminal(command[0], "--grid", "k=1,2", *command[1:])
+    terminal.wait_for("(k=1): Running")
+    terminal.press_ctrl_c()
+
+    assert "s goes on" in terminal.finish(130)
+    assert {job.params["k"]: job.state for job in tfrun.jobs()} == {"1": "Running", "2": "Cancelled"}

@@ -75,9 +75,11 @@ def sweep(
         console.say(
             f"{name} already has {plural(kept, 'trial')}. To run this command's again, add --if-exists replace."
         )
-    owns_it = how["cancel_on_exit"] or kind_of(settings).is_local
+    # As with `run`, Ctrl-C leaves alone what an earlier command started.
+    owned = draft.trials if how["cancel_on_exit"] else draft.new if kind_of(settings).is_local else None
     if missing:
-        console.say(f"Starting {what}.")
+        at_ctrl_c = f" Ctrl-C stops {'what this command starts' if owned else 'only the watching'}."
+        console.say(f"Starting {what}.{'' if how['detach'] else at_ctrl_c}")
     if how["cancel_on_exit"]:
         interrupt_on_termination()
     is_submitted = False
@@ -86,7 +88,7 @@ def sweep(
         is_submitted = True
         turn.close()
         if not how["detach"]:
-            return follow(draft.trials, as_json, owns_it=owns_it, started=True)
+            return follow(draft.trials, as_json, owned, started=True)
     except BaseException as error:
         if how["cancel_on_exit"]:
             draft.trials.request_cancel()
@@ -99,9 +101,9 @@ def sweep(
 
 
 def follow(
-    trials: Trials, as_json: bool, owns_it: bool = False, started: bool = False, timeout_s: float | None = None
+    trials: Trials, as_json: bool, owned: Trials | None = None, started: bool = False, timeout_s: float | None = None
 ) -> int:
-    """Stay until every trial has ended, and return the sweep's exit code."""
+    """Stay until every trial has ended, and return the sweep's exit code. Ctrl-C cancels those that are `owned`."""
     from tfrun.cli.watching import say_still_running
     from tfrun.runtime.retry import Backoff
     from tfrun.views import sweeps
@@ -126,7 +128,10 @@ def follow(
             time.sleep(min(pauses.next_pause_s(), max(deadline - time.monotonic(), 0)))
             found = trials.status(found.trials)
     except KeyboardInterrupt:
-        found, code = trials.cancel(at_once=False) if owns_it else found, INTERRUPTED
+        code = INTERRUPTED
+        if owned:
+            owned.stop()
+            found = trials.status()
     console.show_live([])
     if found.ended:
         console.say("")

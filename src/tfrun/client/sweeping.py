@@ -68,11 +68,14 @@ class Trials:
             with suppress(NoSuchJob):
                 handle.cancel(wait=False, at_once=at_once)
 
-    def cancel(self, at_once: bool) -> Sweep:
+    def stop(self, at_once: bool = False) -> None:
         self.request_cancel(at_once)
         for handle in self.handles:
             with suppress(NoSuchJob):
                 handle.wait()
+
+    def cancel(self, at_once: bool) -> Sweep:
+        self.stop(at_once)
         return self.status()
 
 
@@ -95,6 +98,11 @@ class Draft:
     missing: list[Request]
     # As `--best` was given, or empty.
     best: str
+
+    @property
+    def new(self) -> Trials:
+        """The trials that `start` submits."""
+        return Trials(self.trials.name, [Handle(each.plan.spec.name, self.backend) for each in self.missing])
 
     def start(self, tell: Tell) -> None:
         if self.best and not self.missing:
