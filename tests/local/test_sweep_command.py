@@ -157,3 +157,24 @@ def test_ctrl_c_cancels_only_the_trials_that_the_command_started():
 
     assert "s goes on" in terminal.finish(130)
     assert {job.params["k"]: job.state for job in tfrun.jobs()} == {"1": "Running", "2": "Cancelled"}
+
+
+def test_a_sweep_that_cannot_be_submitted_whole_says_what_goes_on():
+    command = ["-d", "--name", "s", "-w", "1", "--store", "store", "--grid", "k=1,2", write_script("pass"), "{k}"]
+    taken = Path("store", cli_json("sweep", "--dry-run", *command)["trials"][1]["name"])
+    taken.mkdir(parents=True)
+    (taken / "model").touch()
+
+    said = cli("sweep", *command, code=2).stderr
+    assert "Submitted only 1 of 2 trials, which will go on" in said and "already holds files" in said
+
+
+def test_ctrl_c_during_the_submission_cancels_what_was_submitted():
+    command = ["--name", "s", "-w", "1", "--grid", "k=1,2", write_script("hold()"), "{k}"]
+    with home.name_lock(cli_json("sweep", "--dry-run", *command)["trials"][1]["name"]):
+        terminal = Terminal("sweep", *command)
+        wait_until(lambda: [job.state for job in tfrun.jobs()], ["Running"].__eq__)
+        terminal.press_ctrl_c()
+        assert "Submitted only 1 of 2 trials, now cancelled" in terminal.finish(130)
+
+    cli("wait", "s", code=130)

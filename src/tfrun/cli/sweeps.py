@@ -76,7 +76,7 @@ def sweep(
             f"{name} already has {plural(kept, 'trial')}. To run this command's again, add --if-exists replace."
         )
     # As with `run`, Ctrl-C leaves alone what an earlier command started.
-    owned = draft.trials if how["cancel_on_exit"] else draft.new if kind_of(settings).is_local else None
+    owned = draft.trials if how["cancel_on_exit"] else draft.started if kind_of(settings).is_local else None
     if missing:
         at_ctrl_c = f" Ctrl-C stops {'what this command starts' if owned else 'only the watching'}."
         console.say(f"Starting {what}.{'' if how['detach'] else at_ctrl_c}")
@@ -90,10 +90,12 @@ def sweep(
         if not how["detach"]:
             return follow(draft.trials, as_json, owned, started=True)
     except BaseException as error:
-        if how["cancel_on_exit"]:
-            draft.trials.request_cancel()
-        elif isinstance(error, KeyboardInterrupt) and not is_submitted:
-            console.say(f"Not all were submitted. Give the command again, or: tfrun cancel {name}")
+        then = f"which will go on. Give the command again, or: tfrun cancel {name}"
+        if owned and (how["cancel_on_exit"] or isinstance(error, KeyboardInterrupt)):
+            owned.request_cancel()
+            then = "now cancelled."
+        if (count := len(draft.started.handles)) and not is_submitted:
+            console.say(f"Submitted only {count} of {plural(len(missing), 'trial')}, {then}")
         raise
     console.say(how_to_follow(name))
     print_result(as_json, draft.trials.status().to_dict(), "" if as_json else name)

@@ -98,11 +98,8 @@ class Draft:
     missing: list[Request]
     # As `--best` was given, or empty.
     best: str
-
-    @property
-    def new(self) -> Trials:
-        """The trials that `start` submits."""
-        return Trials(self.trials.name, [Handle(each.plan.spec.name, self.backend) for each in self.missing])
+    # The trials that `start` has submitted so far.
+    started: Trials
 
     def start(self, tell: Tell) -> None:
         if self.best and not self.missing:
@@ -111,7 +108,7 @@ class Draft:
             if sweep.criterion != self.best or not any(trial.best for trial in sweep.trials):
                 known_sweeps.remember_best(sweep.name, sweep.trials, self.best)
         for request in self.missing:
-            starting.start(self.backend, request, tell)
+            self.started.handles.append(starting.start(self.backend, request, tell)[0])
 
 
 def draft(settings: Layer, space: Space, parallel: int, best: str, turn: contextlib.ExitStack | None) -> Draft:
@@ -159,7 +156,8 @@ def draft(settings: Layer, space: Space, parallel: int, best: str, turn: context
         missing.append(starting.render(_plan(own, trial, lane, parallel))[1])
         waiting.append(trial_name)
     earlier = sorted(existing.keys() - set(names), key=lambda each: existing[each].created_at)
-    return Draft(Trials(name, [Handle(each, backend) for each in (*earlier, *names)]), backend, missing, best)
+    whole = Trials(name, [Handle(each, backend) for each in (*earlier, *names)])
+    return Draft(whole, backend, missing, best, Trials(name, []))
 
 
 def _check_may_join(name: str, trials: list[JobStatus], settings: Layer) -> None:
