@@ -10,6 +10,8 @@ import tfrun
 from tests.conformance.jobs import wait_until, write_script
 from tests.local.commands import Terminal, cli, cli_json
 from tfrun.backends import home
+from tfrun.cli import sweeps
+from tfrun.client import sweeping
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -178,3 +180,23 @@ def test_ctrl_c_during_the_submission_cancels_what_was_submitted():
         assert "Submitted only 1 of 2 trials, now cancelled" in terminal.finish(130)
 
     cli("wait", "s", code=130)
+
+
+@pytest.mark.parametrize(("deleted", "code"), [(1, 0), (2, 130)])
+def test_following_outlives_a_deleted_trial_and_a_deleted_sweep_ends_it_as_a_deleted_job_does(
+    monkeypatch, deleted, code
+):
+    script = write_script("sys.argv[1] == '2' and hold()" if deleted == 2 else "pass")
+    cli("sweep", "-d", "--name", "s", "-w", "1", "--grid", "k=1,2", script, "{k}")
+    trials = sweeping.find("s", {"backend": "local"})
+    trials.handles[0].wait()
+    look, doomed = trials.status, trials.handles[:deleted]
+
+    def look_and_delete(known=()):
+        found = look()
+        while doomed:
+            doomed.pop().delete()
+        return found
+
+    monkeypatch.setattr(trials, "status", look_and_delete)
+    assert sweeps.follow(trials, as_json=False) == code

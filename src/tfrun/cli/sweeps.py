@@ -12,7 +12,7 @@ import click
 from tfrun.cli.common import INTERRUPTED, TIMED_OUT, exit_code, print_json, print_result
 from tfrun.cli.run import starting_options
 from tfrun.cli.run_flags import RunCommand
-from tfrun.core.errors import BadInput
+from tfrun.core.errors import BadInput, NoSuchJob
 
 if TYPE_CHECKING:
     from tfrun.client.sweeping import Trials
@@ -121,8 +121,9 @@ def follow(
                 console.say(sweeps.trial_line(trial))
                 pauses.reset()
                 # What is left of a trial may keep the next from its turn.
-                if trial.ended and handles[trial.name].wait().held_bytes and started:
-                    handles[trial.name].bring_home()
+                with contextlib.suppress(NoSuchJob):
+                    if trial.ended and handles[trial.name].wait().held_bytes and started:
+                        handles[trial.name].bring_home()
             running = (trial for trial in found.trials if trial.state == "Running")
             console.show_live([plain(sweeps.trial_line(trial)) for trial in running] if console.can_redraw else [])
             if found.ended or time.monotonic() >= deadline:
@@ -134,6 +135,11 @@ def follow(
         if owned:
             owned.stop()
             found = trials.status()
+    except NoSuchJob as error:
+        console.show_live([])
+        print_result(as_json, {"error": {"message": str(error)}}, "")
+        console.say(f"Sweep {trials.name} was deleted.")
+        return INTERRUPTED
     console.show_live([])
     if found.ended:
         console.say("")
