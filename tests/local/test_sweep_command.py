@@ -200,3 +200,15 @@ def test_following_outlives_a_deleted_trial_and_a_deleted_sweep_ends_it_as_a_del
 
     monkeypatch.setattr(trials, "status", look_and_delete)
     assert sweeps.follow(trials, as_json=False) == code
+
+
+def test_an_edit_during_the_submission_earns_a_warning():
+    Path("model.py").write_text("SCALE = 1")
+    command = ["-d", "--name", "s", "-w", "1", "--grid", "k=1,2", write_script("import model"), "{k}"]
+    with home.name_lock(cli_json("sweep", "--dry-run", *command)["trials"][1]["name"]):
+        terminal = Terminal("sweep", *command)
+        wait_until(tfrun.jobs)
+        Path("model.py").write_text("SCALE = 2")
+        write_script("import model")
+
+    assert " model.py changed while the trials were submitted" in terminal.finish(0)

@@ -9,23 +9,18 @@ from collections.abc import Callable
 from tfrun.cli.common import INTERRUPTED
 from tfrun.cli.saves import Saves
 from tfrun.cli.watching import watch
-from tfrun.client import starting
+from tfrun.client import edited_files, starting
 from tfrun.client.handle import Handle
 from tfrun.config.job_file import find_project_file
 from tfrun.config.layers import Layer
 from tfrun.config.plan import Plan, make_plan
 from tfrun.config.text_files import shown
 from tfrun.core.errors import BadInput, CannotHold, TfrunError
-from tfrun.core.job import SCRIPT
-from tfrun.packing import imports
 from tfrun.packing.project import included, list_project
 from tfrun.runtime.debug import suppress
 from tfrun.views.console import BOLD, RED, Console
 
 _HOLD_S = 600.0
-_CODE = (".py", ".sh")
-# Of these, only what the command names is watched: scripts write such files too, and would start themselves again.
-_SETTINGS = (".yaml", ".yml", ".toml", ".gin", ".cfg", ".ini")
 
 
 class _Runs:
@@ -84,16 +79,13 @@ class _Runs:
 
     def _watched(self) -> list[str]:
         assert self._plan, "the first run has been planned"
-        plan, options, roles = self._plan, self._plan.options, self._plan.spec.roles
-        reach = imports.follow(dict.fromkeys(role.program for role in roles), plan.cwd, options.project)
+        plan, options = self._plan, self._plan.options
         project = list_project(options.project, options.exclude or ()) | included(
             options.project, options.include or ()
         )
-        words = [word.rpartition("=")[2] for role in roles for word in role.program.args]
         return [
-            *(path for path in (*project.values(), *reach.sources) if path.endswith(_CODE)),
-            *(role.program.target for role in roles if role.program.kind == SCRIPT),
-            *(word for word in words if word.endswith(_SETTINGS) and os.path.isfile(word)),
+            *(path for path in project.values() if path.endswith(edited_files.CODE)),
+            *edited_files.of_programs(plan),
             *filter(None, [find_project_file(plan.cwd), plan.settings.get("file")]),
             *(options.requirements or ()),
             *plan.settings.get("env_files", ()),

@@ -12,21 +12,24 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from tfrun.backends import home, registry
 from tfrun.backends.base import Backend, Request, Tell
-from tfrun.client import known_sweeps, starting
+from tfrun.client import edited_files, known_sweeps, starting
 from tfrun.client.handle import Handle
 from tfrun.config import gpus, search_space
 from tfrun.config.layers import Layer, job_and_roles
 from tfrun.config.plan import Plan, kind_of, make_plan, name_stem
 from tfrun.config.search_space import Params
+from tfrun.config.text_files import shown
 from tfrun.core.errors import BackendError, BadInput, NameInUse, NoSuchJob
 from tfrun.core.job import Trial
 from tfrun.core.ledger import SUCCEEDED
 from tfrun.core.status import JobStatus
 from tfrun.core.sweep import Sweep
+from tfrun.core.units import name_some
 from tfrun.runtime.debug import suppress
 
 # With a trial's suffix, and that of one that is set aside, this fits every backend.
@@ -100,6 +103,8 @@ class Draft:
     best: str
     # The trials that `start` has submitted so far.
     started: Trials
+    # By their paths, the files of the code as they were before any trial took its copy.
+    code: dict[str, bytes | None]
 
     def start(self, tell: Tell) -> None:
         if self.best and not self.missing:
@@ -109,6 +114,16 @@ class Draft:
                 known_sweeps.remember_best(sweep.name, sweep.trials, self.best)
         for request in self.missing:
             self.started.handles.append(starting.start(self.backend, request, tell)[0])
+
+    def warnings(self) -> list[str]:
+        """Call it after `start`. Each trial takes its own copy of the code, so an edit meanwhile divides them."""
+        edited = [shown(path) for path, content in self.code.items() if _content(path) != content]
+        if not edited or len(self.missing) < 2:
+            return []
+        return [
+            f"{name_some(edited)} changed while the trials were submitted, so they may not all run the same code. "
+            "To start them all again, add --if-exists replace."
+        ]
 
 
 def draft(settings: Layer, space: Space, parallel: int, best: str, turn: contextlib.ExitStack | None) -> Draft:
@@ -144,6 +159,7 @@ def draft(settings: Layer, space: Space, parallel: int, best: str, turn: context
     succeeded = {job.name for job in standing if job.state == SUCCEEDED}
     # New trials outdate the note of an earlier `--best`, so they carry it on.
     carried = best or known_sweeps.remembered_best(name, list(existing.values()))
+    code = {path: _content(path) for path in edited_files.of_programs(plan)}
     missing: list[Request] = []
     for trial_name, params in zip(names, drawn, strict=True):
         if trial_name in waiting or trial_name in succeeded:
@@ -157,7 +173,7 @@ def draft(settings: Layer, space: Space, parallel: int, best: str, turn: context
         waiting.append(trial_name)
     earlier = sorted(existing.keys() - set(names), key=lambda each: existing[each].created_at)
     whole = Trials(name, [Handle(each, backend) for each in (*earlier, *names)])
-    return Draft(whole, backend, missing, best, Trials(name, []))
+    return Draft(whole, backend, missing, best, Trials(name, []), code)
 
 
 def _check_may_join(name: str, trials: list[JobStatus], settings: Layer) -> None:
@@ -202,6 +218,12 @@ def _without_sources(settings: Layer) -> Layer:
         for key, value in settings.items()
         if key not in _SOURCE_KEYS
     }
+
+
+def _content(path: str) -> bytes | None:
+    with suppress(OSError):
+        return Path(path).read_bytes()
+    return None
 
 
 def _digest(value: object) -> str:
