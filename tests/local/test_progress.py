@@ -198,6 +198,22 @@ def test_compare_shows_what_differs_and_masks_variables(backend):
     assert "Name another job" in cli("compare", "a", code=2).stderr
 
 
+@pytest.mark.parametrize("what", ["masked", "role", "function"])
+def test_compare_does_not_call_jobs_equal_whose_commands_only_look_alike(backend, what):
+    script = write_script("pass")
+    for name in "ab":
+        if what == "function":
+            tfrun.run(str, args=[name], name=name, workers=1)
+        elif what == "role":
+            roles = {"worker": tfrun.Role(count=1), "evaluator": tfrun.Role(args=[name])}
+            tfrun.submit(tfrun.Job(script=script, name=name, roles=roles))
+        else:
+            tfrun.submit(tfrun.Job(script=script, args=["--eos-token", name], name=name, workers=1))
+
+    row = "call" if what == "function" else "arguments"
+    assert cli_json("compare", "a", "b")["settings"] == {row: ["*** (A)", "*** (B)"]}
+
+
 def test_verbs_take_several_jobs_and_status_filters_them(jobs):
     jobs.start("pass", name="good", workers=1, label={"team": "x"})
     jobs.start("sys.exit(3)", name="bad", workers=1, label={"team": "y"})

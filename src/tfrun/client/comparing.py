@@ -12,13 +12,14 @@ from typing import Any
 
 from tfrun.client.handle import Handle
 from tfrun.config.commands import MASK, without_url_passwords
+from tfrun.config.layers import Layer
 from tfrun.core.errors import TfrunError
 from tfrun.core.status import JobStatus
 from tfrun.packing.project import EXTRAS
 
 # The command is taken from the status, where it is masked.
 _NOT_SETTINGS = ("name", "if_exists", "program", "args", "listed", "env_files", "setup_dir", "first_project", "tfjob")
-_SECRETS = ("env", "notify")
+_SECRETS = ("env", "notify", "arguments", "call")
 _LARGEST_DIFFED_BYTES = 2**20
 
 # By a thing's name, what each job has of it.
@@ -45,7 +46,7 @@ def compare(handles: Sequence[Handle]) -> Comparison:
             saved = handle.open().saved(restore_code=False)
             if saved.moved:
                 shutil.rmtree(saved.moved[1], ignore_errors=True)
-            own.update(_flattened(saved.settings))
+            own.update(_flattened(saved.settings), arguments=_arguments(saved.settings), call=saved.call)
             code = {name: content for name, content in handle.open().code().items() if not name.startswith(EXTRAS)}
         except TfrunError as error:
             warnings.append(f"{job.name}'s settings and code cannot be read: {error}")
@@ -59,7 +60,20 @@ def compare(handles: Sequence[Handle]) -> Comparison:
         {name: _lettered(values) for name, values in _differing(known)} if len(known) == len(jobs) else {}
     )
     shown = {name: _shown(name, values) for name, values in _differing(settings)}
+    # A command shows its arguments, but for masked ones and those of a role with its own.
+    if len({(own["command"], own.get("arguments")) for own in settings}) == len({own["command"] for own in settings}):
+        shown.pop("arguments", None)
     return Comparison(jobs, shown, code_differences, _diff(jobs, known, code_differences), warnings)
+
+
+def _arguments(settings: Layer) -> str:
+    """The job's own, and the program and arguments of each role that has its own."""
+
+    def words(holder: Layer) -> list[str]:
+        return [*holder.get("program", {}).get("args", ()), *holder.get("args", ())]
+
+    own = {name: [role.get("program", {}).get("target"), *words(role)] for name, role in settings["roles"].items()}
+    return json.dumps([words(settings), {name: each for name, each in own.items() if each != [None]}], sort_keys=True)
 
 
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
