@@ -140,6 +140,7 @@ def test_a_trials_time_is_without_its_wait_for_the_others():
     took = {row.split()[2]: float(row.split()[-1][:-1]) for row in table.splitlines() if " took " in row}
     (last,) = (job for job in tfrun.jobs() if job.params == {"k": "0"})
     assert took["0"] <= last.duration_s - 2
+    assert f"time {took['0']:g}s " in " ".join(cli("compare", last.name, last.name).stdout.split())
 
 
 def test_two_commands_at_once_start_each_trial_once():

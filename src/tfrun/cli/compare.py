@@ -29,7 +29,8 @@ def compare(names: tuple[str, ...], as_json: bool) -> None:
     jobs, latest = found.jobs, [job.progress.metrics if job.progress else {} for job in found.jobs]
     metrics = {name: [each.get(name) for each in latest] for each in latest for name in each}
     rows = [["", *names], ["state", *(job.state for job in jobs)]]
-    rows += [["time", *(format_duration(job.duration_s) for job in jobs)]]
+    # A wait in a queue, as for a sweep's earlier trials, says nothing of what the job ran.
+    rows += [["time", *(format_duration(job.duration_s - job.queued_s) for job in jobs)]]
     rows += [["step", *(str(job.progress.step) if job.progress else "-" for job in jobs)]] * any(latest)
     rows += [[name, *(format_value(each[name]) if name in each else "-" for each in latest)] for name in metrics]
     for title, differences in (("Settings", found.settings), ("Code", found.code)):
