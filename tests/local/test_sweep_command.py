@@ -213,3 +213,9 @@ def test_an_edit_during_the_submission_earns_a_warning():
         write_script("import model")
 
     assert " model.py changed while the trials were submitted" in terminal.finish(0)
+
+
+def test_a_sweep_whose_trials_all_diverge_says_why_none_is_best():
+    script = write_script("import tfrun; tfrun.report(loss=float(sys.argv[1]))")
+    table = cli("sweep", "-w", "1", "--grid", "k=nan", script, "{k}").stdout
+    assert table.endswith("No trial that succeeded ended with a finite loss, so none is best.\n")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from tfrun.core.ledger import SUCCEEDED
+from tfrun.core.ledger import FAILED, SUCCEEDED
 from tfrun.core.progress import format_value
 from tfrun.core.status import JobStatus
 from tfrun.core.sweep import Sweep
@@ -47,4 +47,9 @@ def _next_step(sweep: Sweep) -> str:
     if sweep.ended and sweep.metric not in known and sweep.state == "Succeeded":
         fix = f"Choose among {', '.join(known)} with --best." if known else "Have the script call tfrun.report."
         return f"No trial reported {sweep.metric}, so none is best. {fix}"
-    return f"Why one failed:  tfrun why {sweep.ranked[-1].name}" if sweep.ranked[-1].cause else ""
+    lines = []
+    if sweep.state == SUCCEEDED:
+        lines.append(f"No trial that succeeded ended with a finite {sweep.metric}, so none is best.")
+    if failed := [trial.name for trial in sweep.ranked if trial.state == FAILED]:
+        lines.append(f"Why one failed:  tfrun why {failed[-1]}")
+    return "\n".join(lines)
