@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from tfrun.backends import registry
-from tfrun.client import functions, starting
+from tfrun.client import functions, known_sweeps, starting
 from tfrun.client.handle import Handle
 from tfrun.config.options import Job, given
 from tfrun.config.plan import make_plan, read_settings
-from tfrun.core.errors import TfrunError
+from tfrun.core.errors import NoSuchJob, TfrunError
 from tfrun.core.ledger import SUCCEEDED
 from tfrun.core.status import JobStatus
 from tfrun.views import report
@@ -84,7 +84,10 @@ def run(
 
 def get(name: str, **place: Unpack[Place]) -> Handle:
     """The handle of a job that was submitted earlier, by anyone if it is on a cluster. Raises NoSuchJob."""
-    return Handle(name, registry.backend_of(name, place))
+    try:
+        return Handle(name, registry.backend_of(name, place))
+    except NoSuchJob as error:
+        raise NoSuchJob(known_sweeps.explained(error, name)) from error
 
 
 def jobs(**place: Unpack[Place]) -> list[JobStatus]:

@@ -125,6 +125,9 @@ def test_if_exists_is_about_the_sweep():
     sweep("--if-exists", "replace")
     assert Path("ran.log").read_text() == "11"
     assert "s is a sweep. Name one of its trials" in cli("logs", "s", code=2).stderr
+    assert "--resume: s is a sweep" in cli("--resume", "s", "job.py", code=2).stderr
+    with pytest.raises(tfrun.NoSuchJob, match="s is a sweep"):
+        tfrun.get("s")
 
 
 def test_another_projects_sweep_is_not_joined(monkeypatch, tmp_path):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from tfrun.backends import home, registry
-from tfrun.core.errors import BackendError, BadInput
+from tfrun.core.errors import BackendError, BadInput, NoSuchJob
 from tfrun.core.status import JobStatus
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.record.documents import UnreadableRecord, read_document, write_document
@@ -32,6 +32,13 @@ def exists(sweep: str) -> bool:
                 if registry.backend_of(name).open(name).status().sweep == sweep:
                     return True
     return False
+
+
+def explained(error: NoSuchJob, name: str) -> str:
+    """Why `name` was not found as a job's."""
+    if exists(name):
+        return f"{name} is a sweep. Name one of its trials, which `tfrun status {name}` lists."
+    return str(error)
 
 
 def remember_best(sweep: str, trials: Sequence[JobStatus], best: str) -> None:

@@ -11,6 +11,7 @@ from tfrun.backends import home, registry
 from tfrun.backends.base import Backend, Tell
 from tfrun.backends.copying import copy_outputs
 from tfrun.backends.locations import open_location
+from tfrun.client import known_sweeps
 from tfrun.client.handle import Handle
 from tfrun.client.outputs import open_outputs
 from tfrun.config.text_files import shown
@@ -31,7 +32,7 @@ def find_source(word: str, target: Backend) -> Handle | str:
             return Handle(word, _backend_of(word, target))
         except NoSuchJob as error:
             if not os.path.isdir(word):
-                raise NoSuchJob(f"--resume: {error}") from error
+                raise NoSuchJob(f"--resume: {known_sweeps.explained(error, word)}") from error
     if re.match(URL, word):
         return word
     if not os.path.isdir(word):
