@@ -107,3 +107,9 @@ def test_run_called_while_its_module_is_imported_does_not_start_jobs_for_ever():
 
     assert "if __name__ == '__main__'" in result.stderr
     assert [job.state for job in tfrun.jobs()] == ["Failed"]
+
+
+@pytest.mark.parametrize("args", ["ab", {"lr": 0.1}, 0.1])
+def test_run_refuses_a_lone_value_as_its_arguments(args):
+    with pytest.raises(tfrun.BadInput, match=r"Write args=\[value\]"):
+        tfrun.run(print, args=args, workers=1)

@@ -9,7 +9,7 @@ import pickle
 import sys
 import tempfile
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import CodeType
 from typing import Any
@@ -31,6 +31,12 @@ _NO_FILE = "<dynamic-code>"
 def plan_call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], options: Pairs) -> Plan:
     if not callable(function):
         raise BadInput(f"tfrun.run takes a function, not {function!r}. For a script, use tfrun.submit(tfrun.Job(...)).")
+    # These would be taken apart into letters or keys.
+    if isinstance(args, str | bytes | Mapping) or not isinstance(args, Iterable):
+        raise BadInput(
+            f"args: expected a list of arguments, but found one {type(args).__name__}. Write args=[value], "
+            "or give named arguments as kwargs."
+        )
     if os.environ.get("TFRUN_LOADING_CALL"):
         raise BadInput(
             "a task called tfrun.run while importing its module. Put that call under `if __name__ == '__main__':`."
