@@ -113,3 +113,9 @@ def test_run_called_while_its_module_is_imported_does_not_start_jobs_for_ever():
 def test_run_refuses_a_lone_value_as_its_arguments(args):
     with pytest.raises(tfrun.BadInput, match=r"Write args=\[value\]"):
         tfrun.run(print, args=args, workers=1)
+
+
+def test_run_says_when_the_result_is_an_earlier_jobs(capsys):
+    assert [tfrun.run(abs, args=[each], name="same", if_exists="attach", workers=1) for each in (1, 2)] == [1, 1]
+    said = capsys.readouterr().err
+    assert said.count("Starting same") == said.count("Attaching to same, which already exists") == 1

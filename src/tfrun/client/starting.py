@@ -27,8 +27,11 @@ def begin(plan: Plan, warn: Callable[..., None], tell: Tell) -> tuple[Handle, st
     """Render and start a job. Return it with the line that announces it."""
     backend, request = render(plan)
     warn(*request.warnings)
-    job, _ = start(backend, request, tell)
-    return job, f"Starting {job.name} {request.summary}."
+    job, is_new = start(backend, request, tell)
+    return (
+        job,
+        f"Starting {job.name} {request.summary}." if is_new else f"Attaching to {job.name}, which already exists.",
+    )
 
 
 def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]:
