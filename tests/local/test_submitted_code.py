@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import tfrun
-from tests.conformance.jobs import wait_until
+from tests.conformance.jobs import wait_until, write_script
 from tests.local.commands import cli, detached
 from tests.local.test_python38 import python38  # noqa: F401
 from tests.unit.packing.test_shipping import content
@@ -242,3 +242,18 @@ late, sys.excepthook = Late(), lambda *error: None
 """
     make({"train.py": source, "a.json": ""})
     assert cli("-w", "1", "train.py").stdout.split()[-1] == "closed"
+
+
+def test_a_rerun_resumes_from_the_same_folder_wherever_it_is_typed(backend, monkeypatch):
+    def started_from(name, *args):
+        cli("rerun", *args, "--name", name)
+        return [line.text for line in tfrun.get(name).logs()]
+
+    for folder in ("saved", "other/saved"):
+        Path(folder).mkdir(parents=True)
+        Path(folder, "model").write_text(folder)
+    cli("--name", "a", "-w", "1", "--resume", "saved", write_script("print((OUTPUTS / 'model').read_text())"))
+
+    monkeypatch.chdir("other")
+    assert started_from("b", "a") == ["saved"]
+    assert started_from("c", "a", "--resume", "saved") == started_from("d", "c") == ["other/saved"]

@@ -14,6 +14,7 @@ from dataclasses import replace
 from tfrun.backends import home
 from tfrun.backends.local import saved_code
 from tfrun.client.handle import Handle
+from tfrun.client.resuming import find_source
 from tfrun.config.env_file import read_env_file
 from tfrun.config.layers import Layer, Pairs, job_and_roles, lay_over
 from tfrun.config.plan import Plan, kind_of, make_plan, read_overrides
@@ -62,11 +63,15 @@ def plan_again(
         if no_resume:
             settings.pop("resume", None)
         elif settings.get("resume") and "resume" not in overrides:
-            _check_resume_source(job, settings["resume"])
+            settings["resume"] = _same_resume_source(job, settings["resume"], saved.cwd)
             warnings.append(
                 f"like {job.name}, the new job starts from the outputs of {settings['resume']}. "
                 "To start from nothing, add --no-resume."
             )
+        elif os.path.isdir(overrides.get("resume", "")):
+            # The new job's folder is the old one's, so a later rerun could not tell where this was typed.
+            found = find_source(overrides["resume"], job.backend)
+            overrides["resume"] = found if isinstance(found, str) else found.name
 
         cwd, in_place = saved.cwd, False
         if saved.moved:
@@ -144,17 +149,17 @@ def _env_files_that_differ(settings: Layer, overrides: Layer, job: Handle) -> It
                     yield f"the new job gets {name_some(names)} as {job.name} had it, not as {file} has it. {fix}"
 
 
-def _check_resume_source(job: Handle, source: str) -> None:
-    """Refuse to repeat a `--resume` whose source has gone, or whose name a later job has taken."""
-    from tfrun.client.resuming import find_source
-
+def _same_resume_source(job: Handle, source: str, cwd: str) -> str:
+    """What the job's `--resume` meant in its `cwd`. Refuse one that has gone, or whose name a later job has taken."""
     try:
-        found = find_source(source, job.backend)
+        found = find_source(source, job.backend, cwd)
     except (NoSuchJob, BadInput):
         problem = "is gone"
     else:
-        if isinstance(found, str) or found.status().created_at < job.status().created_at:
-            return
+        if isinstance(found, str):
+            return found
+        if found.status().created_at < job.status().created_at:
+            return source
         problem = "has since been replaced by another job of that name"
     raise BadInput(
         f"{job.name} started from the outputs of {source}, which {problem}. Nothing was started.\n"

@@ -25,19 +25,20 @@ from tfrun.runtime.storage.checkpoint_folders import StoredFolders, left_out_not
 from tfrun.runtime.storage.folder import FolderStore
 
 
-def find_source(word: str, target: Backend) -> Handle | str:
-    """The job of that name, or else the folder or URL."""
+def find_source(word: str, target: Backend, cwd: str = "") -> Handle | str:
+    """The job of that name, or else the folder or URL. `cwd` is where the word was typed, if that was not here."""
+    path = os.path.join(cwd, word)
     if is_job_name(word):
         try:
             return Handle(word, _backend_of(word, target))
         except NoSuchJob as error:
-            if not os.path.isdir(word):
+            if not os.path.isdir(path):
                 raise NoSuchJob(f"--resume: {known_sweeps.explained(error, word)}") from error
     if re.match(URL, word):
         return word
-    if not os.path.isdir(word):
+    if not os.path.isdir(path):
         raise BadInput(f"--resume: {shown(word)} is not a folder. Name a job, a folder or a store's URL.")
-    return os.path.abspath(word)
+    return os.path.abspath(path)
 
 
 def copy_source(source: Handle | str, folder: str, access: Mapping[str, Any], tell: Tell) -> None:
