@@ -5,6 +5,7 @@ A value comes as text from a flag or a file, or as any object from Python. Reade
 
 from __future__ import annotations
 
+import numbers
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -56,7 +57,7 @@ def did_you_mean(word: str, known: Iterable[str], otherwise: str = "", cutoff: f
 def text(value: Any, base: str = "") -> str:
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
-    if not isinstance(value, str | int | float):
+    if not isinstance(value, str | numbers.Real):
         shape = "a mapping" if isinstance(value, Mapping) else "a list" if isinstance(value, list) else repr(value)
         raise BadValue(f"expected one value, but found {shape}. If it is meant as text, put it in quotes.", value)
     if "\0" in str(value):

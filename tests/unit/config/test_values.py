@@ -1,6 +1,7 @@
 from datetime import timedelta
 from pathlib import Path
 
+import numpy
 import pytest
 
 from tfrun.config import shell_values, values
@@ -88,3 +89,7 @@ def test_job_name_cannot_be_a_path_or_a_flag(name):
 def test_bare_variable_passes_on_the_callers_own(monkeypatch):
     monkeypatch.setenv("TOKEN", "abc")
     assert values.VARIABLES.read("TOKEN", "") == {"TOKEN": "abc"}
+
+
+def test_numpys_numbers_are_read_as_they_print():
+    assert [values.text(each) for each in (numpy.float32(0.1), numpy.int64(4))] == ["0.1", "4"]
