@@ -11,7 +11,8 @@ from tests.conformance.jobs import wait_until, write_script
 from tests.local.commands import Terminal, cli, cli_json
 from tfrun.backends import home
 from tfrun.cli import sweeps
-from tfrun.client import sweeping
+from tfrun.client import starting, sweeping
+from tfrun.config.plan import read_settings
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -206,16 +207,30 @@ def test_following_outlives_a_deleted_trial_and_a_deleted_sweep_ends_it_as_a_del
     assert sweeps.follow(trials, as_json=False) == code
 
 
-def test_an_edit_during_the_submission_earns_a_warning():
-    Path("model.py").write_text("SCALE = 1")
-    command = ["-d", "--name", "s", "-w", "1", "--grid", "k=1,2", write_script("import model"), "{k}"]
+def test_an_edit_during_the_submission_reaches_no_trial():
+    Path("model.py").write_text("print('as submitted')")
+    command = ["--name", "s", "-w", "1", "--grid", "k=1,2", write_script("import model"), "{k}"]
     with home.name_lock(cli_json("sweep", "--dry-run", *command)["trials"][1]["name"]):
         terminal = Terminal("sweep", *command)
         wait_until(tfrun.jobs)
-        Path("model.py").write_text("SCALE = 2")
-        write_script("import model")
+        Path("model.py").write_text("print('edited')")
+    terminal.finish(0)
 
-    assert " model.py changed while the trials were submitted" in terminal.finish(0)
+    assert [line.text for job in tfrun.jobs() for line in tfrun.get(job.name).logs()] == ["as submitted"] * 2
+
+
+def test_an_edit_while_trials_are_packed_for_a_cluster_starts_none(monkeypatch):
+    render = starting.render
+
+    def render_and_edit(plan):
+        rendered = render(plan)
+        write_script("print('edited')")
+        return rendered
+
+    monkeypatch.setattr(starting, "render", render_and_edit)
+    settings = read_settings([("script", write_script("pass")), ("args", ["{k}"]), ("backend", "slurm")], False)
+    with pytest.raises(tfrun.BadInput, match=r"job\.py changed while the trials were packed"):
+        sweeping.draft(settings, sweeping.Space(["k=1,2"], [], None), 1, "", None)
 
 
 def test_a_sweep_whose_trials_all_diverge_says_why_none_is_best():

@@ -59,6 +59,8 @@ class Request:
     text: str = ""
     # Its code, if that is packed. With `--hold`, the next job sends only what differs from it.
     packed: Packed | None = None
+    # A job whose code it must have too, where that is copied at the submission and not packed.
+    same_code_as: str = ""
 
     @property
     def summary(self) -> str:

@@ -88,8 +88,8 @@ def find_job(name: str | None) -> Handle:
     except NoSuchJob as error:
         from tfrun.client import known_sweeps
 
-        if name and known_sweeps.exists(name):
-            raise NoSuchJob(f"{name} is a sweep. Name one of its trials, which `tfrun status {name}` lists.") from error
+        if name:
+            raise NoSuchJob(known_sweeps.explained(error, name)) from error
         raise
 
 

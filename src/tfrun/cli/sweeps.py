@@ -87,7 +87,6 @@ def sweep(
         draft.start(console.say)
         is_submitted = True
         turn.close()
-        console.warn(*draft.warnings())
         if not how["detach"]:
             return follow(draft.trials, as_json, owned, started=True)
     except BaseException as error:

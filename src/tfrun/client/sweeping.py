@@ -103,8 +103,6 @@ class Draft:
     best: str
     # The trials that `start` has submitted so far.
     started: Trials
-    # By their paths, the files of the code as they were before any trial took its copy.
-    code: dict[str, bytes | None]
 
     def start(self, tell: Tell) -> None:
         if self.best and not self.missing:
@@ -113,17 +111,8 @@ class Draft:
             if sweep.criterion != self.best or not any(trial.best for trial in sweep.trials):
                 known_sweeps.remember_best(sweep.name, sweep.trials, self.best)
         for request in self.missing:
+            request.same_code_as = self.started.handles[0].name if self.started.handles else ""
             self.started.handles.append(starting.start(self.backend, request, tell)[0])
-
-    def warnings(self) -> list[str]:
-        """Call it after `start`. Each trial takes its own copy of the code, so an edit meanwhile divides them."""
-        edited = [shown(path) for path, content in self.code.items() if _content(path) != content]
-        if not edited or len(self.missing) < 2:
-            return []
-        return [
-            f"{name_some(edited)} changed while the trials were submitted, so they may not all run the same code. "
-            "To start them all again, add --if-exists replace."
-        ]
 
 
 def draft(settings: Layer, space: Space, parallel: int, best: str, turn: contextlib.ExitStack | None) -> Draft:
@@ -171,9 +160,12 @@ def draft(settings: Layer, space: Space, parallel: int, best: str, turn: context
         own = {**_with_values(settings, params), "name": trial_name, "if_exists": "replace"}
         missing.append(starting.render(_plan(own, trial, lane, parallel))[1])
         waiting.append(trial_name)
+    edited = [shown(path) for path, content in code.items() if _content(path) != content]
+    if edited and any(request.packed for request in missing):
+        raise BadInput(f"{name_some(edited)} changed while the trials were packed. Give the command again.")
     earlier = sorted(existing.keys() - set(names), key=lambda each: existing[each].created_at)
     whole = Trials(name, [Handle(each, backend) for each in (*earlier, *names)])
-    return Draft(whole, backend, missing, best, Trials(name, []), code)
+    return Draft(whole, backend, missing, best, Trials(name, []))
 
 
 def _check_may_join(name: str, trials: list[JobStatus], settings: Layer) -> None:

@@ -24,7 +24,7 @@ _CODE_FILE = "code.json"
 _ORIGIN_FILE = ".tfrun-origin.json"
 
 
-def save(plan: Plan, folder: str) -> None:
+def save(plan: Plan, folder: str, same_as: str) -> None:
     """Copy the job's code into its folder, before any task starts. Raises OSError."""
     copy, restored = os.path.join(folder, COPY_DIR), plan.restored_dir
     if restored and (origin := _origin_of(restored)):
@@ -42,6 +42,11 @@ def save(plan: Plan, folder: str) -> None:
         folders = [*beside, plan.cwd, plan.options.project]
         root, skipped = os.path.commonpath(folders), [home.home_dir(), *filter(None, [plan.options.store])]
         taken = snapshot.take(root, programs, plan.cwd, folders, skipped, copy, _last_copy(plan, root))
+        if same_as and (first := CodeCopy.read(home.job_dir(same_as))):
+            for name in first.code_names():
+                if not first.stamps[name] or first.stamps[name] != taken.stamps.get(name):
+                    _write(copy, name, read_bytes(os.path.join(first.folder, name)))
+                    taken.stamps[name] = first.stamps[name]
         CodeCopy.write_index(folder, root, taken.stamps, taken.left_out)
 
 

@@ -43,7 +43,7 @@ def submit(request: Request) -> subprocess.Popen[bytes]:
             assert lock is not None, "no other process knows of the draft"
             held.callback(os.close, lock)
             _write_record(plan, document, draft, listener.getsockname()[1])
-            saved_code.save(plan, draft)
+            saved_code.save(plan, draft, request.same_code_as)
             os.rename(draft, folder)
             undo.callback(shutil.rmtree, folder, ignore_errors=True)
             arguments = ["tfrun-supervisor", folder, str(listener.fileno())]
