@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import threading
 from typing import Iterable, Iterator
 
+from tfrun.backends.yarn.container import hadoop_files
 from tfrun.backends.yarn.container.hadoop_files import HadoopFiles, OpenFile
 from tfrun.backends.yarn.container.jvm import HadoopError
 from tfrun.runtime.debug import suppress
@@ -29,6 +31,9 @@ _PERMANENT = {
 }
 # HDFS cannot replace a file on a condition. All of a job's writes pass through one process, where this does.
 _COMMITTING = threading.Lock()
+# These allow no colon in a name. It is stored as %3A, and a name's own %3A as %253A, and so on.
+_WITHOUT_COLONS = ("hdfs:", "viewfs:", "webhdfs:", "swebhdfs:")
+_ESCAPED_COLON = re.compile(r"%((?:25)*3A)")
 
 
 class HadoopStore(Store):
@@ -38,8 +43,7 @@ class HadoopStore(Store):
         self._files, self.url = files, url if url.endswith(":///") else url.rstrip("/")
 
     def list(self) -> dict[str, FileInfo]:
-        with _as_store_errors():
-            found = self._files.walk(self.url).items()
+        found = self._walk().items()
         return {name: FileInfo(info.size, info.version) for name, info in found if not name.endswith(PARTIAL_SUFFIX)}
 
     def get(self, name: str, into: Writable, offset: int = 0) -> None:
@@ -87,8 +91,7 @@ class HadoopStore(Store):
             self._files.rename(self._url(folder), self._url(new_folder), replace=False)
 
     def remove_unfinished(self, older_than_s: float) -> int:
-        with _as_store_errors():
-            found = self._files.walk(self.url)
+        found = self._walk()
         partial = [name for name in found if name.endswith(PARTIAL_SUFFIX)]
         old = [name for name in partial if not older_than_s or found[name].age_s >= older_than_s]
         self.remove(old)
@@ -101,7 +104,16 @@ class HadoopStore(Store):
         with _as_store_errors():
             return _OpenPart(self._files.create(self._url(name)))
 
+    def _walk(self) -> dict[str, hadoop_files.FileInfo]:
+        with _as_store_errors():
+            found = self._files.walk(self.url)
+        if self.url.startswith(_WITHOUT_COLONS):
+            return {_unescaped(name): info for name, info in found.items()}
+        return found
+
     def _url(self, name: str) -> str:
+        if self.url.startswith(_WITHOUT_COLONS):
+            name = _ESCAPED_COLON.sub(r"%25\1", name).replace(":", "%3A")
         return f"{self.url}{'' if self.url.endswith('/') else '/'}{check_name(name)}"
 
     def _version(self, url: str) -> str:
@@ -127,6 +139,10 @@ class _OpenPart(Appender):
     def close(self) -> None:
         with _as_store_errors():
             self._file.close()
+
+
+def _unescaped(name: str) -> str:
+    return _ESCAPED_COLON.sub(lambda found: ":" if found[1] == "3A" else f"%{found[1][2:]}", name)
 
 
 @contextlib.contextmanager
