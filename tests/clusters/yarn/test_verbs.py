@@ -25,6 +25,7 @@ def test_inputs_come_from_hdfs_and_outputs_and_logs_go_to_a_store_there(backend,
         print((inputs / "data/deep/part-0").read_text(), (inputs / "words").read_text())
         print(os.environ["HADOOP_USER_NAME"], "*" in os.environ["CLASSPATH"], "hadoop-hdfs" in os.environ["CLASSPATH"])
         print(any(os.path.exists(f"{each}/libjvm.so") for each in os.environ["LD_LIBRARY_PATH"].split(":")))
+        print(*os.listdir(inputs / "data/deep"))
         (OUTPUTS / "model").write_text("weights")
         (OUTPUTS / "empty").touch()
     """
@@ -33,7 +34,7 @@ def test_inputs_come_from_hdfs_and_outputs_and_logs_go_to_a_store_there(backend,
     job = jobs.start(source, workers=1, input=inputs, store=f"hdfs://{store}")
     status = ends(job, "Succeeded")
 
-    assert texts(job) == ["1,2 cat", "alice False True", "True"]
+    assert texts(job) == ["1,2 cat", "alice False True", "True", "part-0"]
     assert status.outputs == f"{backend.cluster.hdfs_url}{store}/{job.name}/outputs"
     assert backend.cluster.hdfs.read(f"{store}/{job.name}/outputs/model") == b"weights"
     assert b"1,2 cat" in backend.cluster.hdfs.read(f"{store}/{job.name}/logs/000001.jsonl")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import shutil
@@ -92,6 +93,16 @@ def _set_variables(job: layout.YarnDocument) -> None:
         os.environ[_TOKENS_VARIABLE] = os.path.abspath(shutil.copy(os.environ[_TOKENS_VARIABLE], layout.TOKENS_FILE))
 
 
+def _remove_checksums() -> None:
+    """A node writes .NAME.crc beside each file that it fetches, which a script that lists its input would read."""
+    for top in glob.glob(f"{layout.INPUT_PREFIX}*"):
+        for folder, _, names in os.walk(top):
+            for name in {f".{name}.crc" for name in names}.intersection(names):
+                # The node's other containers do the same.
+                with suppress(FileNotFoundError):
+                    os.remove(os.path.join(folder, name))
+
+
 def _hold(job: layout.YarnDocument, task: str, host: str, port: str) -> NoReturn:
     """Run the task of one job after another, until YARN ends the container."""
     kept_names = (layout.SUPERVISOR_FILE, layout.TOKENS_FILE, layout.ARCHIVES_DIR, sidecar.RECORD_FILE)
@@ -123,6 +134,7 @@ def main(arguments: list[str]) -> int:
     job = layout.read_job()
     os.makedirs(layout.WORK_DIR, 0o700, exist_ok=True)
     _set_variables(job)
+    _remove_checksums()
     site = ContainerSite(job, *arguments)
     try:
         site.arrive(sidecar.start(site.host, layout.sidecar_credentials(job)))
