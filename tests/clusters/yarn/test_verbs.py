@@ -1,6 +1,7 @@
 """The command line on YARN: data on HDFS, shipped packages, and what is refused before any upload."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -106,6 +107,21 @@ def test_what_the_cluster_cannot_give_is_refused_before_any_upload(backend, monk
     assert fix in str(refusal.value)
     assert backend.cluster.hdfs.list(staging) == []
     assert backend.cluster.applications(name) == []
+
+
+def test_an_input_whose_name_a_nodes_shell_would_change_is_refused(backend, jobs):
+    folder = f"/tmp/{unique_name()}$"
+    inputs = {"dollar": "in$usd.csv", "quote": 'a"b', "plain": "a b#1.csv"}
+    for file in inputs.values():
+        backend.cluster.hdfs.write(f"{folder}/{file}", b"1")
+
+    with pytest.raises(tfrun.BadInput) as refusal:
+        jobs.start("pass", input={name: f"hdfs://{folder}/{file}" for name, file in inputs.items()})
+
+    assert re.findall(r"--input (\w+): .* has a (.)\. Rename it", str(refusal.value)) == [
+        ("dollar", "$"),
+        ("quote", '"'),
+    ]
 
 
 def test_an_interrupted_submission_leaves_nothing_and_a_killed_ones_folder_goes_after_a_day(backend, jobs, monkeypatch):

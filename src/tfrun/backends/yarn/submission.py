@@ -35,6 +35,8 @@ from tfrun.runtime.storage.store import StoreError
 
 # An ApplicationMaster that ran this long does not count against the cluster's limit on attempts.
 _FORGIVEN_AFTER_MS = 10 * 60 * 1000
+# A node's launch script has the last part of each link's URL between double quotes, unescaped.
+_READ_BY_SHELL = re.compile(r'["$`\\]')
 
 
 def stage(session: Session, request: Request, tell: Tell) -> None:
@@ -113,7 +115,13 @@ def _remote_inputs(session: Session, plan: Plan, workspace: Workspace, problems:
     for name, address in (plan.options.input or {}).items():
         if re.match(URL, address):
             try:
-                links[layout.INPUT_PREFIX + name] = {"url": session.files.resolve(address)}
+                url = session.files.resolve(address)
+                links[layout.INPUT_PREFIX + name] = {"url": url}
+                if found := _READ_BY_SHELL.search(url.rpartition("/")[2]):
+                    problems.append(
+                        f"--input {name}: YARN cannot bring {address}, whose name has a {found[0]}. "
+                        "Rename it, or give the folder that holds it."
+                    )
             except FileNotFoundError:
                 problems.append(f"--input {name}: there is nothing at {address}. Check the address.")
             workspace["inputs"][name] = {"path": f"../{layout.INPUT_PREFIX}{name}", "shown": address}
