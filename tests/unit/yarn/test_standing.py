@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from tfrun.backends.yarn.application_status import UNKNOWN_TO_YARN, Report, interpret
 from tfrun.core.lost_supervisor import Gone, without_supervisor
 from tfrun.core.status import JobStatus, TaskStatus
@@ -35,6 +37,21 @@ def test_an_application_that_finished_without_a_record_is_no_success():
         "Stopped",
     )
     assert "--resume train" in status.advice
+
+
+@pytest.mark.parametrize(
+    ("said", "state", "detail"),
+    [
+        ("The tfrun job succeeded: took 40s", "Succeeded", "took 40s"),
+        ("The tfrun job cancelled: after 40s", "Cancelled", "after 40s"),
+        ("The tfrun job failed: worker-0: ValueError: bad", "Failed", "worker-0: ValueError: bad"),
+    ],
+)
+def test_a_verdict_that_could_not_be_recorded_is_taken_from_yarn(said, state, detail):
+    status = status_after(RUNNING, Report("application_1_1", "FINISHED", said, 150), 999)
+
+    assert (status.state, status.detail, status.ended_at) == (state, detail, 150)
+    assert "could not be recorded" in status.note
 
 
 def test_an_application_that_yarn_does_not_know_gets_time_to_be_submitted():

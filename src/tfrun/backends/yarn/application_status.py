@@ -5,14 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tfrun.backends.yarn.container.exits import gist
-from tfrun.backends.yarn.container.layout import SUBMITTING_S
+from tfrun.backends.yarn.container.layout import SUBMITTING_S, verdict_prefix
 from tfrun.core import causes
-from tfrun.core.ledger import CANCELLED
+from tfrun.core.ledger import CANCELLED, FAILED, SUCCEEDED
 from tfrun.core.lost_supervisor import Gone
 from tfrun.core.status import JobStatus
 
 UNKNOWN_TO_YARN = "UNKNOWN"
 KILLED_BY_US = "Cancelled with tfrun."
+_UNRECORDED = "Its end could not be recorded in tfrun's folder, so its log may be cut short. Check your HDFS quota."
 _ENDED = ("FINISHED", "FAILED", "KILLED")
 
 
@@ -36,6 +37,9 @@ def interpret(status: JobStatus, report: Report, now: float) -> JobStatus | Gone
     if report.state == "KILLED":
         note = f"YARN killed {report.id}: {said}" if KILLED_BY_US not in said else ""
         return Gone("killed in YARN", at, ended_as=CANCELLED, note=note)
+    for state in (SUCCEEDED, FAILED, CANCELLED):
+        if report.state == "FINISHED" and report.diagnostics.startswith(prefix := verdict_prefix(state)):
+            return Gone(report.diagnostics.removeprefix(prefix), at, ended_as=state, note=_UNRECORDED)
     if report.is_over:
         reason = f"its ApplicationMaster failed: {said or 'YARN gave no reason'}"
         advice = f"Its own output: yarn logs -applicationId {report.id}"

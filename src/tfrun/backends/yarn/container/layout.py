@@ -106,6 +106,11 @@ def application_of(run_id: str) -> str:
     return run_id.partition(".")[0]
 
 
+def verdict_prefix(state: str) -> str:
+    """How the diagnostics of an application begin whose job ended in that state. The job's detail follows."""
+    return f"The tfrun job {state.lower()}: "
+
+
 def read_taker(claimed: bytes | None) -> Taker | None:
     """From the content of TAKEN_FILE. None if the hold is free or closed."""
     return json.loads(claimed) if claimed and claimed != CLOSED else None

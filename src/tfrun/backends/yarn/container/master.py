@@ -87,7 +87,7 @@ def _run(job: layout.YarnDocument) -> None:
         application.end(_FINAL_STATUSES[SUCCEEDED], "The tfrun hold has ended.")
     else:
         status = Run(application, job).run(listener, survivors)
-        application.end(_FINAL_STATUSES[status.state], f"The tfrun job {status.state.lower()}: {status.detail}")
+        application.end(_FINAL_STATUSES[status.state], layout.verdict_prefix(status.state) + status.detail)
 
 
 def main(arguments: list[str]) -> int:
