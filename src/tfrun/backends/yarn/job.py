@@ -90,11 +90,14 @@ class YarnJob(RecordedJob):
     def cancel(self, at_once: bool) -> None:
         if self._last_status().ended:
             return
-        for name in (layout.CANCEL_NOW_FILE, layout.CANCEL_FILE)[not at_once :]:
-            self.session.files.create(f"{self.folder}/{name}").close()
+        is_marked = self._mark_cancelled(at_once)
         # With no ApplicationMaster, nobody would read that until the queue has room for one.
         if self.session.report(self._application_id()).state != "RUNNING":
             self.session.kill(self._application_id())
+        elif not is_marked and at_once:
+            self.kill()
+        elif not is_marked:
+            super().cancel(at_once)
 
     def exec(self, task: str, command: list[str], stdout: Callable[[bytes], object]) -> int:
         has_left_hold = self.document()["held"] and self.has_ended()
@@ -109,6 +112,17 @@ class YarnJob(RecordedJob):
             raise  # Our own stdout, as after `| head`.
         except (OSError, WireError) as error:
             raise BackendError(f"{self.name} does not answer at {host}:{port} ({error}). {_FIREWALL}") from error
+
+    def _mark_cancelled(self, at_once: bool) -> bool:
+        """Return False if the quota leaves no room for the mark."""
+        try:
+            for name in (layout.CANCEL_NOW_FILE, layout.CANCEL_FILE)[not at_once :]:
+                self.session.files.create(f"{self.folder}/{name}").close()
+        except HadoopError as error:
+            if "NSQuotaExceededException" not in error.kinds:
+                raise
+            return False
+        return True
 
     def _application_id(self) -> str:
         return layout.application_of(self._run_id())
