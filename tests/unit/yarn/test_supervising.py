@@ -9,6 +9,7 @@ from tests.unit.config.plans import plan
 from tests.unit.files import write
 from tfrun.backends.submitting import new_document
 from tfrun.backends.yarn.container import supervising
+from tfrun.backends.yarn.container.managers import Managers
 from tfrun.core.ledger import CANCELLED
 from tfrun.runtime.net import threaded_server
 from tfrun.runtime.retry import Backoff
@@ -44,3 +45,12 @@ def test_a_job_that_has_ended_leaves_no_descriptor_or_thread(monkeypatch):
         if now[0] <= descriptors and now[1] <= threads:
             break
         assert not is_last, f"{now} descriptors and threads, from {(descriptors, threads)}"
+
+
+def test_yarn_is_told_of_an_end_whose_reason_is_not_utf8():
+    jvm = mock.Mock()
+
+    Managers(jvm, mock.Mock(), {"roles": {}}).unregister("FAILED", "caf\udce9 and café")
+
+    _, diagnostics, _ = jvm.java().createAMRMClient().unregisterApplicationMaster.call_args.args
+    assert diagnostics.encode() == "caf\\udce9 and café".encode()

@@ -77,7 +77,9 @@ class Managers:
         self._beating.acquire()  # For good: a heartbeat after this is an error.
         with explained("tell the ResourceManager of the end"):
             verdict = self._jvm.java(f"{RECORDS}.FinalApplicationStatus").valueOf(final_status)
-            self._scheduler.unregisterApplicationMaster(verdict, diagnostics, "")
+            # Py4J cannot send the surrogates that stand for bytes which are not UTF-8.
+            text = diagnostics.encode(errors="backslashreplace").decode()
+            self._scheduler.unregisterApplicationMaster(verdict, text, "")
 
     def use(self, job: layout.YarnDocument) -> None:
         """Start containers with this job's files from now on. Its roles are the last one's."""
