@@ -15,6 +15,7 @@ from tfrun.backends.yarn.container.managers import News
 from tfrun.backends.yarn.container.supervising import Run
 from tfrun.core.errors import TfrunError
 from tfrun.core.ledger import CANCELLED, FAILED, SUCCEEDED
+from tfrun.core.status import JobStatus
 from tfrun.runtime.debug import complain
 from tfrun.runtime.net import threaded_server
 from tfrun.runtime.record import documents
@@ -34,8 +35,9 @@ class _Hold:
         self._application, self._seconds = application, first["hold"]["seconds"]
         self._folder = HadoopStore(application.files, layout.hold_folder(first["staging"], first["held"]["id"]))
 
-    def run(self, listener: socket.socket, survivors: list[str]) -> None:
-        application = self._application
+    def run(self, listener: socket.socket, survivors: list[str]) -> JobStatus | None:
+        """A job whose end cannot be recorded ends the hold, and its status is returned, for YARN to keep."""
+        application, unrecorded = self._application, None
         containers: dict[str, Any] | None = None
         if self._folder.read(layout.TAKEN_FILE) is None:
             # The last ApplicationMaster was lost between two jobs.
@@ -46,7 +48,10 @@ class _Hold:
             if job := self._await_submission(taker):
                 run, self._seconds = Run(application, job), taker["seconds"]
                 with listener:
-                    run.run(listener, survivors, containers)
+                    status = run.run(listener, survivors, containers)
+                if run.is_unrecorded:
+                    unrecorded = status
+                    break
                 listener, survivors, containers = threaded_server.listen(application.host), [], run.containers
                 if containers is None:
                     break
@@ -54,6 +59,7 @@ class _Hold:
             self._folder.write(layout.IDLE_FILE, documents.encode_document({"seconds": self._seconds}))
             self._folder.remove([layout.TAKEN_FILE])
         application.files.remove(self._folder.url)
+        return unrecorded
 
     def _await_taker(self) -> layout.Taker | None:
         """None once the hold has ended."""
@@ -82,11 +88,10 @@ def _run(job: layout.YarnDocument) -> None:
     application = Application(job)
     listener = threaded_server.listen(application.host)
     survivors = application.managers.register(application.host, listener.getsockname()[1])
-    if job["held"]:
-        _Hold(application, job).run(listener, survivors)
+    status = (_Hold if job["held"] else Run)(application, job).run(listener, survivors)
+    if status is None:
         application.end(_FINAL_STATUSES[SUCCEEDED], "The tfrun hold has ended.")
     else:
-        status = Run(application, job).run(listener, survivors)
         application.end(_FINAL_STATUSES[status.state], layout.verdict_prefix(status.state) + status.detail)
 
 

@@ -53,6 +53,8 @@ class Run:
         self._has_ended = False
         # After `run`: the containers for the hold's next job, from `Allocator.hand_on`.
         self.containers: dict[str, Any] | None = {}
+        # After `run`: the staging folder would not take the job's end.
+        self.is_unrecorded = False
 
     def run(self, listener: socket.socket, survivors: list[str], held: dict[str, Any] | None = None) -> JobStatus:
         """Block until the end is recorded. `held` are the containers of the last job, if this process ran one."""
@@ -163,6 +165,7 @@ class Run:
         for _ in Backoff(0.25, 30, growth=2, tries=_CONCLUDE_TRIES):
             try:
                 self._recorder.conclude(status)
-                break
+                return
             except (StoreError, OSError) as error:
                 complain(f"the end could not be recorded: {error}")
+        self.is_unrecorded = True
