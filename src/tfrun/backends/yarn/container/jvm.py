@@ -53,6 +53,8 @@ _CAUSES_READ = 8
 # Some of them go to the root logger, whose first use would also configure the program's logging.
 logging.getLogger("py4j").propagate = False
 java_gateway.logging = java_gateway.logger
+# On Ctrl-C during a call, Py4J 0.10.9.9 calls this method, which only its other kind of connection has.
+java_gateway.GatewayConnection.shutdown_socket = lambda connection, *ports: connection.close()
 
 
 class HadoopError(BackendError):
