@@ -91,8 +91,15 @@ class YarnJob(RecordedJob):
         if self._last_status().ended:
             return
         is_marked = self._mark_cancelled(at_once)
+        try:
+            state = self.session.report(self._application_id()).state
+        except HadoopError:
+            # An ApplicationMaster reads the mark with no ResourceManager.
+            if is_marked:
+                return
+            raise
         # With no ApplicationMaster, nobody would read that until the queue has room for one.
-        if self.session.report(self._application_id()).state != "RUNNING":
+        if state != "RUNNING":
             self.session.kill(self._application_id())
         elif not is_marked and at_once:
             self.kill()

@@ -137,7 +137,7 @@ def _place_outputs(session: Session, plan: Plan, job: layout.YarnDocument) -> No
             session.files.make_folder(url)
             job["hadoop_store"] = f"{session.files.resolve(url).rstrip('/')}/{plan.spec.name}"
         except (HadoopError, OSError) as error:
-            raise BackendError(f"--store: {error}. Choose a folder that you can write.") from error
+            raise BackendError(f"--store: {error}. Check the address, and that you can write there.") from error
         job["store"] = os.path.join(address, plan.spec.name) if is_mounted else job["hadoop_store"]
         job["shared_outputs"] = f"{job['store']}/{OUTPUTS_DIR}" if is_mounted else None
     job["outputs"] = f"{job['store'] or job['staging']}/{OUTPUTS_DIR}"

@@ -98,8 +98,8 @@ def _remove_checksums() -> None:
     for top in glob.glob(f"{layout.INPUT_PREFIX}*"):
         for folder, _, names in os.walk(top):
             for name in {f".{name}.crc" for name in names}.intersection(names):
-                # The node's other containers do the same.
-                with suppress(FileNotFoundError):
+                # The node's other containers do the same, and its cache may not be this user's to change.
+                with suppress(OSError):
                     os.remove(os.path.join(folder, name))
 
 

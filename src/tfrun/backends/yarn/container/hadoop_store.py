@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import threading
 from typing import Iterable, Iterator
 
@@ -31,9 +30,9 @@ _PERMANENT = {
 }
 # HDFS cannot replace a file on a condition. All of a job's writes pass through one process, where this does.
 _COMMITTING = threading.Lock()
-# These allow no colon in a name. It is stored as %3A, and a name's own %3A as %253A, and so on.
+# These allow no colon in a name. What stands for it is not %3A, which names on HDFS often have of their own.
 _WITHOUT_COLONS = ("hdfs:", "viewfs:", "webhdfs:", "swebhdfs:")
-_ESCAPED_COLON = re.compile(r"%((?:25)*3A)")
+_COLON = "%colon%"
 
 
 class HadoopStore(Store):
@@ -108,12 +107,12 @@ class HadoopStore(Store):
         with _as_store_errors():
             found = self._files.walk(self.url)
         if self.url.startswith(_WITHOUT_COLONS):
-            return {_unescaped(name): info for name, info in found.items()}
+            return {name.replace(_COLON, ":"): info for name, info in found.items()}
         return found
 
     def _url(self, name: str) -> str:
         if self.url.startswith(_WITHOUT_COLONS):
-            name = _ESCAPED_COLON.sub(r"%25\1", name).replace(":", "%3A")
+            name = name.replace(":", _COLON)
         return f"{self.url}{'' if self.url.endswith('/') else '/'}{check_name(name)}"
 
     def _version(self, url: str) -> str:
@@ -139,10 +138,6 @@ class _OpenPart(Appender):
     def close(self) -> None:
         with _as_store_errors():
             self._file.close()
-
-
-def _unescaped(name: str) -> str:
-    return _ESCAPED_COLON.sub(lambda found: ":" if found[1] == "3A" else f"%{found[1][2:]}", name)
 
 
 @contextlib.contextmanager
