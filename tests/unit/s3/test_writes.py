@@ -74,6 +74,14 @@ def test_anothers_write_of_the_same_bytes_is_not_taken_for_our_lost_one(service,
 
 
 @whole_and_in_parts
+def test_a_write_that_a_folder_of_its_name_blocks_is_not_taken_for_anothers(service, store, small_parts, content):
+    at_first_commit(service, lambda request: error(412, "PreconditionFailed"))
+    with pytest.raises(StoreError, match="may keep a folder of that name") as raised:
+        store.put("model", io.BytesIO(content), ABSENT)
+    assert not isinstance(raised.value, Conflict) and not raised.value.permanent
+
+
+@whole_and_in_parts
 @pytest.mark.parametrize("theirs", [{}, {"job/model": Stored(b"theirs")}], ids=["removed", "replaced"])
 def test_a_change_at_the_last_moment_is_caught_by_the_service(service, store, small_parts, content, theirs):
     version = store.write("model", b"old")

@@ -51,11 +51,16 @@ def head(client: Client, key: str) -> Head | None:
         if not error.permanent:
             raise
         # The reply to a HEAD has no body to say what is wrong. A listing's has, and the client adapts to it.
-        if not _is_listed(client, key):
+        if not is_listed(client, key):
             return None
         response = client.send(Request("HEAD", key)).response
     info = FileInfo(int(response.header("content-length") or 0), version_of(response.header("etag")))
     return Head(info, response.header(client.dialect.header_prefix + WRITE_ID), response.header("x-goog-generation"))
+
+
+def is_listed(client: Client, key: str) -> bool:
+    # An object comes before all others whose keys begin with its own.
+    return next(list_objects(client, key, page_size=1), ("",))[0] == key
 
 
 def download(client: Client, key: str, into: Writable, offset: int, version: str = "") -> None:
@@ -123,15 +128,10 @@ def _open(client: Client, key: str, offset: int, version: str) -> Response | Non
         raise
 
 
-def _is_listed(client: Client, key: str) -> bool:
-    # An object comes before all others whose keys begin with its own.
-    return next(list_objects(client, key, page_size=1), ("",))[0] == key
-
-
 def _is_known_absent(client: Client, key: str) -> bool:
     """Whether a listing lacks the object. Some services answer 403 for a missing one if listing is restricted."""
     try:
-        return not _is_listed(client, key)
+        return not is_listed(client, key)
     except StoreError as error:
         if not error.permanent:
             raise

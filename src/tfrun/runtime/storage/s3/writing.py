@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.storage.s3.client import Client, Request
-from tfrun.runtime.storage.s3.reading import WRITE_ID, head, version_of
+from tfrun.runtime.storage.s3.reading import WRITE_ID, head, is_listed, version_of
 from tfrun.runtime.storage.s3.replies import ServiceError
 from tfrun.runtime.storage.store import ABSENT, CHUNK_BYTES, Conflict, FileInfo, Readable, StoreError, for_each
 
@@ -108,6 +108,10 @@ class Writer:
                 self._has_conditions = False
                 return self._commit(request, expect, write_id)
             if condition and (error.status == 412 or error.code in ("NoSuchKey", "PreconditionFailed")):
+                # SeaweedFS counts a folder too, for a while after its last file has gone. No other writer has won.
+                if expect == ABSENT and not is_listed(self._client, request.key):
+                    problem = "cannot be created. The service may keep a folder of that name."
+                    raise StoreError(f"{self._client.url(request.key)} {problem}") from error
                 raise self._conflict(request.key, expect) from None
             raise
         return version_of(reply.xml.findtext("{*}ETag") or reply.response.header("etag"))
