@@ -20,6 +20,7 @@ from tfrun.runtime.storage.store import Store, StoreError
 
 _WHERE = (*ENDPOINT_VARIABLES, "GS_ENDPOINT", STYLE_VARIABLE, "S3_USE_HTTPS", "S3_VERIFY_SSL")
 _ENCRYPTION = ("S3_SSE", "S3_SSE_KMS_KEY_ID")
+_PROFILE_FILES = {"AWS_CONFIG_FILE": "~/.aws/config", "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials"}
 
 
 def open_s3(url: str, job_env: Mapping[str, str] = {}) -> Store:
@@ -83,8 +84,8 @@ class _Profile:
     def with_environment(self) -> dict[str, str]:
         """The profile's settings as variables, under those of this process."""
         env, found = dict(os.environ), {}
-        config_file = os.path.expanduser(os.path.expandvars(env.get("AWS_CONFIG_FILE", "~/.aws/config")))
-        if os.path.exists(config_file):
+        files = (env.get(name, default) for name, default in _PROFILE_FILES.items())
+        if any(os.path.exists(os.path.expanduser(os.path.expandvars(file))) for file in files):
             # A broken profile is reported by `_Callers`, and must not stop a job's own keys from being used.
             with suppress(StoreError), self.session() as session:
                 found = _profile_settings(session.get_scoped_config(), session.full_config)

@@ -95,6 +95,16 @@ def test_a_profile_gives_keys_region_endpoint_and_style(service, configure, plac
     assert "/eu-west-1/" in service.seen[0].headers["authorization"]
 
 
+@pytest.mark.parametrize("path", [".aws/credentials", "named"])
+def test_a_credentials_file_alone_gives_the_endpoint_too(service, tmp_path, monkeypatch, path):
+    (tmp_path / ".aws").mkdir()
+    keys = "aws_access_key_id = profile\naws_secret_access_key = s"
+    (tmp_path / path).write_text(f"[default]\n{keys}\nendpoint_url = {service.url}")
+    if path == "named":
+        monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", "~/named")
+    assert keys_tried(service, {}) == ["profile"]
+
+
 def test_a_credential_process_is_run(service, env, configure):
     Path("keys.json").write_text(json.dumps({"Version": 1, "AccessKeyId": "process", "SecretAccessKey": "s"}))
     configure("credential_process = cat keys.json")
