@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from tfrun.core.errors import missing_extra
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.storage.s3 import S3Store
-from tfrun.runtime.storage.s3.credentials import Credentials, NoCredentials, Static, static_keys
+from tfrun.runtime.storage.s3.credentials import Credentials, NoCredentials, Static, checked, static_keys
 from tfrun.runtime.storage.s3.settings import ENDPOINT_VARIABLES, REGION_VARIABLES, STYLE_VARIABLE, Settings, first
 from tfrun.runtime.storage.s3.signing import Keys
 from tfrun.runtime.storage.store import Store, StoreError
@@ -126,7 +126,8 @@ class _Callers(Credentials):
             raise NoCredentials
         with self._profile.session():
             frozen = source.get_frozen_credentials()
-        return Keys(frozen.access_key, frozen.secret_key, frozen.token or "")
+        keys = Keys(frozen.access_key, frozen.secret_key, frozen.token or "")
+        return checked(keys, "your AWS profile's access key", "your AWS profile's session token")
 
     @cached_property
     def _source(self) -> Any:

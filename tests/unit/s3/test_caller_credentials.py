@@ -160,6 +160,17 @@ def test_a_broken_profile_does_not_stop_the_jobs_keys_and_is_named_when_they_fai
         open_s3("s3://bucket", env).list()
 
 
+@pytest.mark.parametrize("keys", ["a\naws_session_token = hidden\n  more", "a\n aws_session_token = hidden", "“a”"])
+def test_a_profiles_keys_with_a_stray_character_are_passed_over_and_not_shown(service, env, configure, keys):
+    configure(f"aws_secret_access_key = s\naws_access_key_id = {keys}")
+    assert keys_tried(service, env) == ["job"]
+
+    service.rule = error(403, "AccessDenied")
+    with pytest.raises(StoreError, match="has a line break or another stray character") as raised:
+        open_s3("s3://bucket", env).list()
+    assert "hidden" not in str(raised.value)
+
+
 def test_a_jobs_role_and_files_are_not_used_on_this_machine(service):
     with serving() as issuer:
         role = {"AWS_CONTAINER_CREDENTIALS_FULL_URI": issuer.url, "AWS_CA_BUNDLE": "/in/the/pod.pem"}

@@ -72,7 +72,12 @@ def static_keys(url: str, env: Mapping[str, str]) -> Keys | None:
         return None
     if not keys.secret_key:
         raise StoreError(f"{access[0]} is set, but {secret[0]} is not. Give both.", permanent=True)
-    for name, value in ((access[0], keys.access_key), ("AWS_SESSION_TOKEN", keys.token)):
+    return checked(keys, access[0], "AWS_SESSION_TOKEN")
+
+
+def checked(keys: Keys, access_name: str, token_name: str) -> Keys:
+    """Raises StoreError for keys that no header can hold. http.client's own error would show them."""
+    for name, value in ((access_name, keys.access_key), (token_name, keys.token)):
         if not (value.isascii() and value.isprintable()):
             raise StoreError(f"{name} has a line break or another stray character. Copy it again.", permanent=True)
     return keys
