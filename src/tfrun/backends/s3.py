@@ -35,7 +35,9 @@ def open_s3(url: str, job_env: Mapping[str, str] = {}) -> Store:
     located = job_env if job_keys or first(job_env, *ENDPOINT_VARIABLES, "GS_ENDPOINT") else {**own, **job_env}
     env = {name: located[name] for name in _WHERE if name in located}
     env.update({name: first(job_env, name) or first(own, name) for name in _ENCRYPTION})
-    env["AWS_REGION"] = first(job_env, *REGION_VARIABLES) or first(own, *REGION_VARIABLES)
+    # A region means something only on its own service: R2's is "auto", which on AWS is no host.
+    is_own_service = first(env, *ENDPOINT_VARIABLES) == first(own, *ENDPOINT_VARIABLES)
+    env["AWS_REGION"] = first(job_env, *REGION_VARIABLES) or first(own if is_own_service else {}, *REGION_VARIABLES)
     # A file that the job names is in its pods, not here.
     env["AWS_CA_BUNDLE"] = first(own, "AWS_CA_BUNDLE")
     host = urlsplit(Settings.read(url, env).endpoint).hostname

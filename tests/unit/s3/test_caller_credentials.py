@@ -45,6 +45,13 @@ def test_the_callers_keys_win_and_the_job_says_where_the_store_is(service, env, 
     assert "x-amz-security-token" not in service.seen[0].headers
 
 
+@pytest.mark.parametrize(("is_same", "region"), [(True, "auto"), (False, "us-east-1")])
+def test_the_callers_region_of_another_service_is_not_used(service, env, configure, is_same, region):
+    configure(f"region = auto\nendpoint_url = {service.url if is_same else 'http://r2.test'}")
+    keys_tried(service, env)
+    assert f"/{region}/" in service.seen[0].headers["authorization"]
+
+
 def test_a_caller_with_no_keys_uses_the_jobs(service, env):
     assert keys_tried(service, env) == ["job"]
 
