@@ -92,7 +92,8 @@ class _Profile:
             with suppress(StoreError), self.session() as session:
                 found = _profile_settings(session.get_scoped_config(), session.full_config)
         for names in (ENDPOINT_VARIABLES, REGION_VARIABLES, (STYLE_VARIABLE,), ("AWS_CA_BUNDLE",)):
-            env[names[0]] = first(env, *names) or found.get(names[0], "")
+            if not first(env, *names):
+                env[names[0]] = found.get(names[0], "")
         return {name: value for name, value in env.items() if value}
 
 

@@ -52,6 +52,12 @@ def test_the_callers_region_of_another_service_is_not_used(service, env, configu
     assert f"/{region}/" in service.seen[0].headers["authorization"]
 
 
+def test_a_callers_bad_endpoint_is_named_as_it_was_set(monkeypatch):
+    monkeypatch.setenv("S3_ENDPOINT", "minio:port")
+    with pytest.raises(StoreError, match=r"^S3_ENDPOINT is not an endpoint"):
+        open_s3("s3://bucket")
+
+
 def test_a_caller_with_no_keys_uses_the_jobs(service, env):
     assert keys_tried(service, env) == ["job"]
 
