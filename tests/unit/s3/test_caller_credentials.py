@@ -86,6 +86,12 @@ def test_when_both_are_refused_both_reasons_are_given(service, env, own_keys):
         open_s3("s3://bucket", env).list()
 
 
+def test_the_refusal_of_an_unsigned_request_blames_no_keys_of_the_jobs(service, own_keys):
+    service.rule = error(403, "AccessDenied")
+    with pytest.raises(StoreError, match=r"\nWith no credentials: .*AccessDenied"):
+        open_s3("s3://bucket", {"AWS_ENDPOINT_URL": service.url}).list()
+
+
 def test_a_missing_file_is_told_apart_whichever_keys_are_refused(service, env, own_keys):
     service.objects["other"] = Stored(b"")
     limited = error(403, "AccessDenied")

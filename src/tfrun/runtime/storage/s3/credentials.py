@@ -45,6 +45,8 @@ class NoCredentials(Exception):
 class Static(Credentials):
     def __init__(self, keys: Keys | None) -> None:
         self._keys = keys
+        if keys is None:
+            self.owner = "no"
 
     def keys(self) -> Keys | None:
         return self._keys
