@@ -103,16 +103,17 @@ def test_connections_that_the_server_has_closed_are_replaced(service, store):
     assert [store.read("a") for _ in range(10)] == [b"1"] * 10
 
 
-def test_a_proxy_is_used_with_its_login_unless_the_host_is_exempt(service, env, monkeypatch):
+@pytest.mark.parametrize(("written", "login"), [("me:p%40ss", b"me:p@ss"), ("me:p/a#s[s", b"me:p/a#s[s")])
+def test_a_proxy_is_used_with_its_login_unless_the_host_is_exempt(service, env, monkeypatch, written, login):
     env = {**env, "AWS_ENDPOINT_URL": f"http://s3.test:{service.port}"}
     with serving() as proxy:
-        monkeypatch.setenv("http_proxy", f"me:p%40ss@127.0.0.1:{proxy.port}")
+        monkeypatch.setenv("http_proxy", f"{written}@127.0.0.1:{proxy.port}/")
         S3Store("s3://bucket", env).write("proxied", b"")
         monkeypatch.setenv("no_proxy", "other,.test")
         S3Store("s3://bucket", env).write("direct", b"")
 
     assert [each.target for each in proxy.seen] == [f"http://s3.test:{service.port}/bucket/proxied"]
-    assert proxy.seen[0].headers["proxy-authorization"] == f"Basic {base64.b64encode(b'me:p@ss').decode()}"
+    assert proxy.seen[0].headers["proxy-authorization"] == f"Basic {base64.b64encode(login).decode()}"
     assert [each.target for each in service.seen] == ["/bucket/direct"]
 
 

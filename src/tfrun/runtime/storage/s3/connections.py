@@ -10,7 +10,7 @@ import time
 import urllib.request
 import weakref
 from typing import Mapping, Sequence
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.storage.store import StoreError
@@ -88,13 +88,13 @@ class _Route:
 
     def __init__(self, scheme: str, host: str, proxy: str, tls: ssl.SSLContext | None) -> None:
         self._host, self._tls = host, tls
-        parts = urlsplit(proxy)
-        self._proxy = parts.netloc.rpartition("@")[2]
+        # Not urlsplit, which would end a password at a "/" or a "#".
+        login, _, address = proxy.partition("://")[2].rpartition("@")
+        self._proxy = address.partition("/")[0]
         self._tunnels = bool(proxy) and scheme == "https"
         self._proxy_headers = {}
-        if parts.username and parts.password:
-            login = f"{unquote(parts.username)}:{unquote(parts.password)}".encode()
-            self._proxy_headers["Proxy-Authorization"] = f"Basic {base64.b64encode(login).decode()}"
+        if ":" in login:
+            self._proxy_headers["Proxy-Authorization"] = f"Basic {base64.b64encode(unquote(login).encode()).decode()}"
         self._idle: list[tuple[float, http.client.HTTPConnection]] = []
         weakref.finalize(self, _close_all, self._idle)
 
