@@ -134,6 +134,32 @@ def test_a_name_that_only_looks_like_the_first_tasks_host_stays():
     )
 
 
+def test_a_host_with_its_namespace_is_told_from_a_file():
+    own = with_env(["echo", "--master_addr=fit-master-0.ml", "$(HEAD)", "fit-master-0.log"], HEAD="fit-master-0.team")
+    job = manifest("pytorch", PAIR, own)
+    job["metadata"]["namespace"] = "team"
+
+    assert output(planned(job), "worker-0") == "--master_addr=master0.test master0.test fit-master-0.log"
+    assert checked(job).warnings == []
+
+
+def test_an_init_container_that_waits_for_kubeflows_host_earns_a_warning():
+    job = manifest("pytorch", PAIR)
+    wait = {"name": "wait", "image": "busybox", "command": ["sh", "-c", "until nslookup fit-master-0; do :; done"]}
+    job["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["spec"]["initContainers"] = [wait]
+
+    (warning,) = checked(job).warnings
+    assert "fit-master-0 is a host only under Kubeflow" in warning and "Remove that from wait" in warning
+
+
+@pytest.mark.parametrize(("line", "count"), [("fit --rank ${POD##*-}", 1), ("fit --run $POD | tee log", 0)])
+def test_a_pods_name_that_is_taken_apart_earns_a_warning(line, count):
+    env = [{"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}]
+    warnings = checked(manifest("pytorch", PAIR, {"command": ["sh", "-c", line], "env": env})).warnings
+
+    assert ["takes its host's name apart" in warning for warning in warnings] == [True] * count
+
+
 def test_a_master_that_names_itself_localhost_listens_for_the_others():
     job = manifest("pytorch", PAIR, {"command": ["echo", "--master_addr", "localhost"]})
     assert output(planned(job), "master-0") == "--master_addr master0.test"

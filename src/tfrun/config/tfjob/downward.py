@@ -45,6 +45,11 @@ def operator_labels(job: str, task: str, counts: Mapping[str, int]) -> dict[str,
     }
 
 
+def pod_name_variables(container: Object) -> set[str]:
+    variables = container.get("env", ())
+    return {each["name"] for each in variables if _text(each, "valueFrom", "fieldRef", "fieldPath") == "metadata.name"}
+
+
 @dataclass(frozen=True)
 class LocalPod:
     """Stands in for the pod of a task that has none."""

@@ -63,6 +63,8 @@ def peer_warnings(settings: Layer) -> list[str]:
     for role in counts_of(settings) if peers else ():
         container = container_of(settings, role)
         found += [*Peers(**peers).warnings(container), *size_warnings(settings, container)]
+        pod = replica_of(settings, role)["template"]["spec"]
+        found += Peers(**peers).warnings_of_others([*pod.get("initContainers", ()), *pod["containers"][1:]])
     return [placed(settings["tfjob"]["place"], said) for said in dict.fromkeys(found)]
 
 

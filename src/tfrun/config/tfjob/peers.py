@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from tfrun.config.tfjob.downward import pod_name_variables
 from tfrun.config.tfjob.model import Object
 from tfrun.config.tfjob.variables import command_words, references
 from tfrun.core.cluster import WORKER, role_of
@@ -31,8 +32,9 @@ _VARIABLE = r"\$\$?(?:\w+|\{\w+\}|\(\w+\))"
 _GAP = r"""[=\s\0]+["']?"""
 _NODE_RANGE = re.compile(rf"(--nnodes{_GAP})(?:\d+|{_VARIABLE}):(?:\d+|{_VARIABLE})")
 _OWN_LOOPBACK = re.compile(rf"(master[-_]addr{_GAP}){_LOOPBACK}", re.IGNORECASE)
-_BEFORE_HOST = re.compile(rf"(?:^|://|(?:addr|address|host|endpoint|ip){_GAP})$", re.IGNORECASE)
+_BEFORE_HOST = re.compile(rf"(?:://|(?:addr|address|host|endpoint|ip){_GAP})$", re.IGNORECASE)
 _DISSECTS_HOSTNAME = re.compile(r"""\bhostname["}]*\s*(?:\||\)?"?\s==?\s)|\$\{HOSTNAME(?:[#%/]|: -)""", re.IGNORECASE)
+_DISSECTS_VARIABLE = re.compile(r"""\$\{(\w+)(?:[#%/]|: -)|echo\s+"?\$[{(]?(\w+)["})]*\s*\|""")
 # Only such a value goes into a command line, since another may hold a password.
 _PLAIN_VALUE = re.compile(r"[\w:/.$()-]+")
 # Before the name of a replaced variable whose value only a pod knows. No pod has that name, so no command may use it.
@@ -49,6 +51,7 @@ class Peers:
     first: str
     port: int
     is_elastic: bool
+    namespace: str = ""
 
     @property
     def has_master(self) -> bool:
@@ -79,16 +82,24 @@ class Peers:
 
     def warnings(self, container: Object) -> list[str]:
         """Of what `adapt` has left in a container that needs Kubeflow's names."""
-        text = "\n".join([*command_words(container), *(each.get("value", "") for each in container.get("env", ()))])
         address = self._references[0].replace("(", "").replace(")", "")
-        found = [
-            f"{host[0]} is a host only under Kubeflow, so the job may wait for ever. The first task is at {address}."
-            for host in self._host(r"(?:master|worker)-\d+").finditer(text)
-        ]
-        if _DISSECTS_HOSTNAME.search(text):
+        found = [f"{said} The first task is at {address}." for said in self._kubeflows_hosts(container)]
+        text = _text_of(container)
+        dissected = {"".join(names) for names in _DISSECTS_VARIABLE.findall(text)}
+        if _DISSECTS_HOSTNAME.search(text) or dissected & pod_name_variables(container):
             number = "RANK" if self.framework == PYTORCH.name else "PROCESS_ID"
             found.append(f"the command takes its host's name apart, which here is not JOB-ROLE-INDEX. Use ${number}.")
-        return list(dict.fromkeys(found))
+        return found
+
+    def warnings_of_others(self, containers: Iterable[Object]) -> list[str]:
+        """Of init containers and sidecars, which are given no address."""
+        found = ((each.get("name"), said) for each in containers for said in self._kubeflows_hosts(each))
+        return [f"{said} Remove that from {name}: tfrun starts the tasks once all are there." for name, said in found]
+
+    def _kubeflows_hosts(self, container: Object) -> list[str]:
+        matches = self._host(r"(?:master|worker)-\d+").finditer(_text_of(container))
+        hosts = dict.fromkeys(host[0] for host in matches if not self._may_be_a_file(host))
+        return [f"{host} is a host only under Kubeflow, so the job may wait for ever." for host in hosts]
 
     @property
     def _references(self) -> tuple[str, str]:
@@ -97,21 +108,22 @@ class Peers:
         return "$(COORDINATOR_ADDRESS)", "$(COORDINATOR_PORT)"
 
     def _host(self, task: str) -> re.Pattern[str]:
-        domain = rf"(?:\.(?:[a-z0-9-]+|{_VARIABLE})\.svc(?:\.cluster\.local)?|\.[a-z0-9-]+(?=:\d))?"
+        domain = rf"(?:\.(?:[a-z0-9-]+|{_VARIABLE})(?:\.svc(?:\.cluster\.local)?)?)?"
         name = rf"(?:{re.escape(self.job)}|{_VARIABLE})-{task}{domain}(?![\w.-])"
         # With a slash after it, and no scheme before, it is a folder.
         return re.compile(rf"(?<=://){name}|(?<![\w./-]){name}(?!/)")
+
+    def _may_be_a_file(self, host: re.Match[str]) -> bool:
+        """`JOB-master-0.log` has the form of `JOB-master-0.NAMESPACE`."""
+        return not (host[0].partition(".")[2] in ("", self.namespace) or _is_used_as_host(host))
 
     def _with_addresses(self, text: str) -> str:
         address, port = self._references
 
         def replaced(host: re.Match[str]) -> str:
             """`$NAME-master-0` may name something else, such as a run."""
-            before, after = host.string[: host.start()], host.string[host.end() :]
-            is_host = (
-                not host[0].startswith("$") or ".svc" in host[0] or after[:1] == ":" or _BEFORE_HOST.search(before)
-            )
-            return address if is_host else host[0]
+            is_host = not host[0].startswith("$") or host.start() == 0 or _is_used_as_host(host)
+            return address if is_host and not self._may_be_a_file(host) else host[0]
 
         text = self._host(self.first).sub(replaced, text)
         return re.sub(rf"(?<={re.escape(address)}:){self.port}\b", port, text)
@@ -155,6 +167,15 @@ class Peers:
                 kept.append({**each, "value": written} if "value" in each else each)
                 unknown.discard(name)
         return kept, late
+
+
+def _is_used_as_host(host: re.Match[str]) -> bool:
+    before, after = host.string[: host.start()], host.string[host.end() :]
+    return ".svc" in host[0] or after[:1] == ":" or bool(_BEFORE_HOST.search(before))
+
+
+def _text_of(container: Object) -> str:
+    return "\n".join([*command_words(container), *(each.get("value", "") for each in container.get("env", ()))])
 
 
 def _fill(text: str, values: dict[str, str]) -> str:

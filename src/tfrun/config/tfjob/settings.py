@@ -70,7 +70,9 @@ def peers_of(job: TFJob) -> Peers | None:
         return None
     role = MASTER if MASTER in job.counts else WORKER
     port = next((each.port for each in job.replicas if each.role == role), job.kind.port)
-    return Peers(job.kind.framework, job.name, task_name(role, 0), port, job.is_elastic)
+    return Peers(
+        job.kind.framework, job.name, task_name(role, 0), port, job.is_elastic, job.metadata.get("namespace", "default")
+    )
 
 
 def stock_template(job: TFJob) -> Object:
