@@ -68,7 +68,8 @@ def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]
                     source.cancel()
             request.resume_dir = home.new_dir(home.RESUMING)
             cleanup.callback(shutil.rmtree, request.resume_dir, ignore_errors=True)
-            resuming.copy_source(source, request.resume_dir, request.access, tell)
+            access = {"env": plan.spec.roles[0].env, **request.access}
+            resuming.copy_source(source, request.resume_dir, access, tell)
         if exists:
             _replace(backend, name, tell)
         elif home.BROUGHT_HOME in home.readable_document(name):

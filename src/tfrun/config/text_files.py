@@ -13,9 +13,11 @@ STDIN = "-"
 
 
 def shown(path: str) -> str:
-    """A path as short as it can be said from the current folder."""
+    """A path as short as it can be said from the current folder. A URL stays as it is."""
     if path == STDIN:
         return "<stdin>"
+    if "://" in path:
+        return path
     relative = os.path.relpath(path)
     return path if relative.startswith(os.pardir) else relative
 
