@@ -135,11 +135,12 @@ def test_a_name_that_only_looks_like_the_first_tasks_host_stays():
 
 
 def test_a_host_with_its_namespace_is_told_from_a_file():
-    own = with_env(["echo", "--master_addr=fit-master-0.ml", "$(HEAD)", "fit-master-0.log"], HEAD="fit-master-0.team")
+    words = ["--master_addr=fit-master-0.ml", "$(HEAD)", "--skip=fit-master-0.pt"]
+    own = with_env(["echo", *words], HEAD="fit-master-0.team")
     job = manifest("pytorch", PAIR, own)
     job["metadata"]["namespace"] = "team"
 
-    assert output(planned(job), "worker-0") == "--master_addr=master0.test master0.test fit-master-0.log"
+    assert output(planned(job), "worker-0") == "--master_addr=master0.test master0.test --skip=fit-master-0.pt"
     assert checked(job).warnings == []
 
 

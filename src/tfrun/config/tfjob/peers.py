@@ -32,7 +32,7 @@ _VARIABLE = r"\$\$?(?:\w+|\{\w+\}|\(\w+\))"
 _GAP = r"""[=\s\0]+["']?"""
 _NODE_RANGE = re.compile(rf"(--nnodes{_GAP})(?:\d+|{_VARIABLE}):(?:\d+|{_VARIABLE})")
 _OWN_LOOPBACK = re.compile(rf"(master[-_]addr{_GAP}){_LOOPBACK}", re.IGNORECASE)
-_BEFORE_HOST = re.compile(rf"(?:://|(?:addr|address|host|endpoint|ip){_GAP})$", re.IGNORECASE)
+_BEFORE_HOST = re.compile(rf"(?:://|(?:addr|address|host|endpoint|(?<![a-z])ip){_GAP})$", re.IGNORECASE)
 _DISSECTS_HOSTNAME = re.compile(r"""\bhostname["}]*\s*(?:\||\)?"?\s==?\s)|\$\{HOSTNAME(?:[#%/]|: -)""", re.IGNORECASE)
 _DISSECTS_VARIABLE = re.compile(r"""\$\{(\w+)(?:[#%/]|: -)|echo\s+"?\$[{(]?(\w+)["})]*\s*\|""")
 # Only such a value goes into a command line, since another may hold a password.
