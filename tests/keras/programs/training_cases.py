@@ -255,6 +255,19 @@ def own_step_that_clips_each_rows_gradient(world):
     return with_own_step(world, lambda: Private([keras.Input((4,)), layers.Dense(1)]))
 
 
+@case
+def own_step_that_clips_after_a_test_of_its_loss(world):
+    class Guarded(keras.Sequential):
+        def train_step(self, data):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(tf.square(self(data[0]) - data[1]))
+            sound = [tf.where(tf.math.is_finite(loss), each, 0.0) for each in tape.gradient(loss, self.weights)]
+            self.optimizer.apply(tf.clip_by_global_norm(sound, 0.3)[0], self.weights)
+            return {"loss": loss}
+
+    return with_own_step(world, lambda: Guarded([keras.Input((4,)), layers.Dense(1)]))
+
+
 class Looped(keras.Sequential):
     """Adds up gradients in a loop, and passes them through `finish`."""
 

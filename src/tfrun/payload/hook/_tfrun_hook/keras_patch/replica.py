@@ -146,7 +146,9 @@ class Replica:
             return False
         shapes = [variable.shape for variable in variables if len(variable.shape)]
         found = graphs.clipped(filter(tf.is_symbolic_tensor, gradients), self._common | self._own_gradients)
-        return any(each.shape in shapes and self.depends_on_rows(each) for each in found)
+        of_rows = (each for each in found if each.shape in shapes and self.depends_on_rows(each))
+        # A combined gradient depends on the rows too once a test of the loss has chosen it.
+        return not all(graphs.depends_on(each, self._combined, self._common) for each in of_rows)
 
     def _is_from_combined(self, tensor: Any) -> bool:
         return graphs.depends_on(tensor, self._combined, self._common) and self.follow_from_common([tensor])[0]
