@@ -22,7 +22,7 @@ def open_location(url: str, access: Mapping[str, Any]) -> Iterator[Store]:
         elif url.startswith(("s3://", "gs://")):
             from tfrun.backends.s3 import open_s3
 
-            yield open_s3(url, access.get("env", {}))
+            yield open_s3(url, access.get("env", {}), access.get("is_callers", False))
         elif url.startswith("ssh://"):
             from tfrun.backends.remote.link import open_ssh
 

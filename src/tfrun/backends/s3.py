@@ -23,16 +23,18 @@ _ENCRYPTION = ("S3_SSE", "S3_SSE_KMS_KEY_ID")
 _PROFILE_FILES = {"AWS_CONFIG_FILE": "~/.aws/config", "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials"}
 
 
-def open_s3(url: str, job_env: Mapping[str, str] = {}) -> Store:
+def open_s3(url: str, job_env: Mapping[str, str] = {}, is_callers: bool = False) -> Store:
     """The job's variables say where the store is. The caller's credentials are tried first, and then the job's keys.
 
+    With `is_callers` the caller's endpoint holds unless the job names one.
     Makes no request. Raises StoreError for a bad setting.
     """
     job_keys = static_keys(url, job_env)
     profile = _Profile()
     own = os.environ if url.startswith("gs://") else profile.with_environment()
     # A job that has keys but no endpoint is on AWS. One with neither got them in another way, such as a pod file.
-    located = job_env if job_keys or first(job_env, *ENDPOINT_VARIABLES, "GS_ENDPOINT") else {**own, **job_env}
+    is_placed = (job_keys and not is_callers) or first(job_env, *ENDPOINT_VARIABLES, "GS_ENDPOINT")
+    located = job_env if is_placed else {**own, **job_env}
     env = {name: located[name] for name in _WHERE if name in located}
     env.update({name: first(job_env, name) or first(own, name) for name in _ENCRYPTION})
     # A region means something only on its own service: R2's is "auto", which on AWS is no host.

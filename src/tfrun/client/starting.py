@@ -68,7 +68,8 @@ def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]
                     source.cancel()
             request.resume_dir = home.new_dir(home.RESUMING)
             cleanup.callback(shutil.rmtree, request.resume_dir, ignore_errors=True)
-            access = {"env": plan.spec.roles[0].env, **request.access}
+            own = {"env": plan.spec.roles[0].env, "is_callers": "env" not in request.access}
+            access = {**own, **request.access}
             resuming.copy_source(source, request.resume_dir, access, tell)
         if exists:
             _replace(backend, name, tell)
