@@ -82,10 +82,8 @@ def sweep(
         console.say(f"Starting {what}.{'' if how['detach'] else at_ctrl_c}")
     if how["cancel_on_exit"]:
         interrupt_on_termination()
-    is_submitted = False
     try:
         draft.start(console.say)
-        is_submitted = True
         turn.close()
         if not how["detach"]:
             return follow(draft.trials, as_json, owned, started=True)
@@ -94,7 +92,7 @@ def sweep(
         if owned and (how["cancel_on_exit"] or isinstance(error, KeyboardInterrupt)):
             owned.request_cancel()
             then = "now cancelled."
-        if (count := len(draft.started.handles)) and not is_submitted:
+        if 0 < (count := len(draft.started.handles)) < len(missing):
             console.say(f"Submitted only {count} of {plural(len(missing), 'trial')}, {then}")
         raise
     console.say(how_to_follow(name))

@@ -33,7 +33,7 @@ def launch(plan: Plan, detach: bool, dry_run: bool, cancel_on_exit: bool, as_jso
         interrupt_on_termination()
     job, is_new = starting.start(backend, request, console.say)
     plan.restored_dir = None if is_new else plan.restored_dir
-    opening = f"Starting {job.name} {request.summary}." if is_new else f"Attaching to {job.name}, which already exists."
+    opening = starting.opening_line(job, request, is_new)
     if detach:
         console.say(f"{opening}\n{how_to_follow(job.name)}")
         if as_json:

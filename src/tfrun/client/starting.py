@@ -28,10 +28,11 @@ def begin(plan: Plan, warn: Callable[..., None], tell: Tell) -> tuple[Handle, st
     backend, request = render(plan)
     warn(*request.warnings)
     job, is_new = start(backend, request, tell)
-    return (
-        job,
-        f"Starting {job.name} {request.summary}." if is_new else f"Attaching to {job.name}, which already exists.",
-    )
+    return job, opening_line(job, request, is_new)
+
+
+def opening_line(job: Handle, request: Request, is_new: bool) -> str:
+    return f"Starting {job.name} {request.summary}." if is_new else f"Attaching to {job.name}, which already exists."
 
 
 def start(backend: Backend, request: Request, tell: Tell) -> tuple[Handle, bool]:

@@ -148,7 +148,8 @@ def draft(settings: Layer, space: Space, parallel: int, best: str, turn: context
     succeeded = {job.name for job in standing if job.state == SUCCEEDED}
     # New trials outdate the note of an earlier `--best`, so they carry it on.
     carried = best or known_sweeps.remembered_best(name, list(existing.values()))
-    code = {path: _content(path) for path in edited_files.of_programs(plan)}
+    # Local trials get the first one's code as they start.
+    code = {} if plan.kind.is_local else {path: _content(path) for path in edited_files.of_programs(plan)}
     missing: list[Request] = []
     for trial_name, params in zip(names, drawn, strict=True):
         if trial_name in waiting or trial_name in succeeded:

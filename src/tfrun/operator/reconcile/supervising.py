@@ -83,8 +83,14 @@ def merged(outer: JobStatus, heard: JobStatus | None) -> JobStatus:
     if outer.ended:
         # The pod of a task that has finished is still there, with its agent.
         finished = {task.name: task for task in heard.tasks if task.state == SUCCEEDED}
-        known = {name: getattr(heard, name) for name in ("restarts", "history", "started_at", "trained_at")}
-        return replace(outer, tasks=tuple(finished.get(task.name, task) for task in tasks), **known)
+        return replace(
+            outer,
+            tasks=tuple(finished.get(task.name, task) for task in tasks),
+            restarts=heard.restarts,
+            history=heard.history,
+            started_at=heard.started_at,
+            trained_at=heard.trained_at,
+        )
     status = replace(heard, tasks=heard.tasks or tasks, outputs=None)
     return replace(status, cause=outer.cause, detail=outer.detail, advice=outer.advice) if outer.cause else status
 
