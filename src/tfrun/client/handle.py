@@ -19,8 +19,10 @@ from tfrun.core.stacks import Stacks
 from tfrun.core.status import JobStatus
 from tfrun.core.units import name_some
 from tfrun.runtime.debug import suppress
+from tfrun.runtime.retry import Backoff
 
 _TASKS_SHOWN = 16
+_LAUNCH_S = 10.0
 
 
 class Handle:
@@ -170,7 +172,12 @@ class Handle:
 
     def exec(self, task: str, command: Sequence[str], stdout: Callable[[bytes], object]) -> int:
         """Run a command beside a live task, with this process's stdin and stderr, and return its exit code."""
-        states = {each.name: each.state for each in self.status().tasks}
+        # A job runs from the order to start its tasks, a moment before they are known to.
+        for _ in Backoff(0.2, timeout_s=_LAUNCH_S):
+            status = self.status()
+            states = {each.name: each.state for each in status.tasks}
+            if (status.state, states.get(task)) != (RUNNING, PENDING):
+                break
         if task not in states:
             raise self._no_such_task(task, list(states))
         if states[task] != RUNNING:

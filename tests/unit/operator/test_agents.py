@@ -57,6 +57,16 @@ def test_the_status_is_the_supervisors_and_its_measurements_cause_no_write():
     assert world.condition["reason"] == "BackoffLimitExceeded"
 
 
+def test_a_task_that_is_being_launched_is_asked_after_every_second():
+    world = started()
+    # Twice, since one of the slower looks may happen to fall in the time given.
+    for wait_s in (0, 2):
+        says(world, replace(RUNNING, tasks=(TASKS[0], replace(TASKS[1], state="Pending")))).settle(wait_s)
+        assert world.tfjob["status"]["replicaStatuses"] == {"Worker": {"active": 1}}
+        feed(world, RUNNING)
+        assert world.settle(1.5).tfjob["status"]["replicaStatuses"] == {"Worker": {"active": 2}}
+
+
 def test_a_lost_supervisor_is_replaced_and_what_it_told_is_kept():
     world = says(started(), replace(RUNNING, restarts=3))
     world.remove("pods", "fit-supervisor")

@@ -105,8 +105,7 @@ def _ask(context: Context, record: Record, ledger: Ledger, at_once: bool) -> tup
         return "", None
     uid, line, asked_at = memory.heard
     line = line if uid == pod["metadata"]["uid"] else ""
-    is_steady = record.report is not None and record.report.state == RUNNING and not ledger.hold
-    interval_s = _ASK_WHILE_RUNNING_S if is_steady else _ASK_WHILE_CHANGING_S
+    interval_s = _ASK_WHILE_RUNNING_S if _is_steady(record.report) and not ledger.hold else _ASK_WHILE_CHANGING_S
     if at_once or context.now >= asked_at + interval_s:
         asked_at, began = context.now, time.monotonic()
         with suppress(TfrunError):
@@ -118,6 +117,10 @@ def _ask(context: Context, record: Record, ledger: Ledger, at_once: bool) -> tup
     context.wake(asked_at + interval_s)
     limit, _, packed = line.partition(" ")
     return limit.strip("-"), _read(f"{MARK}{packed}")
+
+
+def _is_steady(report: JobStatus | None) -> bool:
+    return report is not None and report.state == RUNNING and all(task.state != PENDING for task in report.tasks)
 
 
 def _termination_verdict(context: Context, exited: list[str]) -> JobStatus | None:
