@@ -264,6 +264,9 @@ def _detail(policy: Policy, ledger: Ledger, observed: Observed, cause: Failure |
     silent = [task for task in launched if observed[task].presence == SILENT]
     if silent:
         return f"out of touch with {name_some(silent)}"
+    busy = [task for task in launched if role_of(task) in policy.trainers and not observed[task].saving]
+    if not busy and (saving := [task for task in launched if observed[task].saving]):
+        return f"saving the outputs of {name_some(saving)}"
     if ledger.trained_at is not None:
         follower = next((role_of(task) for task in launched if role_of(task) in policy.followers), None)
         return f"trained; waiting for the {follower}" if follower else "trained; stopping the servers"

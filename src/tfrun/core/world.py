@@ -32,6 +32,9 @@ class TaskReport:
     exited_at: float | None = None
     stopped_by_us: bool = False
     failure: Failure | None = None
+    # It has exited with 0. It is `running` while its outputs are being stored, and has a failure if they cannot be.
+    saving: bool = False
+    save_failed: bool = False
     # The signal that ended a process whose script had already ended with `exit_code`.
     crash_at_exit: str = ""
     idle_s: float = 0.0

@@ -5,7 +5,7 @@ from collections import Counter, deque
 from dataclasses import replace
 
 from tests.unit.core.story import PEER_LOST, SIGKILL
-from tfrun.core.causes import Ending, Raised, classify
+from tfrun.core.causes import Ending, Failure, Raised, classify
 from tfrun.core.cluster import role_of
 from tfrun.core.ledger import FINAL_STATES, FINISHED, HELD, LAUNCHED, Ledger
 from tfrun.core.lifecycle import decide
@@ -106,6 +106,10 @@ class Simulation:
         if after.state in FINAL_STATES:
             assert not any(report.may_be_running for report in observed.tasks.values())
             assert (after.verdict.cause is not None) == (after.state == "Failed")
+        if after.verdict and not before.verdict and after.verdict.state == "Succeeded":
+            for task, entry in after.tasks.items():
+                if entry.phase == LAUNCHED and observed[task].attempt == entry.attempt:
+                    assert not (observed[task].saving or observed[task].save_failed), "a success left outputs unsaved"
         if after.state == "Succeeded":
             assert all((task, after.tasks[task].attempt) in self.finished for task in self.deciders)
             if any((task, after.tasks[task].attempt) in self.crashed_at_exit for task in self.deciders):
@@ -169,7 +173,9 @@ class Simulation:
 
     def lose(self, task):
         self.agents.pop(task, None)
-        self.seen[task] = replace(self.seen[task], presence=ABSENT, running=False, paused=False, ready_for=0)
+        self.seen[task] = replace(
+            self.seen[task], presence=ABSENT, running=False, paused=False, saving=False, ready_for=0
+        )
 
     def lose_role(self, task):
         for peer in self.job.tasks[task].tasks:
@@ -187,7 +193,9 @@ class Simulation:
         order = agent.order = agent.orders.popleft() if received else agent.order
         truth = agent.truth
         if truth.running and (agent.leaving or order.action != RUN or order.attempt > truth.attempt):
-            if agent.leaving:
+            if truth.saving:
+                self.fail_to_save(task)
+            elif agent.leaving:
                 self._end(task, 0)
             else:
                 agent.change(running=False, paused=False, exit_code=0, stopped_by_us=True)
@@ -211,9 +219,8 @@ class Simulation:
             peers = [self.agents[peer].truth for peer in self.members if peer in self.agents]
             assert not any(peer.running and peer.attempt < attempt for peer in peers), "two attempts overlap"
         agent.ending = {}
-        agent.change(
-            attempt=attempt, running=True, exit_code=None, stopped_by_us=False, failure=None, idle_s=0, crash_at_exit=""
-        )
+        fresh = {"exit_code": None, "stopped_by_us": False, "failure": None, "save_failed": False, "crash_at_exit": ""}
+        agent.change(attempt=attempt, running=True, idle_s=0, **fresh)
 
     # The processes.
 
@@ -228,11 +235,21 @@ class Simulation:
         failure = classify(TENSORFLOW.errors, task, agent.truth.attempt, Ending(self.now, code, **agent.ending))
         if code == 0 and failure is None:
             self.finished.add((task, agent.truth.attempt))
-        agent.change(running=code is None, paused=False, exit_code=code, failure=failure, crash_at_exit=crash)
+        ended = {"exit_code": code, "failure": failure, "crash_at_exit": crash}
+        agent.change(running=code is None, paused=False, saving=False, **ended)
         return True
 
     def succeed(self, task):
         return self._end(task, 0)
+
+    def finish_and_save_slowly(self, task):
+        if self._running(task) and task in self.members and not self.agents[task].ending:
+            self.agents[task].change(saving=True)
+
+    def fail_to_save(self, task):
+        if self._running(task) and (agent := self.agents[task]).truth.saving:
+            failure = Failure(task, "error", "its outputs could not be saved", self.now, agent.truth.attempt)
+            agent.change(running=False, saving=False, exit_code=0, save_failed=True, failure=failure)
 
     def abort_at_exit(self, task):
         if self._end(task, 0, crash="SIGABRT"):
@@ -314,9 +331,10 @@ class Simulation:
                 assert not self.agents, "a machine is still held"
                 return
             waiting = self.ledger.incident or any(self.ledger.tasks[task].phase == HELD for task in self.members)
+            saving = [task for task, agent in self.agents.items() if agent.truth.saving]
             if self.desired.wake_at is not None and waiting:
                 self.now = self.desired.wake_at
-            elif not any([self.succeed(task) for task in self.deciders]):  # noqa: C419
+            elif not any([self.succeed(task) for task in (*self.deciders, *saving)]):  # noqa: C419
                 assert self.desired.wake_at is not None, "stalled: nothing will be reported, and no wake is set"
                 self.now = self.desired.wake_at
             self.look()

@@ -20,6 +20,8 @@ WEIGHTS = {
     "hear": 14,
     "obey": 10,
     "succeed": 5,
+    "finish_and_save_slowly": 3,
+    "fail_to_save": 1,
     "tick": 3,
     "wake": 3,
     "place": 2,

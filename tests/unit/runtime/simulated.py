@@ -86,6 +86,10 @@ class FakeProcess(TaskProcess):
             self.ended_at = self._loop.monotonic()
             self._update({"running": False, "exit_code": 137})
 
+    def exit(self, code):
+        self.ended_at = self._loop.monotonic()
+        self._update({"running": False, "exit_code": code, "own_exit": True, "at": self._loop.time()})
+
     def print(self, line):
         labels = {"time": self._loop.time(), "attempt": self.attempt, "stream": "stdout"}
         self._outbox.add({"type": "lines", **labels, "text": f"{line}\n"})
@@ -160,6 +164,9 @@ class SimulatedAgent:
         site = Site(task, Credentials(_SECRET), (LOOPBACK, 0), simulation.folder, "python")
         site.connect, site.cut_off_s, site.orphaned_s = self.link.connect, CUT_OFF_S, 600.0
         site.kill_settle_s = simulation.kill_settle_s
+        if store := simulation.stores.get(task):
+            site.prepares = site.saves = True
+            site.save, site.rescue = store.save, store.rescue
         self.preempt = Agent(site, self._loop, partial(FakeProcess, self.processes)).preempt
 
     @property
@@ -217,6 +224,8 @@ class Simulation(ExitStack):
         super().__init__()
         self.folder, self.address, self.now = folder, "", 0.0
         self.kill_settle_s = Site.kill_settle_s
+        # By task, what its agent saves and rescues outputs with, if it has any.
+        self.stores = {}
         self._loops, self._agents = [], []
 
     def closing(self, resource):

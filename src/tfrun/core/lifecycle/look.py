@@ -9,12 +9,13 @@ from tfrun.core.job import JobSpec
 from tfrun.core.ledger import (
     GIVEN_UP,
     HELD,
+    LAUNCHED,
     Ledger,
     TaskEntry,
     Verdict,
 )
 from tfrun.core.policy import Policy
-from tfrun.core.world import Observed
+from tfrun.core.world import Observed, TaskReport
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,14 @@ def deciders_in(policy: Policy, ledger: Ledger) -> list[str]:
     # One that was added and never began is not waited for.
     begun = (task for task, entry in ledger.tasks.items() if not (entry.is_added and entry.phase == HELD))
     return [task for task in begun if task in names or role_of(task) in names]
+
+
+def launched_reports(look: Look, ledger: Ledger) -> dict[str, TaskReport]:
+    return {
+        task: look.observed[task]
+        for task, entry in ledger.tasks.items()
+        if entry.phase == LAUNCHED and look.observed[task].attempt == entry.attempt
+    }
 
 
 def drop_failures(ledger: Ledger, tasks: list[str]) -> Ledger:

@@ -30,6 +30,7 @@ from tfrun.core.lifecycle.look import (
     conclude,
     deciders_in,
     drop_failures,
+    launched_reports,
     members_of,
     set_phase,
 )
@@ -122,6 +123,11 @@ def _wind_down(look: Look, ledger: Ledger) -> Ledger:
     if ledger.trained_at is None or ledger.incident:
         return ledger
     policy, waited_s = look.policy, look.now - ledger.trained_at
+    reports = launched_reports(look, ledger).values()
+    if unsaved := next((each.failure for each in reports if each.save_failed and not each.stopped_by_us), None):
+        return conclude(ledger, Verdict(FAILED, policy.grace_s, unsaved))
+    if any(each.saving for each in reports):
+        return ledger
     left = {role_of(task) for task in members_of(policy, ledger) if ledger.tasks[task].phase in (HELD, LAUNCHED)}
     if late := [role for role in policy.followers if role in left]:
         if look.now < ledger.trained_at + policy.evaluator_timeout_s:
@@ -211,7 +217,7 @@ def _time_out(look: Look, ledger: Ledger) -> Ledger:
     policy = look.policy
     if ledger.trained_at is not None:
         return ledger
-    if look.now >= timeout_verdict_at(look, ledger):
+    if look.now >= timeout_verdict_at(look, ledger) and not _only_saving_is_left(look, ledger):
         message = f"it ran for longer than its --timeout of {format_duration(policy.timeout_s or 0)}"
         cause = Failure(None, causes.TIMEOUT, message, look.now, ledger.attempt)
         return conclude(
@@ -223,6 +229,13 @@ def _time_out(look: Look, ledger: Ledger) -> Ledger:
             note = f"It waited {format_duration(policy.start_timeout_s or 0)} (--start-timeout)."
             return conclude(ledger, Verdict(FAILED, policy.grace_s, missing, note=note, limit=START_LIMIT))
     return ledger
+
+
+def _only_saving_is_left(look: Look, ledger: Ledger) -> bool:
+    """The job could not end before its outputs are stored anyway, so a timeout would only spoil its verdict."""
+    left = [task for task in deciders_in(look.policy, ledger) if ledger.tasks[task].phase in (HELD, LAUNCHED)]
+    reports = launched_reports(look, ledger)
+    return bool(left) and all(task in reports and reports[task].saving for task in left)
 
 
 def _who_had_left(look: Look, ledger: Ledger) -> str:

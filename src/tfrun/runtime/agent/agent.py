@@ -30,6 +30,8 @@ _MEMORY_CHECK_S = 0.2
 _PREPARE_RETRY_S = 0.25
 _SAVE_INTERVAL_S = 2.0
 _SAVE_TRIES = 5
+# How long a task that has finished waits for a store that is down, once those tries are used up.
+_OUTAGE_S = 300.0
 _QUIET_LINK_S = 10.0
 _GOODBYE_S = 10.0
 
@@ -60,6 +62,8 @@ class Agent:
         self._save_tries_left = 0
         # Why the outputs are not reaching their store, and how many saves in a row have failed.
         self._unsaved, self._failed_saves = "", 0
+        # Why the save after an attempt failed, while the periodic one may still mend that, and until when.
+        self._outage, self._outage_ends_at = "", 0.0
         self._welcomed = False
         self._exit_code: int | None = None
         self._goodbye_timer: Timer | None = None
@@ -191,6 +195,9 @@ class Agent:
                 process.stop(order["grace_s"])
             return
         self._port.take_back()
+        if self._outage and not self._waits_for_store():
+            complain(f"the outputs could not be saved: {self._outage}")
+            process.facts["save_error"], self._outage = self._outage, ""
         if self._busy:
             return
         if self._save_tries_left:
@@ -209,12 +216,23 @@ class Agent:
             "reason": self._reason,
             "versions": self._versions,
             "unsaved": self._unsaved,
+            "saving": False,
             "notices": [*self._site.notices, *self._process.facts.get("notices", ())],
         }
-        if self._save_tries_left and not self._process.running:
+        if (self._save_tries_left or self._outage) and not self._process.running:
             # The attempt is not over until its outputs are safe, but peers need not wait to learn of a failure.
             state.update({"running": True, "exit_code": state.get("exit_code") or None})
+            state["saving"] = self._has_finished()
         return state
+
+    def _has_finished(self) -> bool:
+        facts = self._process.facts
+        return facts.get("exit_code") == 0 and not any(map(facts.get, ("stopped_by_us", "preempted", "lost")))
+
+    def _waits_for_store(self) -> bool:
+        """Only the job's success is worth the wait. A restart, a cancel and a preemption go ahead."""
+        is_awaited = self._order["action"] == "run" and self._exit_code is None and self._has_finished()
+        return is_awaited and self._loop.monotonic() < self._outage_ends_at
 
     def _prepare(self, order: OrderMessage) -> None:
         peers = ports.peers_to_probe(self._addresses(), self._address)
@@ -285,7 +303,7 @@ class Agent:
         """Record a save's result. Warn on a permanent error or a second in a row, and only while connected."""
         self._failed_saves = self._failed_saves + 1 if error else 0
         if error is None:
-            self._unsaved = ""
+            self._unsaved = self._outage = ""
         elif self._site.saves and self._welcomed and (self._failed_saves > 1 or _is_permanent(error)):
             self._unsaved = str(error)
 
@@ -305,10 +323,12 @@ class Agent:
             self._in_background(self._site.rescue, partial(self._rescued, error))
 
     def _rescued(self, error: Exception, rescue_error: Exception | None) -> None:
-        reason = f"{error}" + (f" Nor could they be kept elsewhere: {rescue_error}" if rescue_error else "")
-        complain(f"the outputs could not be saved: {reason}")
         self._save_tries_left, self._unsaved = 0, str(error)
-        self._process.facts["save_error"] = reason
+        self._outage = f"{error}" + (f" Nor could they be kept elsewhere: {rescue_error}" if rescue_error else "")
+        # An error of this machine's own disk has no such attribute, and waiting would not mend it.
+        wait_s = 0.0 if getattr(error, "permanent", True) else _OUTAGE_S
+        self._outage_ends_at = self._loop.monotonic() + wait_s
+        self._loop.later(wait_s, self._changed)
 
     def _in_background(self, work: Callable[[], None], done: Callable[[Exception | None], None]) -> None:
         def finish(error: Exception | None) -> None:

@@ -46,6 +46,8 @@ class AgentState(Facts, total=False):
     versions: dict[str, str] | None
     # Why outputs are not reaching their store now.
     unsaved: str
+    # It has exited with 0, and is reported as running only until its outputs are stored.
+    saving: bool
 
 
 class Predecessor(TypedDict):

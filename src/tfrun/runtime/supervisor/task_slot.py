@@ -120,7 +120,7 @@ class TaskSlot:
             self._failure = self._classify(state)
             self._state = state
         else:
-            self._state = {**self._state, "running": False, "paused": False}
+            self._state = {**self._state, "running": False, "paused": False, "saving": False}
             self._state.update({"prepared": state["prepared"], "reason": state["reason"]})
 
     def report(self, cluster_id: str) -> TaskReport:
@@ -138,6 +138,8 @@ class TaskSlot:
             exit_code=state.get("exit_code"),
             stopped_by_us=state.get("stopped_by_us", False),
             failure=self._failure,
+            saving=self.taken and state.get("saving", False) and not self._failure,
+            save_failed=_save_failed(state),
             crash_at_exit=signal_name(state.get("crash_at_exit", 0)) or "",
             idle_s=self.idle_s,
             reason=self.reason or state.get("reason", ""),
@@ -148,7 +150,7 @@ class TaskSlot:
         attempt, exit_code = state["attempt"], state.get("exit_code")
         if state.get("lost"):
             return Failure(self.task, causes.LOST, state["lost"], at, attempt, exit_code)
-        if state.get("save_error") and exit_code == 0 and not state.get("preempted"):
+        if _save_failed(state):
             message = f"finished, but its outputs could not be saved: {state['save_error']}"
             return Failure(self.task, causes.ERROR, message, at, attempt)
         # The code of a process that we stopped tells only of our signal.
@@ -158,3 +160,7 @@ class TaskSlot:
 
     def _read_raised(self, reported: Mapping[str, Any]) -> Raised:
         return replace(Raised(**reported), at=reported["at"] + self.clock_offset_s)
+
+
+def _save_failed(state: AgentState) -> bool:
+    return bool(state.get("save_error")) and state.get("exit_code") == 0 and not state.get("preempted")

@@ -15,7 +15,6 @@ from tfrun.runtime import files
 from tfrun.runtime.agent.agent import Agent
 from tfrun.runtime.agent.journal import Journal, memory_limit_bytes
 from tfrun.runtime.agent.workspace import WorkspaceSite
-from tfrun.runtime.debug import suppress
 from tfrun.runtime.net import wire
 from tfrun.runtime.net.messages import Facts, Predecessor
 from tfrun.runtime.record.documents import CODE_FILE, FENCES_DIR, OUTPUTS_DIR
@@ -84,8 +83,12 @@ class PodSite(WorkspaceSite):
         previous = self._journal.predecessor()
         if previous and self.saves:
             # What the last agent had no time to save must reach the store before any peer reads from it.
-            with suppress(StoreError, OSError):
+            try:
                 self.outputs.save(running=False)
+            except (StoreError, OSError) as error:
+                state = previous["state"]
+                if state.get("exit_code") == 0 and not state.get("save_error"):
+                    state["lost"] = f"its agent died, and its outputs could not be saved: {error}"
         return previous
 
     def note(self, placement: str, facts: Facts) -> None:

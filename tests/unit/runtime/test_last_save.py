@@ -1,0 +1,140 @@
+"""The save of a task that has finished, and the job's verdict, while the store is down. In simulated time."""
+
+import tempfile
+from types import SimpleNamespace
+
+import pytest
+
+from tests.unit.runtime.simulated import Simulation
+from tfrun.backends.kubernetes.pod.agent import PodSite
+from tfrun.runtime.storage.store import StoreError
+
+DOWN = StoreError("the store does not answer")
+WITH_EVALUATOR, WITH_SERVER = {"worker": 1, "evaluator": 1}, {"chief": 1, "worker": 1, "ps": 1}
+# The roles, the task whose store is down, and a limit that runs out meanwhile.
+LIMITS = [
+    ({"worker": 2}, "worker-1", {}),
+    ({"worker": 2}, "worker-1", {"timeout_s": 20}),
+    (WITH_EVALUATOR, "evaluator-0", {"evaluator_timeout_s": 20}),
+    (WITH_SERVER, "worker-0", {"linger_s": 2}),
+]
+
+
+class Store:
+    def __init__(self):
+        self.error, self.is_whole, self.is_rescued = None, False, False
+
+    def save(self, running):
+        if self.error:
+            raise self.error
+        self.is_whole = not running
+
+    def rescue(self):
+        self.is_rescued = True
+
+
+@pytest.fixture
+def job():
+    with tempfile.TemporaryDirectory() as folder, Simulation(folder) as simulation:
+        # It keeps the clock going once every other loop has ended.
+        simulation.new_loop().every(10, lambda: None)
+        yield simulation
+
+
+def start(job, roles, **policy):
+    job.start_supervisor(roles=roles, **policy)
+    job.stores = {task: Store() for task in job.supervisor.job.tasks}
+    agents = {task: job.start_agent(task) for task in job.stores}
+    job.run_for(1)
+    return agents
+
+
+def finish(job, roles, task, error=DOWN, **policy):
+    """All but the servers exit with 0, and one of them cannot save."""
+    agents = start(job, roles, **policy)
+    job.stores[task].error = error
+    for name, agent in agents.items():
+        if name != "ps-0":
+            agent.processes[0].exit(0)
+    return job.stores[task]
+
+
+@pytest.mark.parametrize(("roles", "task", "limit"), LIMITS)
+def test_a_finished_job_waits_out_an_outage_and_succeeds(job, roles, task, limit):
+    store = finish(job, roles, task, **limit)
+    job.run_for(20)
+    assert store.is_rescued
+    job.run_for(200)
+    assert (job.supervisor.status().state, job.supervisor.status().unsaved_tasks) == ("Running", (task,))
+
+    store.error = None
+    job.run_for(5)
+    status = job.supervisor.status()
+    assert (status.state, status.restarts, status.note, status.unsaved_tasks) == ("Succeeded", 0, "", ())
+    assert store.is_whole
+
+
+@pytest.mark.parametrize(("roles", "task", "limit"), LIMITS)
+def test_a_store_that_stays_down_fails_the_job_for_that_reason(job, roles, task, limit):
+    finish(job, roles, task, **limit)
+    job.run_for(330)
+
+    status = job.supervisor.status()
+    assert (status.state, status.cause.task) == ("Failed", task)
+    assert status.cause.message == "finished, but its outputs could not be saved: the store does not answer"
+
+
+@pytest.mark.parametrize("error", [StoreError("denied", permanent=True), OSError(28, "No space left on device")])
+@pytest.mark.parametrize(("roles", "task"), [({"worker": 2}, "worker-1"), (WITH_SERVER, "worker-0")])
+def test_what_waiting_cannot_mend_is_not_waited_for(job, roles, task, error):
+    store = finish(job, roles, task, error)
+    job.run_for(25)
+
+    assert (job.supervisor.status().state, store.is_rescued) == ("Failed", True)
+
+
+def test_a_cancel_ends_the_wait(job):
+    finish(job, {"worker": 2}, "worker-1")
+    job.run_for(60)
+    job.supervisor.cancel()
+    job.run_for(1)
+
+    assert (job.supervisor.status().state, job.supervisor.status().unsaved_tasks) == ("Cancelled", ("worker-1",))
+
+
+def test_a_peers_crash_ends_the_wait(job):
+    agents = start(job, {"worker": 2})
+    job.stores["worker-1"].error = DOWN
+    agents["worker-1"].processes[0].exit(0)
+    job.run_for(60)
+    agents["worker-0"].processes[0].kill()
+    job.run_for(10)
+
+    assert [agent.running for agent in agents.values()] == [[2], [2]]
+
+
+def test_a_task_that_has_failed_does_not_wait(job):
+    agents = start(job, {"worker": 1})
+    job.stores["worker-0"].error = DOWN
+    agents["worker-0"].processes[0].exit(3)
+    job.run_for(20)
+
+    assert (job.supervisor.status().state, job.supervisor.status().cause.exit_code) == ("Failed", 3)
+
+
+def test_a_timeout_still_ends_a_job_in_which_another_task_trains(job):
+    agents = start(job, {"worker": 2}, timeout_s=40)
+    job.stores["worker-1"].error = DOWN
+    agents["worker-1"].processes[0].exit(0)
+    job.run_for(70)
+
+    assert job.supervisor.status().cause.kind == "timeout"
+
+
+@pytest.mark.parametrize(("error", "is_lost"), [(None, False), (DOWN, True)])
+def test_a_task_whose_agent_died_has_finished_only_if_the_next_agent_can_save_for_it(error, is_lost):
+    store, previous = Store(), {"placement": "first", "state": {"attempt": 1, "running": False, "exit_code": 0}}
+    store.error = error
+    site = SimpleNamespace(saves=True, outputs=store, _journal=SimpleNamespace(predecessor=lambda: previous))
+
+    assert ("lost" in PodSite.predecessor(site)["state"]) is is_lost
