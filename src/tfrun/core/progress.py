@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from dataclasses import dataclass, field
-from typing import Any, Iterable, Mapping
+from typing import Any, Iterable, Iterator, Mapping
 
 from tfrun.core.log import METRICS, Entry
 from tfrun.core.serialization import from_plain
@@ -43,8 +43,7 @@ class Progress:
 def metric_rows(entries: Iterable[Entry]) -> list[dict[str, Any]]:
     """Points of one step in a row are one row, unless a value would be lost. A value that was not finite is NaN."""
     rows: list[dict[str, Any]] = []
-    for entry in (entry for entry in entries if entry.type == METRICS):
-        point = Progress.from_plain(json.loads(entry.text))
+    for entry, point in _without_repeats(entries):
         if not point.metrics:
             continue
         row: dict[str, Any] = {"attempt": entry.attempt, "step": point.step}
@@ -56,6 +55,23 @@ def metric_rows(entries: Iterable[Entry]) -> list[dict[str, Any]]:
         else:
             rows.append({"time": entry.time, **row})
     return rows
+
+
+def _without_repeats(entries: Iterable[Entry]) -> Iterator[tuple[Entry, Progress]]:
+    """A task that reports before the first one does is recorded too. Keep only its steps from before the first's."""
+    points = [(entry, Progress.from_plain(json.loads(entry.text))) for entry in entries if entry.type == METRICS]
+    # By attempt and metric: the last task to report it, and the step at which that began.
+    takeovers: dict[tuple[int, str], tuple[str, float]] = {}
+    for entry, point in points:
+        for key in ((entry.attempt, name) for name in point.metrics):
+            if key not in takeovers or takeovers[key][0] != entry.task:
+                takeovers[key] = entry.task, -math.inf if point.step is None else point.step
+    for entry, point in points:
+        for name in list(point.metrics):
+            task, since = takeovers[entry.attempt, name]
+            if task != entry.task and (point.step is None or point.step >= since):
+                del point.metrics[name]
+        yield entry, point
 
 
 def format_value(value: float | None, digits: int = 4) -> str:

@@ -12,7 +12,7 @@ from tfrun.core.status import JobStatus
 Rows = Sequence[Mapping[str, Any]]
 
 _MOST_METRICS = 24
-# Not 1: Keras reports an epoch's last step twice, and another task may speak for the job before the first does.
+# Not 1: Keras reports an epoch's last step twice.
 _RISE_WITHIN_ROWS = 3
 _MEASURES = (
     ("CPU", "cpu_cores", "cores"),

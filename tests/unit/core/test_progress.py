@@ -1,13 +1,33 @@
 import json
 
+import pytest
+
 from tfrun.core.log import METRICS, LogReader
 from tfrun.core.progress import Progress, metric_rows
 
 
 def rows(*points):
-    reader, labels = LogReader(), {"type": METRICS, "time": 7.0, "task": "worker-0", "attempt": 1}
-    texts = [json.dumps({"step": step, "metrics": metrics}) for step, metrics in points]
-    return metric_rows(entry for text in texts for entry in reader.entries({**labels, "text": text}))
+    return metric_rows(entry for point in points for entry in entries(*point))
+
+
+def entries(step, metrics, task="worker-0", attempt=1):
+    text = json.dumps({"step": step, "metrics": metrics})
+    return LogReader().entries({"type": METRICS, "time": 7.0, "task": task, "attempt": attempt, "text": text})
+
+
+@pytest.mark.parametrize(
+    ("early", "expected"),
+    [
+        ((4, {"loss": 9}, "worker-3"), [(2, 2), (3, 1)]),
+        ((2, {"loss": 9}, "worker-3"), [(2, 2), (3, 1)]),
+        ((None, {"loss": 9}, "worker-3"), [(2, 2), (3, 1)]),
+        ((1, {"loss": 9}, "worker-3"), [(1, 9), (2, 2), (3, 1)]),
+        ((4, {"accuracy": 1}, "evaluator-0"), [(4, None), (2, 2), (3, 1)]),
+        ((4, {"loss": 9}, "worker-3", 0), [(4, 9), (2, 2), (3, 1)]),
+    ],
+)
+def test_the_first_tasks_curve_replaces_what_another_had_reported_of_it(early, expected):
+    assert [(row["step"], row.get("loss")) for row in rows(early, (2, {"loss": 2}), (3, {"loss": 1}))] == expected
 
 
 def test_points_of_one_step_share_a_row_unless_a_value_would_be_lost():
