@@ -109,6 +109,20 @@ def test_what_the_cluster_cannot_give_is_refused_before_any_upload(backend, monk
     assert backend.cluster.applications(name) == []
 
 
+def test_an_input_that_the_user_may_not_read_is_refused(backend, jobs):
+    hdfs, folder = backend.cluster.hdfs, f"/tmp/{unique_name()}"
+    for name in ("closed/rows", "private", "open"):
+        hdfs.write(f"{folder}/{name}", b"1")
+    hdfs.set_permission(f"{folder}/closed", "700")
+    hdfs.set_permission(f"{folder}/private", "600")
+    inputs = {"folder": "closed", "inner": "closed/rows", "file": "private", "fine": "open"}
+
+    with pytest.raises(tfrun.BadInput) as refusal:
+        jobs.start("pass", input={name: f"hdfs://{folder}/{path}" for name, path in inputs.items()})
+
+    assert re.findall(r"--input (\w+): alice may not read", str(refusal.value)) == ["folder", "inner", "file"]
+
+
 def test_an_input_whose_name_a_nodes_shell_would_change_is_refused(backend, jobs):
     folder = f"/tmp/{unique_name()}$"
     inputs = {"dollar": "in$usd.csv", "quote": 'a"b', "plain": "a b#1.csv"}

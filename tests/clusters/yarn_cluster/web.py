@@ -56,8 +56,11 @@ class Hdfs:
 
     def make_folder(self, path: str, owner: str = SUPERUSER, permission: str = "755") -> None:
         self._ask(path, "MKDIRS", "PUT")
-        self._ask(path, "SETPERMISSION", "PUT", permission=permission)
+        self.set_permission(path, permission)
         self._ask(path, "SETOWNER", "PUT", owner=owner)
+
+    def set_permission(self, path: str, permission: str) -> None:
+        self._ask(path, "SETPERMISSION", "PUT", permission=permission)
 
     def delete(self, path: str) -> None:
         self._ask(path, "DELETE", "DELETE", recursive="true")

@@ -116,6 +116,7 @@ def _remote_inputs(session: Session, plan: Plan, workspace: Workspace, problems:
         if re.match(URL, address):
             try:
                 url = session.files.resolve(address)
+                session.files.check_readable(url)
                 links[layout.INPUT_PREFIX + name] = {"url": url}
                 if found := _READ_BY_SHELL.search(url.rpartition("/")[2]):
                     problems.append(
@@ -124,6 +125,10 @@ def _remote_inputs(session: Session, plan: Plan, workspace: Workspace, problems:
                     )
             except FileNotFoundError:
                 problems.append(f"--input {name}: there is nothing at {address}. Check the address.")
+            except HadoopError as error:
+                if "AccessControlException" not in error.kinds:
+                    raise
+                problems.append(f"--input {name}: {session.user} may not read {address}. Ask its owner for access.")
             workspace["inputs"][name] = {"path": f"../{layout.INPUT_PREFIX}{name}", "shown": address}
     return links
 

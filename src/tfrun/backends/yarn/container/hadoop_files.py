@@ -57,6 +57,14 @@ class HadoopFiles:
         with self._at("look for", url) as (system, path):
             return bool(system.exists(path))
 
+    def check_readable(self, url: str) -> None:
+        """Not by `access`, which outside HDFS goes by permission bits that an object store makes up."""
+        with self._at("read", url) as (system, path):
+            if system.getFileStatus(path).isDirectory():
+                system.listStatusIterator(path).hasNext()
+            else:
+                system.getFileBlockLocations(path, 0, 1)
+
     def names(self, url: str) -> list[str]:
         """What is directly in a folder, sorted. Nothing, if there is no such folder."""
         with suppress(FileNotFoundError), self._at("list", url) as (system, path):
