@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import os
 import threading
@@ -34,6 +35,9 @@ def open_s3(url: str, job_env: Mapping[str, str] = {}, is_callers: bool = False)
     own = os.environ if url.startswith("gs://") else profile.with_environment()
     # A job that has keys but no endpoint is on AWS. One with neither got them in another way, such as a pod file.
     is_placed = (job_keys and not is_callers) or first(job_env, *ENDPOINT_VARIABLES, "GS_ENDPOINT")
+    if profile.failure and not (is_placed or first(own, *ENDPOINT_VARIABLES)):
+        # It may name an endpoint, and AWS may have another's bucket of that name.
+        raise profile.failure
     located = job_env if is_placed else {**own, **job_env}
     env = {name: located[name] for name in _WHERE if name in located}
     env.update({name: first(job_env, name) or first(own, name) for name in _ENCRYPTION})
@@ -63,6 +67,8 @@ class _Profile:
 
     def __init__(self) -> None:
         self._session: Any = None
+        # Why `with_environment` could not read it.
+        self.failure: StoreError | None = None
 
     @contextlib.contextmanager
     def session(self) -> Iterator[Any]:
@@ -82,21 +88,35 @@ class _Profile:
         # botocore lets any error through that comes from a credential_process, a cache file or a prompt.
         except Exception as error:
             fix = "Check AWS_PROFILE and ~/.aws/config, or log in again (aws sso login)."
+            if marked := next(filter(_has_byte_order_mark, _profile_files()), None):
+                fix = f"{marked} begins with a byte order mark. Save it as UTF-8 without one."
             problem = f"your AWS credentials cannot be used: {str(error).strip().rstrip('.')}. {fix}"
             raise StoreError(problem, permanent=True) from error
 
     def with_environment(self) -> dict[str, str]:
         """The profile's settings as variables, under those of this process."""
         env, found = dict(os.environ), {}
-        files = (env.get(name, default) for name, default in _PROFILE_FILES.items())
-        if any(os.path.exists(os.path.expanduser(os.path.expandvars(file))) for file in files):
-            # A broken profile is reported by `_Callers`, and must not stop a job's own keys from being used.
-            with suppress(StoreError), self.session() as session:
-                found = _profile_settings(session.get_scoped_config(), session.full_config)
+        if first(env, "AWS_PROFILE", "AWS_DEFAULT_PROFILE") or any(map(os.path.exists, _profile_files())):
+            try:
+                with self.session() as session:
+                    found = _profile_settings(session.get_scoped_config(), session.full_config)
+            except StoreError as error:
+                # Not raised here: a job's own keys need no profile, and keys in variables no botocore.
+                self.failure = None if isinstance(error.__cause__, ImportError) else error
         for names in (ENDPOINT_VARIABLES, REGION_VARIABLES, (STYLE_VARIABLE,), ("AWS_CA_BUNDLE",)):
             if not first(env, *names):
                 env[names[0]] = found.get(names[0], "")
         return {name: value for name, value in env.items() if value}
+
+
+def _profile_files() -> list[str]:
+    return [os.path.expanduser(os.path.expandvars(os.environ.get(*each))) for each in _PROFILE_FILES.items()]
+
+
+def _has_byte_order_mark(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(3).startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return False
 
 
 def _profile_settings(profile: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, str]:

@@ -219,3 +219,34 @@ def test_without_botocore_the_jobs_keys_serve_and_a_refusal_says_what_to_install
     service.rule = error(403, "AccessDenied")
     with pytest.raises(StoreError, match=r"pip install '\.\[s3\]'"):
         open_s3("s3://bucket", env).list()
+
+
+@pytest.mark.parametrize(
+    ("text", "variables", "said"),
+    [
+        ("[profile work]", {"AWS_PROFILE": "wrok"}, r"profile \(wrok\) could not be found"),
+        ("[profile work]", {"AWS_CONFIG_FILE": "~/.aws/confg"}, r"profile \(work\) could not be found"),
+        ("\ufeff[profile work]", {}, r"\.aws/config begins with a byte order mark\. Save it as UTF-8 without one"),
+    ],
+    ids=["profile", "file", "mark"],
+)
+def test_a_profile_that_would_say_where_the_bucket_is_must_be_readable(
+    service, env, own_keys, tmp_path, monkeypatch, text, variables, said
+):
+    (tmp_path / ".aws").mkdir()
+    (tmp_path / ".aws/config").write_text(f"{text}\nendpoint_url = {service.url}", encoding="utf-8")
+    for name, value in {"AWS_PROFILE": "work", **variables}.items():
+        monkeypatch.setenv(name, value)
+    for job_env in ({}, {**env, "AWS_ENDPOINT_URL": ""}):
+        with pytest.raises(StoreError, match=said):
+            open_s3("s3://bucket", job_env, is_callers=True)
+
+    open_s3("s3://bucket", env).list()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", service.url)
+    assert keys_tried(service, {}) == ["caller", "caller"]
+
+
+def test_without_botocore_keys_in_variables_serve_beside_a_profile(own_keys, configure, monkeypatch):
+    configure("region = eu-west-1")
+    monkeypatch.setitem(sys.modules, "botocore.session", None)
+    open_s3("s3://bucket")
