@@ -6,7 +6,7 @@ import filecmp
 import glob
 import os
 import subprocess
-from typing import Iterable, Iterator, Mapping
+from typing import Iterator, Mapping, Sequence
 
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.files import is_inside
@@ -15,22 +15,29 @@ from tfrun.runtime.files import is_inside
 _PRINT_FOLDERS = """
 import os, sys
 finders = [module for name, module in sys.modules.items() if name.startswith("__editable__")]
-mapped = [os.path.dirname(path) for finder in finders for path in getattr(finder, "MAPPING", {}).values()]
-sys.stdout.buffer.write(b"".join(b"\\0" + os.fsencode(folder) for folder in sys.path + mapped))
+found = [("", folder) for folder in sys.path]
+found += [each for finder in finders for each in getattr(finder, "MAPPING", {}).items()]
+sys.stdout.buffer.write(b"".join(b"\\0" + os.fsencode(word) for each in found for word in each))
 """
+# Beside the copy: a link to each package whose folder has another name.
+_RENAMED_DIR = "renamed"
 
 
-def import_folders(python: str, env: Mapping[str, str]) -> list[str]:
-    """Ask a Python which folders it imports from, apart from `PYTHONPATH`. Blocks. Empty if it cannot be run."""
+def import_folders(python: str, env: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Ask a Python where it imports from, apart from `PYTHONPATH`. Blocks. Empty if it cannot be run.
+
+    Each is a package's name and its path, or an empty name and a folder of `sys.path`.
+    """
     with suppress(OSError):
         argv, env = [python, "-c", _PRINT_FOLDERS], {**env, "PYTHONPATH": ""}
         printed = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True).stdout
         # A .pth file may print something first.
-        return os.fsdecode(printed).split("\0")[1:]
+        words = os.fsdecode(printed).split("\0")
+        return list(zip(words[1::2], words[2::2]))
     return []
 
 
-def with_copy(python_path: str, imported: Iterable[str], project: str, copy: str) -> str:
+def with_copy(python_path: str, imported: Sequence[tuple[str, str]], project: str, copy: str) -> str:
     """A `PYTHONPATH` that has the folders of `copy` before those of the project that have been edited.
 
     The others stay, since they also have the files that were not sent. `imported` is from `import_folders`.
@@ -38,17 +45,43 @@ def with_copy(python_path: str, imported: Iterable[str], project: str, copy: str
     """
     root = os.path.realpath(project)
 
-    def in_copy(path: str) -> str | None:
+    def in_copy(path: str, only_if_edited: bool = True) -> str | None:
         real = os.path.realpath(path)
         own = os.path.normpath(os.path.join(copy, os.path.relpath(real, root)))
-        if not (os.path.isabs(path) and is_inside(real, root) and _differs(own, real)):
+        if not (os.path.isabs(path) and is_inside(real, root) and os.path.isdir(own)):
+            return None
+        if only_if_edited and not _differs(own, real):
             return None
         _link_compiled(own, real)
         return own
 
+    folders = [os.path.dirname(path) if name else path for name, path in imported if _is_own_name(name, path)]
+    found = list(filter(None, map(in_copy, folders)))
+    # A subpackage is found through its parent, so the two go together.
+    for top in {name.partition(".")[0] for name, path in imported if not _is_own_name(name, path)}:
+        family = {name: path for name, path in imported if name.partition(".")[0] == top}
+        if any(map(in_copy, family.values())):
+            links = os.path.join(os.path.dirname(copy), _RENAMED_DIR)
+            _link_packages(links, {name: in_copy(path, only_if_edited=False) for name, path in family.items()})
+            found.insert(0, links)
+
     paths = python_path.split(os.pathsep) if python_path else []
     given = [each for path in paths for each in (in_copy(path), path) if each is not None]
-    return os.pathsep.join(dict.fromkeys([*given, *filter(None, map(in_copy, imported))]))
+    return os.pathsep.join(dict.fromkeys([*given, *found]))
+
+
+def _is_own_name(name: str, path: str) -> bool:
+    return name in ("", os.path.basename(path))
+
+
+def _link_packages(links: str, copies: Mapping[str, str | None]) -> None:
+    for name, own in sorted(copies.items()):
+        # A folder in place of a parent that was not sent would hide that parent.
+        if own and all(copies[parent] for parent in copies if name.startswith(f"{parent}.")):
+            link = os.path.join(links, *name.split("."))
+            os.makedirs(os.path.dirname(link), exist_ok=True)
+            with suppress(FileExistsError):
+                os.symlink(own, link)
 
 
 def _walk(copy: str) -> Iterator[tuple[str, list[str]]]:

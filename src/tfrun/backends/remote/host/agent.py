@@ -59,7 +59,7 @@ class HostSite(WorkspaceSite):
         self._program = packages.overlay_python(self._environment) if self._environment else python.get("program")
         self.import_paths = [linked(python["editable_link"])] if "editable_link" in python else []
         self._project = job["submitted"]["settings"].get("first_project", job["submitted"]["root"])
-        self._imported: list[str] = []
+        self._imported: list[tuple[str, str]] = []
 
     def prepare(self, attempt: int, tell: Callable[[str], None]) -> None:
         self.python = base_python(self._program)
