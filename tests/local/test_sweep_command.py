@@ -237,3 +237,16 @@ def test_a_sweep_whose_trials_all_diverge_says_why_none_is_best():
     script = write_script("import tfrun; tfrun.report(loss=float(sys.argv[1]))")
     table = cli("sweep", "-w", "1", "--grid", "k=nan", script, "{k}").stdout
     assert table.endswith("No trial that succeeded ended with a finite loss, so none is best.\n")
+
+
+@pytest.mark.parametrize("grid", ["k=bad,slow", "k=slow,bad"])
+def test_a_trial_that_runs_again_takes_the_lane_that_is_free(grid):
+    script = write_script("hold() if sys.argv[1] == 'slow' else open('mended')")
+    command = ["sweep", "-d", "--name", "s", "-w", "1", "--max-restarts", "0", "--parallel", "2", "--grid", grid]
+    cli(*command, script, "{k}")
+    (bad,) = (tfrun.get(job.name) for job in tfrun.jobs() if job.params == {"k": "bad"})
+    assert bad.wait().state == "Failed"
+
+    Path("mended").touch()
+    cli(*command, script, "{k}")
+    assert tfrun.get(bad.name).wait(timeout=20).state == "Succeeded"

@@ -10,6 +10,7 @@ import copy
 import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -103,6 +104,8 @@ class Draft:
     best: str
     # The trials that `start` has submitted so far.
     started: Trials
+    # Of each trial that is missing or has yet to end.
+    lanes: dict[str, int]
 
     def start(self, tell: Tell) -> None:
         if self.best and not self.missing:
@@ -110,6 +113,8 @@ class Draft:
             sweep = self.trials.status()
             if sweep.criterion != self.best or not any(trial.best for trial in sweep.trials):
                 known_sweeps.remember_best(sweep.name, sweep.trials, self.best)
+        if self.missing:
+            known_sweeps.remember_lanes(self.trials.name, self.lanes)
         for request in self.missing:
             request.same_code_as = self.started.handles[0].name if self.started.handles else ""
             self.started.handles.append(starting.start(self.backend, request, tell)[0])
@@ -145,6 +150,9 @@ def draft(settings: Layer, space: Space, parallel: int, best: str, turn: context
     # With `--if-exists replace`, each of these trials runs again.
     standing = [job for job in existing.values() if settings.get("if_exists") != "replace" or job.name not in names]
     waiting = [job.name for job in sorted(standing, key=lambda job: job.created_at) if not job.ended]
+    # Those that another machine submitted are taken to have been dealt in turn.
+    noted = known_sweeps.remembered_lanes(name)
+    lanes = {each: noted.get(each, number % parallel) for number, each in enumerate(waiting)}
     succeeded = {job.name for job in standing if job.state == SUCCEEDED}
     # New trials outdate the note of an earlier `--best`, so they carry it on.
     carried = best or known_sweeps.remembered_best(name, list(existing.values()))
@@ -152,21 +160,26 @@ def draft(settings: Layer, space: Space, parallel: int, best: str, turn: context
     code = {} if plan.kind.is_local else {path: _content(path) for path in edited_files.of_programs(plan)}
     missing: list[Request] = []
     for trial_name, params in zip(names, drawn, strict=True):
-        if trial_name in waiting or trial_name in succeeded:
+        if trial_name in lanes or trial_name in succeeded:
             continue
-        lane = len(waiting) % parallel
-        trial = Trial(
-            name, params, carried, f"{name}-{_digest(settings['project'])[:4]}-{lane}", tuple(waiting[lane::parallel])
-        )
+        lane, after = _shortest_lane(lanes, parallel)
+        trial = Trial(name, params, carried, f"{name}-{_digest(settings['project'])[:4]}-{lane}", after)
         own = {**_with_values(settings, params), "name": trial_name, "if_exists": "replace"}
         missing.append(starting.render(_plan(own, trial, lane, parallel))[1])
-        waiting.append(trial_name)
+        lanes[trial_name] = lane
     edited = [shown(path) for path, content in code.items() if _content(path) != content]
     if edited and any(request.packed for request in missing):
         raise BadInput(f"{name_some(edited)} changed while the trials were packed. Give the command again.")
     earlier = sorted(existing.keys() - set(names), key=lambda each: existing[each].created_at)
     whole = Trials(name, [Handle(each, backend) for each in (*earlier, *names)])
-    return Draft(whole, backend, missing, best, Trials(name, []))
+    return Draft(whole, backend, missing, best, Trials(name, []), lanes)
+
+
+def _shortest_lane(lanes: dict[str, int], parallel: int) -> tuple[int, tuple[str, ...]]:
+    """Its number, and the trials in it."""
+    lengths = Counter(lane % parallel for lane in lanes.values())
+    shortest = min(range(parallel), key=lengths.__getitem__)
+    return shortest, tuple(name for name, lane in lanes.items() if lane % parallel == shortest)
 
 
 def _check_may_join(name: str, trials: list[JobStatus], settings: Layer) -> None:
