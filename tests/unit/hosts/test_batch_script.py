@@ -105,6 +105,18 @@ def test_only_the_variables_that_are_named_are_kept_from_sbatch(monkeypatch):
     assert [line for line in printed.splitlines() if line.startswith("SBATCH_")] == ["SBATCH_WAIT_ALL_NODES=1"]
 
 
+@pytest.mark.parametrize("tmpdir", ["", "/users"])
+def test_the_next_allocation_gets_none_of_this_ones_variables(monkeypatch, tmpdir):
+    kept = {"SLURM_CONF": "1", "SBATCH_WAIT_ALL_NODES": "1", "TMPDIR_OF_DATA": "1"}
+    dropped = ("SLURM_JOB_ID", "SBATCH_WAIT", "SBATCH_MEM_PER_CPU", "TFRUN_HOLDER", "CUDA_VISIBLE_DEVICES", "TMPDIR")
+    given = []
+    monkeypatch.setattr(nodes, "slurm", lambda *argv, env: given.append(env) or "8")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "environ", {**kept, **dict.fromkeys(dropped, "7")})
+        AllocationHistory().submit_next("", False, tmpdir, ["SBATCH_WAIT", "SBATCH_MEM_PER_"])
+    assert given == [{**kept, "TMPDIR": tmpdir} if tmpdir else kept]
+
+
 @pytest.mark.parametrize(("can_do_without", "left_out"), [(True, ["n2"]), (False, [])])
 def test_a_bad_node_is_left_out_only_if_slurm_agrees(monkeypatch, can_do_without, left_out):
     def sbatch(*argv, env):

@@ -25,7 +25,7 @@ SERVICE_MODULES = (
     *servers.STORE_MODULES,
     *(f"tfrun.runtime.{name}" for name in ("processes", "tracking", "holding", "record.log_files")),
     "tfrun.payload.hook._tfrun_hook.interfaces",
-    *(f"tfrun.backends.remote.host.{name}" for name in ("layout", "capacity", "service")),
+    *(f"tfrun.backends.remote.host.{name}" for name in ("layout", "capacity", "variables", "service")),
 )
 _MOST_AT_ONCE = 16
 

@@ -111,9 +111,9 @@ class SlurmBackend(RemoteBackend):
             run.write(BATCH_SCRIPT, batch.script(request.plan, request.details.time_s).encode())
 
     def _sbatch(self, request: Request, option: str, folder: str) -> None:
-        from tfrun.backends.slurm import batch, wording
+        from tfrun.backends.slurm import wording
 
-        unset = batch.overriding_variables(request.plan)
+        unset = request.details.job["overriding"]
         code, _, errors = commands.run(self.link, ["sbatch", option, BATCH_SCRIPT], folder, unset)
         if code:
             raise wording.refusal(request.plan, errors)

@@ -22,6 +22,7 @@ import time
 from typing import Any, Callable, Iterator, Mapping
 
 from tfrun.backends.remote.host import capacity, layout
+from tfrun.backends.remote.host.variables import changed
 from tfrun.payload.hook._tfrun_hook import interfaces
 from tfrun.runtime import holding, processes, tracking
 from tfrun.runtime.debug import suppress
@@ -235,17 +236,8 @@ def copy(source: str, target: str) -> None:
 
 @_call
 def run(argv: list[str], cwd: str, log_in: bool, variables: Mapping[str, str | None]) -> tuple[int, str, str]:
-    """Run a program, with the variables of a login shell if asked.
-
-    In `variables`, None unsets one. A name that ends in an underscore stands for all that begin with it.
-    """
-    prefixes = tuple(name for name in variables if name.endswith("_"))
-    env = {
-        name: value
-        for name, value in (_login_variables() if log_in else os.environ).items()
-        if not (name in variables or name.startswith(prefixes)) or name.startswith("SLURM_CONF")
-    }
-    env.update({name: value for name, value in variables.items() if value is not None})
+    """Run a program, with the variables of a login shell if asked. `variables` are as `changed` takes them."""
+    env = changed(_login_variables() if log_in else os.environ, variables)
     try:
         done = subprocess.run(argv, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True)
     except FileNotFoundError as error:

@@ -7,6 +7,7 @@ import os
 from dataclasses import asdict, dataclass, field
 from typing import Collection, Iterable, Iterator
 
+from tfrun.backends.remote.host.variables import changed
 from tfrun.backends.slurm.host import nodes
 from tfrun.backends.slurm.host.layout import ALLOCATIONS_FILE, BATCH_SCRIPT, HOLDER_VARIABLE, INHERITED
 from tfrun.core.serialization import from_plain
@@ -62,17 +63,9 @@ class AllocationHistory:
         """
         own = os.environ["SLURM_JOB_ID"]
         # `--setup` may have set the `overriding` ones again, as by reading .bashrc.
-        prefixes = (*INHERITED, *(name for name in overriding if name.endswith("_")))
-        env = {
-            name: value
-            for name, value in os.environ.items()
-            if name.startswith("SLURM_CONF")
-            or not (
-                name in overriding or name.startswith((*prefixes, HOLDER_VARIABLE, "CUDA_VISIBLE_DEVICES", "TMPDIR"))
-            )
-        }
+        unset = dict.fromkeys((*INHERITED, *overriding, HOLDER_VARIABLE, "CUDA_VISIBLE_DEVICES"))
         # This allocation's TMPDIR may be one that the site removes with it.
-        env.update({"TMPDIR": users_tmpdir} if users_tmpdir else {})
+        env = changed(os.environ, {**unset, "TMPDIR": users_tmpdir or None})
         after = f"--dependency=afterany:{own}{',singleton' * takes_turns}"
         excluding = [f"--exclude={','.join(filter(None, [users_excluded, *self.excluded]))}"]
         # A small cluster may not be able to do without them.
