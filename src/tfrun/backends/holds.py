@@ -46,10 +46,15 @@ def terms_of(plan: Plan) -> Terms | None:
     if not plan.options.hold:
         return None
     shape = [(role.name, role.count, role.cpus, role.memory_bytes, role.gpus, role.procs) for role in plan.spec.roles]
-    # sbatch passes these on to an allocation, once.
-    inherited = processes.limits_and_umask() if plan.options.backend == SLURM and not plan.options.login else []
+    inherited = _read_by_sbatch() if plan.options.backend == SLURM and not plan.options.login else []
     identity = repr([shape, os.uname().nodename, home.home_dir(), *map(plan.settings.get, _MACHINES), *inherited])
     return {"key": hashlib.sha256(identity.encode()).hexdigest()[:16], "seconds": plan.options.hold}
+
+
+def _read_by_sbatch() -> list[object]:
+    """What an allocation gets from the command that asks for it, and keeps for all its jobs."""
+    names = [name for name in os.environ if name.startswith("SBATCH_") or name == "TMPDIR"]
+    return [*processes.limits_and_umask(), *((name, os.environ[name]) for name in sorted(names))]
 
 
 def folder_of(key: str) -> str:

@@ -183,6 +183,14 @@ def test_another_umask_needs_another_held_allocation():
     assert key(0o22) == key(0o22) != key(0o77)
 
 
+@pytest.mark.parametrize(("name", "is_kept"), [("SBATCH_PARTITION", False), ("TMPDIR", False), ("SEED", True)])
+def test_a_variable_that_an_allocation_keeps_needs_another_held_one(monkeypatch, tmp_path, name, is_kept):
+    job = plan(backend="slurm", script=write("train.py"), hold="1m")
+    before = terms_of(job)
+    monkeypatch.setenv(name, str(tmp_path / "other"))
+    assert (terms_of(job) == before) == is_kept
+
+
 @pytest.mark.parametrize("option", ["--signal=B:TERM@90", "--signal=15", "--signal=B:HUP"])
 def test_a_signal_that_would_stop_tfrun_itself_is_refused(option):
     script = write("train.py")
