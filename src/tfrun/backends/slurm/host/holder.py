@@ -11,7 +11,7 @@ from pathlib import Path
 from tfrun.backends.remote.host import layout
 from tfrun.backends.remote.host.layout import TAKEN_FILE
 from tfrun.backends.slurm.host.layout import BATCH_SCRIPT, CLOSED, HOLDER_VARIABLE, VARIABLES_FILE
-from tfrun.runtime import holding
+from tfrun.runtime import holding, processes
 from tfrun.runtime.debug import suppress
 from tfrun.runtime.keeper import on_user_signals
 from tfrun.runtime.record.documents import JOB_FILE, STATUS_FILE, read_document
@@ -19,6 +19,7 @@ from tfrun.runtime.record.job_document import read_job
 from tfrun.runtime.storage.folder import FolderStore
 
 _POLL_S = 0.05
+_SETUP_GRACE_S = 3.0
 # What Slurm has set for this allocation.
 _ALLOCATIONS = ("SLURM", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "TMPDIR")
 
@@ -60,7 +61,23 @@ def _run(run_dir: Path, name: str) -> bool:
         env[HOLDER_VARIABLE] = name
         script = subprocess.Popen(["bash", BATCH_SCRIPT], cwd=run_dir, env=env, stdout=log, stderr=log)
         on_user_signals(script.send_signal)
+        with suppress(OSError):
+            _stop_setup_if_cancelled(script, record_dir)
         if script.wait() == 0:
             status = read_document(os.path.join(record_dir, STATUS_FILE))
             return status is None or status["ended_at"] is not None
     return True
+
+
+def _stop_setup_if_cancelled(script: subprocess.Popen[bytes], record_dir: str) -> None:
+    """Block until the job has a supervisor or has ended. Before that, nothing else would hear a cancel."""
+    while script.poll() is None and layout.SUPERVISOR_FILE not in (names := os.listdir(record_dir)):
+        if layout.CANCEL_FILE in names:
+            # What earlier jobs have left for the hold is no descendant: their scripts have ended.
+            started = processes.descendants()
+            for number in (signal.SIGTERM, signal.SIGKILL):
+                for process in {*started, *processes.descendants()}:
+                    processes.send_signal(process.pid, number)
+                with suppress(subprocess.TimeoutExpired):
+                    script.wait(_SETUP_GRACE_S)
+        time.sleep(_POLL_S)
