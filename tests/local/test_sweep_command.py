@@ -121,10 +121,11 @@ def test_if_exists_is_about_the_sweep():
     sweep()
     # That of a file is meant for jobs.
     Path("tfrun.yaml").write_text("if_exists: replace")
-    sweep()
+    assert "add --if-exists replace" in sweep().stderr
     assert "a sweep is already named s" in sweep("--if-exists", "fail", code=2).stderr
     sweep("--if-exists", "replace")
     assert Path("ran.log").read_text() == "11"
+    assert "s already has 1 trial.\n" in sweep("--if-exists", "replace", "-e", "OTHER=1").stderr
     assert "s is a sweep. Name one of its trials" in cli("logs", "s", code=2).stderr
     assert "--resume: s is a sweep" in cli("--resume", "s", "job.py", code=2).stderr
     with pytest.raises(tfrun.NoSuchJob, match="s is a sweep"):

@@ -72,9 +72,8 @@ def sweep(
         print_json({"name": name, "trials": listed})
         return 0
     if kept := len(draft.trials.handles) - len(missing):
-        console.say(
-            f"{name} already has {plural(kept, 'trial')}. To run this command's again, add --if-exists replace."
-        )
+        advice = " To run this command's again, add --if-exists replace." * draft.skips_some
+        console.say(f"{name} already has {plural(kept, 'trial')}.{advice}")
     # As with `run`, Ctrl-C leaves alone what an earlier command started.
     owned = draft.trials if how["cancel_on_exit"] else draft.started if kind_of(settings).is_local else None
     if missing:

@@ -106,6 +106,8 @@ class Draft:
     started: Trials
     # Of each trial that is missing or has yet to end.
     lanes: dict[str, int]
+    # Whether any of this command's trials has succeeded or has yet to end.
+    skips_some: bool
 
     def start(self, tell: Tell) -> None:
         if self.best and not self.missing:
@@ -172,7 +174,7 @@ def draft(settings: Layer, space: Space, parallel: int, best: str, turn: context
         raise BadInput(f"{name_some(edited)} changed while the trials were packed. Give the command again.")
     earlier = sorted(existing.keys() - set(names), key=lambda each: existing[each].created_at)
     whole = Trials(name, [Handle(each, backend) for each in (*earlier, *names)])
-    return Draft(whole, backend, missing, best, Trials(name, []), lanes)
+    return Draft(whole, backend, missing, best, Trials(name, []), lanes, len(missing) < len(names))
 
 
 def _shortest_lane(lanes: dict[str, int], parallel: int) -> tuple[int, tuple[str, ...]]:
