@@ -1,10 +1,10 @@
-"""What TFRUN_HOME knows of sweeps: the trials submitted from here, their lanes, and a `--best` that none carries."""
+"""What TFRUN_HOME knows of sweeps: the trials that were submitted from here, and a `--best` that no trial carries."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from tfrun.backends import home, registry
 from tfrun.core.errors import BackendError, BadInput, NoSuchJob
@@ -44,7 +44,11 @@ def explained(error: NoSuchJob, name: str) -> str:
 def remember_best(sweep: str, trials: Sequence[JobStatus], best: str) -> None:
     """Rank the sweep by `best` until it gets a newer trial. Raises BackendError if that cannot be stored."""
     note = {"best": best, "newest_trial_at": max(trial.created_at for trial in trials)}
-    _write_note(sweep, note)
+    home.private_dir(_NOTES_DIR)
+    try:
+        write_document(_note_path(sweep), note)
+    except OSError as error:
+        raise home.unwritable(error) from error
 
 
 def remembered_best(sweep: str, trials: Sequence[JobStatus]) -> str:
@@ -56,24 +60,5 @@ def remembered_best(sweep: str, trials: Sequence[JobStatus]) -> str:
     return ""
 
 
-def remember_lanes(sweep: str, lanes: Mapping[str, int]) -> None:
-    """Note the lane of each trial that has yet to end. Raises BackendError if that cannot be stored."""
-    _write_note(f"{sweep}.lanes", {"lanes": dict(lanes)})
-
-
-def remembered_lanes(sweep: str) -> dict[str, int]:
-    with suppress(OSError, UnreadableRecord):
-        return dict((read_document(_note_path(f"{sweep}.lanes")) or {}).get("lanes", {}))
-    return {}
-
-
-def _write_note(name: str, note: dict[str, object]) -> None:
-    home.private_dir(_NOTES_DIR)
-    try:
-        write_document(_note_path(name), note)
-    except OSError as error:
-        raise home.unwritable(error) from error
-
-
-def _note_path(name: str) -> str:
-    return os.path.join(home.home_dir(), _NOTES_DIR, f"{name}.json")
+def _note_path(sweep: str) -> str:
+    return os.path.join(home.home_dir(), _NOTES_DIR, f"{sweep}.json")

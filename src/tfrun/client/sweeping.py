@@ -104,8 +104,6 @@ class Draft:
     best: str
     # The trials that `start` has submitted so far.
     started: Trials
-    # Of each trial that is missing or has yet to end.
-    lanes: dict[str, int]
     # Whether any of this command's trials has succeeded or has yet to end.
     skips_some: bool
 
@@ -115,8 +113,6 @@ class Draft:
             sweep = self.trials.status()
             if sweep.criterion != self.best or not any(trial.best for trial in sweep.trials):
                 known_sweeps.remember_best(sweep.name, sweep.trials, self.best)
-        if self.missing:
-            known_sweeps.remember_lanes(self.trials.name, self.lanes)
         for request in self.missing:
             request.same_code_as = self.started.handles[0].name if self.started.handles else ""
             self.started.handles.append(starting.start(self.backend, request, tell)[0])
@@ -151,10 +147,8 @@ def draft(settings: Layer, space: Space, parallel: int, best: str, turn: context
     _check_may_join(name, list(existing.values()), settings)
     # With `--if-exists replace`, each of these trials runs again.
     standing = [job for job in existing.values() if settings.get("if_exists") != "replace" or job.name not in names]
-    waiting = [job.name for job in sorted(standing, key=lambda job: job.created_at) if not job.ended]
-    # Those that another machine submitted are taken to have been dealt in turn.
-    noted = known_sweeps.remembered_lanes(name)
-    lanes = {each: noted.get(each, number % parallel) for number, each in enumerate(waiting)}
+    waiting = [job for job in sorted(standing, key=lambda job: job.created_at) if not job.ended]
+    lanes = {job.name: number if job.lane is None else job.lane for number, job in enumerate(waiting)}
     succeeded = {job.name for job in standing if job.state == SUCCEEDED}
     # New trials outdate the note of an earlier `--best`, so they carry it on.
     carried = best or known_sweeps.remembered_best(name, list(existing.values()))
@@ -174,7 +168,7 @@ def draft(settings: Layer, space: Space, parallel: int, best: str, turn: context
         raise BadInput(f"{name_some(edited)} changed while the trials were packed. Give the command again.")
     earlier = sorted(existing.keys() - set(names), key=lambda each: existing[each].created_at)
     whole = Trials(name, [Handle(each, backend) for each in (*earlier, *names)])
-    return Draft(whole, backend, missing, best, Trials(name, []), lanes, len(missing) < len(names))
+    return Draft(whole, backend, missing, best, Trials(name, []), len(missing) < len(names))
 
 
 def _shortest_lane(lanes: dict[str, int], parallel: int) -> tuple[int, tuple[str, ...]]:

@@ -67,6 +67,11 @@ class Trial:
     lane: str
     after: tuple[str, ...] = ()
 
+    @property
+    def lane_number(self) -> int:
+        """The end of the lane's name, whose start sets it apart from other sweeps' lanes."""
+        return int(self.lane.rpartition("-")[2])
+
     @classmethod
     def from_plain(cls, data: Mapping[str, Any]) -> Trial:
         return from_plain(cls, data, after=tuple)

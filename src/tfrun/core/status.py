@@ -75,10 +75,11 @@ class JobStatus:
     progress: Progress | None = None
     project: str = ""
     labels: dict[str, str] = field(default_factory=dict)
-    # Of a trial: its sweep's name and `--best`, and its own values.
+    # Of a trial: its sweep's name and `--best`, its own values, and which of the `--parallel` queues it is in.
     sweep: str | None = None
     best: str | None = None
     params: dict[str, str] | None = None
+    lane: int | None = None
     # What the user was told at the submission, and then by the tasks' agents.
     warnings: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
@@ -199,6 +200,7 @@ def job_status(
         sweep=trial.sweep if trial else None,
         best=trial.best if trial else None,
         params=trial.params if trial else None,
+        lane=trial.lane_number if trial else None,
         warnings=job.warnings,
         detail=_detail(job.policy, ledger, observed, cause, duration_s),
         advice=advice_for(framework, cause) if cause else None,

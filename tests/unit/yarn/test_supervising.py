@@ -6,6 +6,8 @@ import os
 import threading
 from unittest import mock
 
+import pytest
+
 from tests.unit.config.plans import plan
 from tests.unit.files import write
 from tfrun.backends.submitting import new_access, new_document
@@ -13,6 +15,7 @@ from tfrun.backends.yarn.container import layout, master, supervising
 from tfrun.backends.yarn.container.managers import Managers
 from tfrun.core.ledger import CANCELLED
 from tfrun.runtime.net import threaded_server
+from tfrun.runtime.record.documents import encode_document
 from tfrun.runtime.retry import Backoff
 from tfrun.runtime.storage.folder import FolderStore
 from tfrun.runtime.storage.store import StoreError
@@ -52,6 +55,17 @@ def test_a_job_that_has_ended_leaves_no_descriptor_or_thread(monkeypatch):
         if now[0] <= descriptors and now[1] <= threads:
             break
         assert not is_last, f"{now} descriptors and threads, from {(descriptors, threads)}"
+
+
+@pytest.mark.parametrize(("later_s", "is_my_turn"), [(-1, False), (1, True)])
+def test_a_trial_waits_for_an_earlier_one_and_not_for_its_retry(monkeypatch, later_s, is_my_turn):
+    monkeypatch.setattr(supervising, "HadoopStore", lambda files, url: FolderStore(url))
+    monkeypatch.setattr(supervising, "_TURN_LOOK_S", 0)
+    application, job = cancelled_job("jobs/second")
+    other = {"ended_at": None, "created_at": job["created_at"] + later_s}
+    FolderStore("jobs/first").write("status.json", encode_document(other))
+
+    assert supervising.Run(application, job)._have_ended(["first"]) is is_my_turn
 
 
 def test_a_held_job_whose_end_cannot_be_recorded_ends_its_hold_and_leaves_its_verdict_with_yarn(monkeypatch):

@@ -119,7 +119,8 @@ class Run:
         parent = self._job["staging"].rpartition("/")[0]
         while jobs:
             status = read_document(HadoopStore(self._files, f"{parent}/{jobs[-1]}"), documents.STATUS_FILE)
-            if status and status["ended_at"] is None:
+            # A newer job of that name is a retry, which may itself be waiting for this one.
+            if status and status["ended_at"] is None and status["created_at"] < self._job["created_at"]:
                 time.sleep(_TURN_LOOK_S)
                 return False
             jobs.pop()
