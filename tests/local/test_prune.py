@@ -17,7 +17,7 @@ def test_prune_takes_ended_jobs_and_spares_outputs_unless_told(jobs):
     ends(jobs.start(SAVES, name="stored", workers=1, store="store"), "Succeeded")
     live = jobs.start("hold()", name="live", workers=1)
 
-    assert cli("prune").stdout == "No job ended more than 30d ago.\n"
+    assert cli("prune").stdout == "No job on this machine ended more than 30d ago.\n"
     assert cli("prune", "--older-than", "0", "--with-outputs", "--dry-run").stdout.count("Would remove") == 3
     assert len(names()) == 4
 

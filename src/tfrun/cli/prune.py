@@ -52,7 +52,8 @@ def prune(older_than: str, with_outputs: bool, dry_run: bool, as_json: bool) -> 
     if uploads:
         lines.append(f"Cleared {plural(uploads, 'broken upload')}.")
     if not found:
-        lines.append(f"No job ended more than {format_duration(age_s)} ago.")
+        whose = "that you submitted there" if any(named_place().values()) else "on this machine"
+        lines.append(f"No job {whose} ended more than {format_duration(age_s)} ago.")
     result = {"removed": removed, "kept": spared, "failed": failed, "cleared": cleared, "broken_uploads": uploads}
     print_result(as_json, {**result, "dry_run": dry_run}, "\n".join(lines))
     return BackendError.exit_code if failed else 0
