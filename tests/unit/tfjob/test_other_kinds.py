@@ -269,6 +269,26 @@ def test_a_variable_that_refers_to_a_replaced_one_gets_the_pods_own_value():
     assert "SHARD" not in started(in_pod, "worker-0")[1]
 
 
+@pytest.mark.parametrize("above", [[], [{"name": "MASTER_ADDR", "value": "fit-master-0"}]])
+def test_a_variable_gets_both_the_address_and_the_pods_own_value_of_a_replaced_one(above, monkeypatch):
+    index = {"fieldRef": {"fieldPath": "metadata.labels['training.kubeflow.org/replica-index']"}}
+    env = [*above, {"name": "RANK", "valueFrom": index}, {"name": "URL", "value": "tcp://$(MASTER_ADDR)/$(RANK)"}]
+    job = manifest("pytorch", PAIR, {"command": ["printenv", "URL", "RANK"], "env": env})
+    expected = ["tcp://master0.test/0", "1"]
+
+    local = planned(job)
+    with monkeypatch.context() as outside:
+        for name, value in local.task_env.get("worker-0", {}).items():
+            outside.setenv(name, value)
+        assert output(local, "worker-0").splitlines() == expected
+
+    in_pod = planned(job, backend="k8s")
+    for each in in_pod.templates["worker"]["spec"]["containers"][0]["env"]:
+        monkeypatch.setenv(each["name"], "0" if each.get("valueFrom") == index else "as written")
+    assert output(in_pod, "worker-0").splitlines() == expected
+    assert in_pod.warnings == []
+
+
 def test_messages_fit_the_kind_and_its_usual_mistakes():
     job = manifest("pytorch", {"Worker": 1})
     assert "a second PyTorchJob" in problems(planned, {"kind": "List", "items": [job, job]})[0]

@@ -37,7 +37,7 @@ _DISSECTS_HOSTNAME = re.compile(r"""\bhostname["}]*\s*(?:\||\)?"?\s==?\s)|\$\{HO
 _DISSECTS_VARIABLE = re.compile(r"""\$\{(\w+)(?:[#%/]|: -)|echo\s+"?\$[{(]?(\w+)["})]*\s*\|""")
 # Only such a value goes into a command line, since another may hold a password.
 _PLAIN_VALUE = re.compile(r"[\w:/.$()-]+")
-# Before the name of a replaced variable whose value only a pod knows. No pod has that name, so no command may use it.
+# Before the name of a replaced variable whose value only a pod knows. The agent drops it under its own name.
 _REPLACED = "AS_WRITTEN_"
 
 
@@ -161,12 +161,18 @@ class Peers:
                 elif name in referred_to:
                     kept.append({**each, "name": _REPLACED + name})
                     above[name] = f"$({_REPLACED}{name})"
-            elif is_late and container.get("command") and _REPLACED not in value:
+            elif is_late and container.get("command"):
                 above[name] = late[name] = value
             else:
                 kept.append({**each, "value": written} if "value" in each else each)
                 unknown.discard(name)
         return kept, late
+
+
+def renamed_variables(adapted: Object) -> list[Object]:
+    """Those that `adapt` has renamed and its command refers to, which the pod must therefore be given."""
+    used = {name for word in command_words(adapted) for name in references(word) if name.startswith(_REPLACED)}
+    return [each for each in adapted.get("env", ()) if each["name"] in used]
 
 
 def _is_used_as_host(host: re.Match[str]) -> bool:

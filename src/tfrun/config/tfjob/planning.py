@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,7 @@ from tfrun.config.plan import Plan, kind_of, name_from, plan_job, with_suffix
 from tfrun.config.tfjob import obstacles, policies
 from tfrun.config.tfjob.annotations import LINGER
 from tfrun.config.tfjob.model import GPU, NEVER, ON_SIGNAL, Object, memory_limit, own_container
+from tfrun.config.tfjob.peers import renamed_variables
 from tfrun.config.tfjob.processes import process_variables
 from tfrun.config.tfjob.variables import Variables, command_words, references, resolve
 from tfrun.core.cluster import WORKER, task_name
@@ -57,7 +59,7 @@ def plan_tfjob(settings: Layer, cwd: str) -> Plan:
         policies.deciders(counts, about["all_workers"], obstacles.decider_of(settings)),
         keep_crashes=bool(settings.get("max_restarts") or settings.get("retry_errors")),
     )
-    templates = {role: replica["template"] for role, replica in replicas.items()}
+    templates = {role: _template(settings, role) if in_pod else each["template"] for role, each in replicas.items()}
     warnings = [*about["warnings"], *obstacles.peer_warnings(settings), *plan.warnings]
     warnings += [] if in_pod else [_left_out_here(settings, templates)]
     return Plan(
@@ -69,6 +71,13 @@ def plan_tfjob(settings: Layer, cwd: str) -> Plan:
         task_env=task_env,
         is_framework_known="framework" in settings,
     )
+
+
+def _template(settings: Layer, role: str) -> Object:
+    template: Object = copy.deepcopy(obstacles.replica_of(settings, role)["template"])
+    if renamed := renamed_variables(obstacles.container_of(settings, role)):
+        own_container(template)["env"] += renamed
+    return template
 
 
 def _role(settings: Layer, role: str, in_pod: bool) -> Layer:
