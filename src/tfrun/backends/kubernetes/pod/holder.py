@@ -17,13 +17,14 @@ from tfrun.backends.kubernetes.pod import agent, layout
 from tfrun.runtime import files
 from tfrun.runtime.agent.holder import Holder
 from tfrun.runtime.debug import suppress
-from tfrun.runtime.holding import HOLD_FILE
+from tfrun.runtime.holding import HELD_DIR, HOLD_FILE
 from tfrun.runtime.net import wire
 from tfrun.runtime.net.encryption import Credentials
 from tfrun.runtime.record.documents import JOB_FILE, read_document
 from tfrun.runtime.record.job_document import JOB_FORMAT
 
 _JOB_PATH = f"{layout.WORK_DIR}/{JOB_FILE}"
+_FIRST_ENTRIES_PATH = f"{layout.WORK_DIR}/{HELD_DIR}/first-entries.json"
 _POLL_S = 0.2
 # A Service with no pod behind it may refuse a call, or drop it.
 _CONNECT_TIMEOUT_S, _CALL_TIMEOUT_S = 0.1, 10.0
@@ -36,7 +37,11 @@ class _HeldPod:
             self._access = json.load(file)
         task = agent.task_at(int(os.environ["JOB_COMPLETION_INDEX"]), counts)
         self._holder = Holder(layout.WORK_DIR, task, ("runtime", os.path.basename(layout.ARCHIVES_DIR)))
-        self._images_own = _entries_of(temporary_dirs)
+        # Listed once a pod: a later container finds in its volumes what a job has left.
+        if not os.path.exists(_FIRST_ENTRIES_PATH):
+            _write(_FIRST_ENTRIES_PATH, sorted(_entries_of(temporary_dirs)))
+        with open(_FIRST_ENTRIES_PATH) as file:
+            self._first_entries = set(json.load(file))
         # The hold's Service, and the supervisor that has knocked.
         self._host = self._caller = ""
         self._state: layout.HoldState = {"finished": "", "leaves_at": None, "code": ""}
@@ -46,7 +51,7 @@ class _HeldPod:
         # If there is one, the last container of this pod died in it, or just after it.
         job: Any = read_document(_JOB_PATH, JOB_FORMAT)
         if job and job["run_id"] == self._state["finished"]:
-            self._holder.clear()
+            self._clear()
             job = None
         while job := job or self._await_job():
             self._run(job)
@@ -59,11 +64,14 @@ class _HeldPod:
         agent.set_up()
         self._holder.run(job["hold"], lambda: agent.PodSite(job, self._group, self._counts, self._caller))
         code = job["workspace"]["code_sha256"]
-        archives = os.listdir(layout.ARCHIVES_DIR) if os.path.isdir(layout.ARCHIVES_DIR) else []
-        self._save(job["run_id"], time.time() + job["hold"]["seconds"], code if code in archives else "")
+        has_code = os.path.exists(f"{layout.ARCHIVES_DIR}/{code}")
+        self._save(job["run_id"], time.time() + job["hold"]["seconds"], code if has_code else "")
+        self._clear()
+
+    def _clear(self) -> None:
         self._holder.clear()
-        stale = [f"{layout.ARCHIVES_DIR}/{name}" for name in archives if name != code]
-        for path in (*stale, *_entries_of(self._temporary_dirs) - self._images_own):
+        kept = {*self._first_entries, f"{layout.ARCHIVES_DIR}/{self._state['code']}"}
+        for path in _entries_of((layout.ARCHIVES_DIR, *self._temporary_dirs)) - kept:
             with suppress(OSError):
                 files.remove_tree(path)
 

@@ -1,0 +1,27 @@
+"""A held pod's volumes, which outlive its jobs and its containers."""
+
+import pytest
+
+from tests.conformance.jobs import ends, texts, wait_for_line
+
+pytestmark = pytest.mark.thorough
+
+HELD = {"workers": 1, "hold": "2m"}
+
+
+def printed(jobs, script, **options):
+    job = jobs.start(script, **HELD, **options)
+    ends(job, "Succeeded")
+    return texts(job)[0]
+
+
+def test_a_file_from_before_a_container_was_killed_does_not_reach_the_next_job(k8s, jobs):
+    job = jobs.start("open('/dev/shm/left', 'w').close(); hold()", **HELD)
+    wait_for_line(job, "holding", "worker-0")
+    pod = k8s.pod(job, "worker-0")
+    k8s.cluster.kill_container(k8s.namespace, pod)
+    jobs.go(job, "worker-0", attempt=2)
+    ends(job, "Succeeded", restarts=1)
+
+    assert printed(jobs, "print(os.listdir('/dev/shm'))") == "[]"
+    assert [each["metadata"]["name"] for each in k8s.objects("pods", "tfrun/hold")] == [pod]
