@@ -1,5 +1,7 @@
 """A held pod's volumes, which outlive its jobs and its containers."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.conformance.jobs import ends, texts, wait_for_line
@@ -25,3 +27,11 @@ def test_a_file_from_before_a_container_was_killed_does_not_reach_the_next_job(k
 
     assert printed(jobs, "print(os.listdir('/dev/shm'))") == "[]"
     assert [each["metadata"]["name"] for each in k8s.objects("pods", "tfrun/hold")] == [pod]
+
+
+def test_an_empty_dir_of_the_pod_file_is_empty_again(k8s, jobs):
+    container = "{name: tensorflow, volumeMounts: [{name: own, mountPath: /scratch}]}"
+    Path("pod.yaml").write_text(f"spec: {{containers: [{container}], volumes: [{{name: own, emptyDir: {{}}}}]}}")
+    script = "print(os.listdir('/scratch')); open('/scratch/left', 'w').close()"
+
+    assert [printed(jobs, script, pod_file="pod.yaml") for _ in range(2)] == ["[]", "[]"]

@@ -51,6 +51,20 @@ def test_a_claim_in_place_of_tmp_is_never_cleared(volume, cleared):
     assert command[command.index("worker=1") + 1 :] == cleared
 
 
+def test_an_empty_dir_is_cleared_unless_a_sidecar_shares_it():
+    text = """
+spec:
+  volumes: [{name: scratch, emptyDir: {}}, {name: sockets, emptyDir: {}}]
+  containers:
+    - {name: tensorflow, volumeMounts: [{name: scratch, mountPath: /scratch}, {name: sockets, mountPath: /sockets}]}
+    - {name: proxy, image: "b:1", volumeMounts: [{name: sockets, mountPath: /run}]}
+"""
+    hold, _ = held(pod_file=write("pod.yaml", text))
+    command = hold.objects[0]["spec"]["template"]["spec"]["containers"][0]["command"]
+
+    assert command[command.index("worker=1") + 1 :] == ["/tmp", "/var/tmp", "/dev/shm", "/scratch"]
+
+
 @pytest.mark.parametrize(
     ("image", "policy", "is_refused"),
     [

@@ -97,9 +97,13 @@ def _refuse_moving_image(container: Object) -> None:
 def _own_temporary_dirs(pod: Object) -> list[str]:
     """Those that are cleared between jobs. A volume that outlives the pod is the user's, and is left alone."""
     persistent = {volume["name"] for volume in pod["spec"]["volumes"] if "emptyDir" not in volume}
-    mounts = [each["mountPath"] for each in pod["spec"]["containers"][0]["volumeMounts"] if each["name"] in persistent]
-    return [
+    mounts = {each["mountPath"].rstrip("/"): each["name"] for each in pod["spec"]["containers"][0]["volumeMounts"]}
+    usual = [
         folder
         for folder in _TEMPORARY_DIRS
-        if not any(f"{folder}/".startswith(f"{mount.rstrip('/')}/") for mount in mounts)
+        if not any(f"{folder}/".startswith(f"{path}/") for path, name in mounts.items() if name in persistent)
     ]
+    # A sidecar runs on from job to job, and may need what it has put in a shared volume.
+    sidecars = (each for each in pod["spec"].get("initContainers", ()) if each.get("restartPolicy") == "Always")
+    kept = persistent | {mount["name"] for each in sidecars for mount in each.get("volumeMounts", ())}
+    return usual + [path for path, name in mounts.items() if name not in kept and path not in (*usual, layout.WORK_DIR)]
