@@ -35,3 +35,12 @@ def test_an_empty_dir_of_the_pod_file_is_empty_again(k8s, jobs):
     script = "print(os.listdir('/scratch')); open('/scratch/left', 'w').close()"
 
     assert [printed(jobs, script, pod_file="pod.yaml") for _ in range(2)] == ["[]", "[]"]
+
+
+def test_a_mounted_secret_that_has_changed_is_read_as_it_is_now(k8s, jobs):
+    script = "print(open('/keys/TOKEN').read())"
+    k8s.kubectl("create", "secret", "generic", "keys", "--from-literal=TOKEN=old")
+    assert printed(jobs, script, secret="keys:/keys") == "old"
+
+    k8s.kubectl("patch", "secret", "keys", "-p", '{"stringData": {"TOKEN": "new"}}')
+    assert printed(jobs, script, secret="keys:/keys") == "new"

@@ -27,6 +27,22 @@ def test_jobs_share_pods_whatever_their_names_and_variables_but_not_with_another
     assert len({shape(), shape(memory="3Gi"), shape(secret="keys"), shape(store="pvc://data")}) == 4
 
 
+def test_every_secret_and_config_map_that_the_pods_read_is_looked_at_for_changes():
+    text = """
+spec:
+  initContainers: [{name: fetch, image: "b:1", envFrom: [{configMapRef: {name: of-init}}]}]
+  volumes:
+    - {name: plain, configMap: {name: settings}}
+    - {name: joined, projected: {sources: [{secret: {name: projected}}]}}
+"""
+    hold, _ = held(secret=["variables", "files:/keys"], pod_file=write("pod.yaml", text))
+
+    assert hold.sources() == [
+        *(("configmaps", name) for name in ("of-init", "settings")),
+        *(("secrets", name) for name in ("files", "projected", "variables")),
+    ]
+
+
 def test_a_dry_run_masks_the_holds_secret_too_and_keeps_nothing():
     secrets = [each for each in rendered("--hold", "5m") if each["kind"] == "Secret"]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tfrun.backends.kubernetes.pod import layout
@@ -25,10 +25,8 @@ SHAPE_ANNOTATION, SECONDS_ANNOTATION = "tfrun/shape", "tfrun/hold-seconds"
 # Where a task can write outside its work folder, in a pod that is not root.
 _TEMPORARY_DIRS = ("/tmp", "/var/tmp", "/dev/shm")
 _SOURCES = {
-    "secretRef": "secrets",
-    "secretKeyRef": "secrets",
-    "configMapRef": "configmaps",
-    "configMapKeyRef": "configmaps",
+    **dict.fromkeys(("secret", "secretRef", "secretKeyRef"), "secrets"),
+    **dict.fromkeys(("configMap", "configMapRef", "configMapKeyRef"), "configmaps"),
 }
 
 
@@ -39,23 +37,19 @@ class HoldObjects:
     objects: list[Object]
     runtime: bytes
 
-    def variable_sources(self) -> list[tuple[str, str]]:
-        """The resource and name of each Secret and ConfigMap that gives variables, which a pod reads only once."""
-        specs = (each["spec"]["template"]["spec"] for each in self.objects if each["kind"] == "Job")
-        sources = [
-            source
-            for container in (container for spec in specs for container in spec["containers"])
-            for source in (
-                *container.get("envFrom", ()),
-                *(each.get("valueFrom", {}) for each in container.get("env", ())),
-            )
-        ]
-        return sorted({(_SOURCES[key], each[key]["name"]) for each in sources for key in each if key in _SOURCES})
+    def sources(self) -> list[tuple[str, str]]:
+        """The resource and name of each of the user's Secrets and ConfigMaps that the pods read.
+
+        A pod reads variables only once, and its files follow a change late or never.
+        """
+        specs = [each["spec"]["template"]["spec"] for each in self.objects if each["kind"] == "Job"]
+        own = {("secrets", each["metadata"]["name"]) for each in self.objects if each["kind"] == "Secret"}
+        return sorted(set(_sources_in(specs)) - own)
 
     def shape(self, run_id: str, versions: Sequence[str] = ()) -> str:
         """Equal for holds whose pods are equal.
 
-        `run_id` is the job's that this was rendered for, and `versions` are those of the `variable_sources`.
+        `run_id` is the job's that this was rendered for, and `versions` are those of the `sources`.
         """
         text = json.dumps([*versions, *(each for each in self.objects if each["kind"] != "Secret")], sort_keys=True)
         unnamed = text.replace(self.access["id"], "").replace(run_id, "")
@@ -82,6 +76,17 @@ def render(job: Templates, key: str, runtime: bytes, first_wait_s: float) -> Hol
     offer = parts.new_object(hold, "Service", layout.supervisor_service(hold.run_id), SUPERVISOR, spec=spec)
     network = parts.network(hold, groups, {TAKER_LABEL: key})
     return HoldObjects(access, [jobs[0], secret, offer, *network, *jobs[1:]], runtime)
+
+
+def _sources_in(node: object) -> Iterator[tuple[str, str]]:
+    if isinstance(node, list):
+        for each in node:
+            yield from _sources_in(each)
+    elif isinstance(node, dict):
+        for key, inner in node.items():
+            if key in _SOURCES and isinstance(inner, dict) and (name := inner.get("secretName") or inner.get("name")):
+                yield _SOURCES[key], name
+            yield from _sources_in(inner)
 
 
 def _refuse_moving_image(container: Object) -> None:

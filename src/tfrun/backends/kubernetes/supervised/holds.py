@@ -119,7 +119,7 @@ def take_or_create(kube: Kube, wanted: HoldObjects, job: layout.PodDocument, tel
     """Give the job a hold, and say so in its document. Return the hash of the code's archive that the pods have."""
     assert job["hold"]
     terms, run_id = job["hold"], job["run_id"]
-    shape = wanted.shape(run_id, [_version_of(kube, *source) for source in wanted.variable_sources()])
+    shape = wanted.shape(run_id, [_version_of(kube, *source) for source in wanted.sources()])
     for hold in Hold.all(kube, terms["key"]):
         if hold.shape == shape and (access := hold.take(run_id, terms["seconds"])):
             job["held"] = access
