@@ -10,6 +10,8 @@ from tfrun.kube.client import Object
 # A TFJob's namespace and uid. With both, an object in another namespace cannot pass for the job's.
 Key = tuple[str, str]
 
+# Those of a PodGroup's spec that follow the job.
+GROUP_FIELDS = ("minMember", "minResources", "priorityClassName", "scheduleTimeoutSeconds")
 _METADATA = ("name", "uid", "resourceVersion", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
 _CONTAINER_STATUS = ("name", "state", "lastState", "restartCount")
 
@@ -37,7 +39,7 @@ def trim_service(service: Object) -> Object:
 
 def trim_group(group: Object) -> Object:
     metadata = {"annotations": {}, **only(group["metadata"], (*_METADATA, "annotations"))}
-    spec = only(group.get("spec", {}), ("minMember", "minResources"))
+    spec = only(group.get("spec", {}), GROUP_FIELDS)
     return {"metadata": metadata, "spec": spec, "status": only(group.get("status", {}), ("phase",))}
 
 

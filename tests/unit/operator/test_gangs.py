@@ -86,3 +86,20 @@ def test_a_job_that_is_ending_never_asks_for_an_empty_group():
     world.edit(lambda tfjob: tfjob["metadata"]["annotations"].update({"tfrun/cancel": "true"})).settle(60)
 
     assert ("DELETE", "podgroups") in asked and ("PATCH", "podgroups") not in asked
+
+
+@pytest.mark.parametrize("is_restarted", [False, True])
+def test_a_waiting_job_that_is_edited_to_fit_asks_for_what_it_now_needs(is_restarted):
+    def shrink(tfjob):
+        container = tfjob["spec"]["tfReplicaSpecs"]["Worker"]["template"]["spec"]["containers"][0]
+        container["resources"] = {"requests": {"cpu": "1"}}
+        tfjob["spec"]["runPolicy"]["schedulingPolicy"] = {}
+
+    world = gang(runPolicy={"schedulingPolicy": {"priorityClass": "low"}})
+    if is_restarted:
+        world.restart_operator()
+    spec = group(world.edit(shrink))["spec"]
+
+    assert (spec["minResources"], spec["priorityClassName"]) == ({"cpu": "3"}, None)
+    world.restart_operator()
+    assert [method for method, resource, _ in world.settle().writes if resource == "podgroups"] == ["POST", "PATCH"]

@@ -180,10 +180,12 @@ def _sync_pod_group(context: Context, writer: Writer, renderer: Renderer, desire
         if not _create_one(writer, group, "", renderer.run):
             return False
     else:
-        spec = gangs.spec_patch(context.kube, blueprint, members, context.group)
+        memory = context.memory
+        spec = gangs.spec_patch(context.kube, blueprint, members, context.group, memory.group_from != memory.read_from)
         if spec or notes.items() - context.group["metadata"]["annotations"].items():
             path = api_path(version, "podgroups", context.kube.namespace, context.name)
             context.kube.call("PATCH", path, body={"metadata": {"annotations": notes}, "spec": spec})
+        memory.group_from = memory.read_from
     if gangs.is_admitted(context.group, scheduler):
         return True
     advice = f"`kubectl describe podgroup {context.name}` says why."

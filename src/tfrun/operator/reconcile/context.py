@@ -26,6 +26,8 @@ class Memory:
     blueprint: Blueprint | None = None
     # The generation and annotations that the blueprint was read from.
     read_from: object = None
+    # The `read_from` that the PodGroup was last compared with.
+    group_from: object = None
     # As in Record.
     accepted: str = ""
     # The name of the NetworkPolicy that was last sent.

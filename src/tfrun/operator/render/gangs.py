@@ -9,6 +9,7 @@ from tfrun.config.tfjob.model import Object
 from tfrun.kube import quantities
 from tfrun.kube.client import ApiError, Kube, api_path
 from tfrun.operator.spec.blueprint import Blueprint
+from tfrun.operator.trimming import GROUP_FIELDS
 from tfrun.runtime.debug import suppress
 
 VOLCANO = "volcano"
@@ -69,19 +70,19 @@ def group_spec(kube: Kube, blueprint: Blueprint, members: Members) -> Object:
     return {key: value for key, value in spec.items() if value or value == 0}
 
 
-def spec_patch(kube: Kube, blueprint: Blueprint, members: Members, group: Object) -> Object:
+def spec_patch(kube: Kube, blueprint: Blueprint, members: Members, group: Object, may_be_edited: bool) -> Object:
     """A merge patch that lets the job's missing pods be placed. Empty if the group needs none."""
     resources = group["spec"].get("minResources") or {}
     # Volcano would count the job's own pods against a group that it has sent back to its queue. It admits one with
     # no minResources at once, and still holds the pods to the queue's capacity.
     is_waived = members.holds_room and not is_admitted(group, blueprint.settings.gang_scheduler_name)
     is_resized = group["spec"].get("minMember") != _min_member(blueprint, members)
-    if not is_resized and is_waived != bool(resources):
+    if not (is_resized or may_be_edited) and is_waived != bool(resources):
         return {}
-    spec = group_spec(kube, blueprint, members)
-    needs = None if is_waived else spec.get("minResources")
+    spec = {**dict.fromkeys(GROUP_FIELDS), **group_spec(kube, blueprint, members)}
+    needs = None if is_waived else spec["minResources"]
     spec["minResources"] = needs and {**dict.fromkeys(resources), **needs}
-    return spec if is_resized or resources or needs else {}
+    return {key: spec[key] for key in GROUP_FIELDS if spec[key] != group["spec"].get(key)}
 
 
 def is_admitted(group: Object | None, scheduler: str) -> bool:
