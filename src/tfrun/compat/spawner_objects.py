@@ -12,6 +12,7 @@ from tfrun.backends.kubernetes.plain.bundle import PART, TASK_LABEL, About, Bund
 from tfrun.backends.kubernetes.plain.replay import never_restarting
 from tfrun.compat.spawner_files import SCRIPT_KEY
 from tfrun.config.resolved import Options
+from tfrun.config.values import VARIABLE_NAME
 from tfrun.core.cluster import WORKER, task_name
 from tfrun.core.job import SCRIPT, JobSpec, Program, RoleSpec
 from tfrun.core.policy import default_policy
@@ -22,6 +23,7 @@ from tfrun.kube.client import Object
 TAG_LABEL = "training_attempt"
 CONFIG_MAP, SECRET = "script", "script-env"
 SCRIPT_PATH = f"/script/{SCRIPT_KEY}"
+_REFERENCE = re.compile(rf"(\$)?\$\(({VARIABLE_NAME})\)")
 _FLAGS_NOTE = "With tf-spawner, set that in the pod file."
 
 
@@ -95,14 +97,33 @@ def _environment(spawn: Spawn, index: int, own: list[Object], secret: SecretData
         "PYTHONUNBUFFERED": "1",
     }
     known = dict(built_in)
+
+    def filled(match: re.Match[str]) -> str:
+        # No file holds a NUL, so a pair of them marks a name that only the pod may have, as from its `envFrom`.
+        return match[0][1:] if match[1] else known.get(match[2], f"\0{match[2]}\0")
+
     for name, value in spawn.variables.items():
         # The kubelet expanded these when they stood in the pod. It does not look into a Secret's values.
-        known[name] = re.sub(r"\$\(([^()]+)\)", lambda match: known.get(match[1], match[0]), value)
+        known[name] = _REFERENCE.sub(filled, value)
     return [
         *(each for each in own if each["name"] not in known),
         *pods.variables({name: value for name, value in built_in.items() if name not in spawn.variables}),
-        *(secret.variable(name, known[name]) for name in spawn.variables),
+        *(each for name in spawn.variables for each in _secret_variables(name, known[name], secret)),
     ]
+
+
+def _secret_variables(name: str, value: str, secret: SecretData) -> list[Object]:
+    """The text around marked names goes into variables of its own, which the kubelet joins."""
+    if "\0" not in value:
+        return [secret.variable(name, value)]
+    parts, names = [], []
+    for index, text in enumerate(value.split("\0")):
+        if index % 2:
+            names.append(text)
+        elif text:
+            names.append(f"TFRUN_PART_{index}_{name}")
+            parts.append(secret.variable(names[-1], text))
+    return [*parts, {"name": name, "value": "".join(f"$({each})" for each in names)}]
 
 
 def _service(spawn: Spawn, index: int, labels: dict[str, str]) -> Object:

@@ -12,6 +12,7 @@ from tfrun.compat import tf_spawner
 from tfrun.compat.spawner_files import read_command
 from tfrun.compat.spawner_objects import build
 from tfrun.compat.spawner_runs import read_spawn
+from tfrun.runtime.agent.launch import expand
 
 POD = """
 apiVersion: v1
@@ -42,13 +43,17 @@ def render(*flags):
     return {f"{each['kind']}/{each['metadata']['name']}": each for each in (bundle.anchor, *bundle.owned)}, warnings
 
 
-def variables(made, pod="Pod/worker1"):
+def variables(made, **known):
+    """As the kubelet sets them, after those that are `known` to it."""
+
     def value(entry):
         if "value" in entry:
-            return entry["value"]
+            return expand(entry["value"], known)
         return base64.b64decode(made["Secret/script-env"]["data"][entry["valueFrom"]["secretKeyRef"]["key"]]).decode()
 
-    return {entry["name"]: value(entry) for entry in made[pod]["spec"]["containers"][0]["env"]}
+    for entry in made["Pod/worker1"]["spec"]["containers"][0]["env"]:
+        known[entry["name"]] = value(entry)
+    return known
 
 
 def test_defaults_are_those_of_the_original():
@@ -94,6 +99,14 @@ def test_env_file_is_read_as_the_original_read_it_and_kept_in_a_secret():
     expected = {"A": "x=y # z", "EMPTY": "", "Q": '"hunter2"', "TOT_WORKERS": "9", "P": "1-$(NONE)"}
     assert expected.items() <= variables(made).items()
     assert "hunter2" not in json.dumps([made, warnings]) and "value of Q" in warnings[0]
+
+
+def test_env_file_may_refer_to_what_only_the_pod_has_and_the_rest_stays_secret():
+    Path("env").write_text("URL=me:hunter2$$@$(DB_SERVICE_HOST):9\nBOTH=$(URL)/$(WORKER_NUMBER)\nESCAPED=$$(URL)\n")
+    made, _ = render("-e", "env")
+    expected = {"URL": "me:hunter2$$@10.0.0.1:9", "BOTH": "me:hunter2$$@10.0.0.1:9/1", "ESCAPED": "$(URL)"}
+    assert expected.items() <= variables(made, DB_SERVICE_HOST="10.0.0.1").items()
+    assert "hunter2" not in json.dumps(made)
 
 
 def test_command_lines_are_joined_as_the_original_joined_them():
