@@ -68,18 +68,19 @@ def delete(options: argparse.Namespace, tag: str) -> int:
     secret = kube.get("secrets", SECRET)
     if secret and secret["metadata"].get("labels", {}).get(TAG_LABEL) == tag:
         found.append(("secrets", SECRET))
-    if found and not _confirmed(f"Delete all that is labelled {tagged} in {kube.namespace}? y/[n]"):
+    if not found:
+        print(f"nothing in {kube.namespace} is labelled {tagged}")
+        return 0
+    if not _confirmed(f"Delete all that is labelled {tagged} in {kube.namespace}? y/[n]"):
         raise TfrunError("nothing was deleted, since the answer was not y.")
+    objects.delete_pods(kube, tagged)
     for resource, name in found:
         print(f"deleting {resource[:-1]} {name}", flush=True)
         if resource != "pods":
             kube.delete(resource, name)
-    if found:
-        # The pods' names are fixed, so the next run can start only once these have gone.
-        objects.remove_pods(kube, tagged)
-        home.forget(tag, kube.where)
-    else:
-        print(f"nothing in {kube.namespace} is labelled {tagged}")
+    # The pods' names are fixed, so the next run can start only once these have gone.
+    objects.remove_pods(kube, tagged)
+    home.forget(tag, kube.where)
     return 0
 
 

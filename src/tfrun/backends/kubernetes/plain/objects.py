@@ -53,7 +53,8 @@ def remove(kube: Kube, anchor: Object) -> None:
         owned = About.read(anchor).owned
     except UnreadableRecord:
         owned = {}
-    # The anchor goes first: if this process dies, the garbage collector does the rest.
+    delete_pods(kube, marks.selector(run_id))
+    # The anchor goes next: if this process dies, the garbage collector does the rest.
     for resource, names in {"configmaps": [anchor["metadata"]["name"]], **owned}.items():
         for name in names:
             found = kube.get(resource, name)
@@ -62,9 +63,15 @@ def remove(kube: Kube, anchor: Object) -> None:
     remove_pods(kube, marks.selector(run_id))
 
 
-def remove_pods(kube: Kube, labels: str) -> None:
+def delete_pods(kube: Kube, labels: str) -> None:
+    """Call it before their owner is deleted. That gives them their whole grace period, which cannot be cut short."""
     # With a grace of 0 the API forgets a pod while its processes may still run.
     kube.delete("pods", labels=labels, grace_s=1)
+
+
+def remove_pods(kube: Kube, labels: str) -> None:
+    """Block until they have gone."""
+    delete_pods(kube, labels)
     for _ in Backoff(_POLL_S, timeout_s=_DELETE_TIMEOUT_S):
         if not (left := kube.items("pods", labels, most=1)):
             return
