@@ -15,7 +15,7 @@ from tfrun.backends.kubernetes.plain.bundle import MAX_DATA_BYTES
 from tfrun.cli.watching import watch
 from tfrun.client.handle import Handle
 from tfrun.compat import spawner_files
-from tfrun.compat.spawner_objects import SECRET, TAG_LABEL, Spawn, build, default_pod, default_service
+from tfrun.compat.spawner_objects import SCRIPT_PATH, SECRET, TAG_LABEL, Spawn, build, default_pod, default_service
 from tfrun.config.backends import KUBERNETES
 from tfrun.core.cluster import WORKER
 from tfrun.core.errors import BadInput, NameInUse, TfrunError
@@ -113,6 +113,11 @@ def read_spawn(options: argparse.Namespace, tag: str) -> tuple[Spawn, list[str]]
     ]
     if pod and pod["spec"]["containers"][0].pop("env", None):
         warnings.append("the `env` of the pod file is left out, as in TF-Spawner. Put its variables in an --env-file.")
+    if pod and not (command or any(map(pod["spec"]["containers"][0].get, ("command", "args")))):
+        warnings.append(
+            "the pod file has no `command`, so the image's entrypoint runs, and it may exit 0 without the script. "
+            f"Add `command: [python, {SCRIPT_PATH}]` to its container."
+        )
     templates = (pod or default_pod(), service or default_service())
     return Spawn(tag, options.workers, options.port, options.image, script, *templates, command, variables), warnings
 

@@ -86,6 +86,13 @@ def test_users_pod_is_filled_in_and_never_hardened():
     assert "DROPPED" not in variables(made) and "`env`" in warnings[0]
 
 
+def test_a_pod_in_which_nothing_starts_the_script_is_warned_of():
+    Path("pod.yaml").write_text("spec: {containers: [{name: main}]}")
+    Path("command").write_text("python /script/training-script.py")
+    assert "no `command`" in render()[1][0]
+    assert render("-c", "command")[1] == []
+
+
 def test_service_file_is_honoured():
     Path("service.yaml").write_text("kind: Service\nspec:\n  clusterIP: None\n  ports: [{name: grpc, port: P}]\n")
     spec = render("-p", "7")[0]["Service/worker0"]["spec"]
