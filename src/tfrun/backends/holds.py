@@ -64,7 +64,7 @@ def folder_of(key: str) -> str:
 def remember(request: Request, terms: Terms, where: Mapping[str, Any]) -> None:
     plan, shape = request.plan, request.shape
     gpus = sum(role.gpus or 0 for role in plan.spec.tasks.values())
-    note = Note(terms["key"], plan.options.backend, dict(where), plan.options.project, plan.spec.name, shape, gpus)
+    note = Note(terms["key"], plan.options.backend, dict(where), plan.spec.project, plan.spec.name, shape, gpus)
     with suppress(OSError, TfrunError):
         os.makedirs(os.path.join(home.private_dir(HOLDS_DIR), note.key), 0o700, exist_ok=True)
         write_document(os.path.join(folder_of(note.key), _NOTE_FILE), asdict(note))

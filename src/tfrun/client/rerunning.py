@@ -83,10 +83,15 @@ def plan_again(
             elif not runs_on.is_local:
                 mark_as_sent(restored)
             if not runs_on.is_local:
-                # An editable install still leads there.
+                # The job is still one of that project, and an editable install still leads there.
                 settings.setdefault("first_project", settings["project"])
             settings = _with_scripts_moved(settings, root, restored)
             cwd = cwd if in_place else _relocate(settings, cwd, root, restored)
+        elif os.path.isdir(settings.get("first_project", "")):
+            # The job was itself a rerun, from restored code that has gone.
+            restored, first = settings["project"], settings.pop("first_project")
+            settings = _with_scripts_moved(settings, restored, first)
+            cwd = _relocate(settings, cwd, restored, first)
         # Restored code lacks what was not sent, such as a virtual environment, and is gone before --setup runs.
         if "setup" in overrides:
             settings["setup_dir"] = os.getcwd()

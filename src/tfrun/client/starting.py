@@ -104,7 +104,7 @@ def _release_other_shapes(plan: Plan, key: str, backend: Backend, tell: Tell) ->
     """End the project's other holds in this place, which could keep the new job from getting its machines."""
     from tfrun.client.holding import release
 
-    own = plan.options.project, plan.options.backend, backend.place
+    own = plan.spec.project, plan.options.backend, backend.place
     for job in release(lambda note: (note.project, note.backend, note.where) == own and note.key != key):
         tell(f"Released what {job} held, since this job needs other machines.")
 

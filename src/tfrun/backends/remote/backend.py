@@ -178,7 +178,7 @@ class RemoteBackend(Backend):
                 raise home.name_in_use(name)
             undo.callback(_remove_quietly, self.job_type(self, name))
             # Before the launch, so that `status` lists the job although this process is killed.
-            home.remember(name, self.name, self.place, plan.options.project)
+            home.remember(name, self.name, self.place, plan.spec.project)
             self.launch(request, run_dir)
             link.store(run_dir).write(layout.LAUNCHED_FILE, b"")
             undo.pop_all()

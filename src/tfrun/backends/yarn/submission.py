@@ -101,7 +101,7 @@ def submit(session: Session, request: Request) -> None:
             rollback.callback(_quietly, session.kill, layout.application_of(job["run_id"]))
             _hand_over(session, request.details, own_folder if hold else job["staging"])
         rollback.pop_all()
-    home.remember(plan.spec.name, YARN, session.place(session.root), plan.options.project)
+    home.remember(plan.spec.name, YARN, session.place(session.root), plan.spec.project)
 
 
 def _quietly(action: Any, *arguments: Any) -> None:

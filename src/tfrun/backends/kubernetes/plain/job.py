@@ -47,7 +47,7 @@ def submit(kube: Kube, request: Request, tell: Tell) -> None:
         if error.kind == "ConfigMap" and find(kube, name):
             raise home.name_in_use(name) from error
         raise
-    home.remember(name, KUBERNETES, kube.where, request.plan.options.project)
+    home.remember(name, KUBERNETES, kube.where, request.plan.spec.project)
 
 
 def find(kube: Kube, name: str) -> PlainJob | None:

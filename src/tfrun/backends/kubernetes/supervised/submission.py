@@ -118,7 +118,7 @@ def submit(kube: Kube, request: Request, tell: Tell) -> None:
                 f"the job needs a name that another object has: {error.words}. Choose another --name."
             ) from error
         raise
-    home.remember(name, KUBERNETES, kube.where, plan.options.project)
+    home.remember(name, KUBERNETES, kube.where, plan.spec.project)
     if not payload.is_code_in_secret:
         with suppress(OSError), open(os.path.join(home.job_dir(name), CODE_FILE), "wb") as file:
             file.writelines(code.chunks())
