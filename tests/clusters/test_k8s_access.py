@@ -15,7 +15,7 @@ import pytest
 import tfrun
 from tests.clusters.k8s_cluster import PYTHON_IMAGE, restricted_pod
 from tests.conformance.jobs import ends, wait_for_line, wait_until, write_script
-from tests.local.commands import Terminal, cli, cli_json
+from tests.local.commands import Terminal, cli, cli_json, in_background
 
 
 def changed_kubeconfig(k8s, monkeypatch, cluster=None, user=None):
@@ -65,7 +65,7 @@ def test_a_submission_that_fails_halfway_leaves_nothing(k8s):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_submission_leaves_nothing(k8s, number):
     k8s.forbid_new_pods()
-    with subprocess.Popen(["tfrun", "-i", PYTHON_IMAGE, write_script("")], stderr=subprocess.PIPE, text=True) as client:
+    with in_background("-i", PYTHON_IMAGE, write_script(""), stderr=subprocess.PIPE) as client:
         assert any("exceeded quota" in line for line in client.stderr)
         assert len(k8s.everything()) == 6
         client.send_signal(number)
@@ -77,8 +77,7 @@ def test_an_interrupted_submission_leaves_nothing(k8s, number):
 def test_a_client_killed_before_the_code_is_sent_leaves_objects_that_remove_themselves(k8s):
     k8s.forbid_new_pods()
     Path("large.bin").write_bytes(os.urandom(2**21))
-    command = ["tfrun", "--name", "half", "-i", PYTHON_IMAGE, write_script("")]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as client:
+    with in_background("--name", "half", "-i", PYTHON_IMAGE, write_script(""), stderr=subprocess.PIPE) as client:
         assert any("exceeded quota" in line for line in client.stderr)
         client.kill()
 
@@ -135,7 +134,7 @@ def test_following_survives_a_restart_of_the_api_server_with_no_line_lost_or_dou
         print("last", number)
     """
     job = jobs.start(source, workers=1)
-    with subprocess.Popen(["tfrun", "attach", job.name], stdout=subprocess.PIPE, text=True) as client:
+    with in_background("attach", job.name, stdout=subprocess.PIPE) as client:
         lines = [client.stdout.readline()]
         k8s.cluster.restart_api_server(down_s=2)
         k8s.signal_process(job, "worker-0", signal.SIGUSR1)
@@ -165,7 +164,7 @@ def test_a_follower_that_was_away_while_the_log_was_rotated_gets_every_line(k8s,
     def first_in_pod_log():
         return k8s.kubectl("logs", supervisor, "--timestamps", "--limit-bytes=30")
 
-    with subprocess.Popen(["tfrun", "logs", "-f", job.name], stdout=subprocess.PIPE, text=True) as client:
+    with in_background("logs", "-f", job.name, stdout=subprocess.PIPE) as client:
         assert client.stdout.readline() == "[worker-0] holding\n"
         client.send_signal(signal.SIGSTOP)
         jobs.go(job, "worker-0")

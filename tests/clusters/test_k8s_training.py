@@ -8,7 +8,7 @@ import pytest
 
 import tfrun
 from tests.conformance.jobs import copy_example, describe, ends, texts, wait_until
-from tests.local.commands import cli
+from tests.local.commands import cli, in_background
 
 pytestmark = pytest.mark.tensorflow
 
@@ -16,9 +16,8 @@ pytestmark = pytest.mark.tensorflow
 def test_digits_trains_on_through_a_killed_client_and_a_deleted_pod(k8s):
     # The pod is killed with no goodbye, since TensorFlow swallows SIGTERM. The restart must not wait for a timeout.
     options = ["--name", "digits", "-w", "2", "--store", "pvc://store/runs", "--lost-timeout", "1h"]
-    command = ["tfrun", *options, copy_example("digits_keras.py")]
     assert k8s.store.is_dir()
-    with subprocess.Popen([*command, "--epochs", "60"], stdout=subprocess.PIPE, text=True) as client:
+    with in_background(*options, copy_example("digits_keras.py"), "--epochs", "60", stdout=subprocess.PIPE) as client:
         assert any("epoch 3/60" in line for line in client.stdout)
         client.kill()
     job = tfrun.get("digits")

@@ -11,6 +11,7 @@ import pytest
 
 from tests.clusters.k8s_cluster import NO_PYTHON_IMAGE, PYTHON_IMAGE, wait_for
 from tests.clusters.plain_user import new_user
+from tests.local.commands import in_background
 from tfrun.backends.kubernetes.plain import job as plain
 from tfrun.kube.client import Kube, Unreachable
 
@@ -121,14 +122,11 @@ def test_cause_is_named(user, words, kind, told):
 
 
 def test_waiting_has_a_reason(user):
-    with subprocess.Popen(["tfrun", *SHELL, "--cpus", "900", *SLEEP], stderr=subprocess.PIPE, text=True) as run:
-        try:
-            notice = next(line for line in run.stderr if line.startswith("Waiting"))
-            job = user.json("status", "job")
-            user.type("tfrun", "cancel", "job")
-            assert run.wait(30) == 130
-        finally:
-            run.kill()
+    with in_background(*SHELL, "--cpus", "900", *SLEEP, stderr=subprocess.PIPE) as run:
+        notice = next(line for line in run.stderr if line.startswith("Waiting"))
+        job = user.json("status", "job")
+        user.type("tfrun", "cancel", "job")
+        assert run.wait(30) == 130
     assert "Insufficient cpu" in notice and "lower --cpus" in notice
     assert (job["state"], job["cause"]["kind"]) == ("Pending", "unschedulable")
     assert user.phases() == []
@@ -137,7 +135,7 @@ def test_waiting_has_a_reason(user):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.alone
 def test_interrupted_submission_leaves_nothing(user, number):
-    with subprocess.Popen(["tfrun", *SHELL, "-w", "300", "--cpus", "900", *SLEEP]) as run:
+    with in_background(*SHELL, "-w", "300", "--cpus", "900", *SLEEP) as run:
         kube = Kube.connect({})
         wait_for("the first pod", lambda: kube.items("pods", most=1))
         os.kill(run.pid, number)

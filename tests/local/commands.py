@@ -11,6 +11,7 @@ import select
 import struct
 import subprocess
 import termios
+from collections.abc import Iterator
 from typing import Any
 
 import tfrun
@@ -32,6 +33,17 @@ def cli_json(verb: str, *args: str, code: int = 0) -> Any:
 
 def detached(*args: str) -> tfrun.Handle:
     return tfrun.get(cli("-d", *args).stdout.removesuffix("\n"))
+
+
+@contextlib.contextmanager
+def in_background(*args: str, **pipes: Any) -> Iterator[subprocess.Popen[str]]:
+    """Run it beside the block, and then wait for its end. It is killed if the block fails, as it might never end."""
+    with subprocess.Popen(["tfrun", *args], text=True, **pipes) as process:
+        try:
+            yield process
+        except BaseException:
+            process.kill()
+            raise
 
 
 class Terminal:
