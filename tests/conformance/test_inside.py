@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import tfrun
-from tests.conformance.jobs import ends, task_of, texts, wait_for_line, wait_until
+from tests.conformance.jobs import ends, task_of, texts, wait_for_line, wait_for_task, wait_until
 
 ASLEEP_IN_INPUT = """
     import tensorflow as tf
@@ -76,6 +76,7 @@ def test_stacks_find_native_code_and_a_stopped_task_and_status_shows_what_each_u
         workers=3,
     )
     wait_for_line(job, "started", "worker-0", "worker-1", "worker-2")
+    wait_for_task(job, "worker-0", "Running")
     stacks = job.stacks()
     asleep, matching = line_of("sleep(3600)"), line_of("re.match")
     assert stacks.summary == f"2 tasks in <module>, job.py:{asleep}; worker-1 in match_for_ever, job.py:{matching}"

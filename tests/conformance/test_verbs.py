@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tfrun
-from tests.conformance.jobs import attempts_run, ends, texts, unique_name, wait_for_line
+from tests.conformance.jobs import attempts_run, ends, texts, unique_name, wait_for_line, wait_for_task
 
 
 def test_cancel_gives_the_grace_period_keeps_the_record_and_is_harmless_twice(jobs):
@@ -44,6 +44,7 @@ def test_if_exists_refuses_attaches_or_replaces_and_delete_removes_a_running_job
     job = jobs.start(second, name=name, workers=1, if_exists="replace")
     wait_for_line(job, "holding", "worker-0")
     assert texts(tfrun.get(name)) == ["second", "holding"]
+    wait_for_task(job, "worker-0", "Running")
     assert [each.state for each in tfrun.jobs() if each.name == name] == ["Running"]
 
     job.delete()

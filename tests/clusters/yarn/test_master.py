@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 import tfrun
-from tests.conformance.jobs import attempts_run, ends, texts, wait_for_line, wait_until
+from tests.conformance.jobs import attempts_run, ends, texts, wait_for_line, wait_for_task, wait_until
 from tfrun.runtime.net import wire
 
 WORKERS = ("worker-0", "worker-1")
@@ -20,7 +20,8 @@ def final_status(backend, job):
 def test_a_restarted_master_keeps_its_tasks_and_can_still_replace_them(backend, jobs):
     job = jobs.start("print('started'); hold(); (OUTPUTS / TASK).write_text(str(ATTEMPT))")
     wait_for_line(job, "holding", *WORKERS)
-    before = {task.name: task.pid for task in job.status().tasks}
+    running = wait_until(job.status, lambda seen: all(task.state == "Running" for task in seen.tasks))
+    before = {task.name: task.pid for task in running.tasks}
     hosts = {host for host, _, _ in backend.cluster.listeners(backend.application_id(job))}
     assert hosts - {"::ffff:127.0.0.1"} == {"127.0.0.1"}
 
@@ -45,6 +46,7 @@ def test_a_job_is_run_watched_cancelled_and_fetched_from_behind_a_firewall(backe
     monkeypatch.setattr(wire.Call, "__init__", refuse)
     job = jobs.start("save_on_sigterm(0); hold()", workers=1)
     wait_for_line(job, "holding", "worker-0")
+    wait_for_task(job, "worker-0", "Running")
     with pytest.raises(tfrun.BackendError, match="firewall lies between"):
         job.exec("worker-0", ["true"], print)
 
