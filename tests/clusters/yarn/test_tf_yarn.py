@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from tf_yarn.tensorflow import RunFailed, TaskSpec, run_on_yarn
 
+from tests.conformance.jobs import wait_until
 from tests.estimator_environment import estimator_python, run_wine_example
 from tfrun.backends.home import job_names
 
@@ -28,7 +29,8 @@ def test_a_dnn_classifier_trains_with_chief_worker_ps_and_evaluator(cluster, tmp
     # Maven's jars come with no libhdfs, so the model is in a folder that the nodes share.
     Path("tfrun.yaml").write_text(f"environment: node:{Path(estimator_python()).parents[1]}")
     run_wine_example(tmp_path / "model", timeout_s=600)
-    application = own_application(cluster)
+    # The ApplicationMaster tells YARN only after it has recorded the end.
+    application = wait_until(lambda: own_application(cluster), lambda seen: seen["finalStatus"] != "UNDEFINED")
 
     assert (application["name"][:5], application["finalStatus"]) == ("wine-", "SUCCEEDED")
 
