@@ -113,7 +113,10 @@ class KubernetesHarness:
         wait_until(lambda: self.objects("resourcequotas")[0].get("status", {}).get("used"))
 
     def pod(self, job: Handle, task: str) -> str:
-        """Found by its address, so that it does not rest on how the product numbers its pods."""
+        """Waits until the API shows it as running, which may be after the task has printed.
+
+        Found by its address, so that it does not rest on how the product numbers its pods.
+        """
         host = wait_until(lambda: task_of(job.status(), task).host)
 
         def find() -> list[str]:

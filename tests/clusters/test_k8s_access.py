@@ -188,6 +188,7 @@ def test_on_a_terminal_the_upload_has_a_bar_and_ctrl_c_stops_only_the_watching(k
 
     assert "Sending the project" in shown and "watched goes on" in shown
     assert tfrun.get("watched").status().state == "Running"
+    k8s.pod(tfrun.get("watched"), "worker-0")
     shell = Terminal("exec", "watched", "worker-0", "--", "sh", "-c", "test -t 0 && echo $TFRUN_TASK on a terminal")
     assert "worker-0 on a terminal" in shell.finish(0)
 

@@ -154,6 +154,8 @@ def test_a_log_that_went_with_the_supervisors_pod_is_read_from_the_tasks_pods(k8
     job = jobs.start("print('loss 0.5')")
     # Not `wait`, which would bring a copy of the log to this machine.
     wait_until(job.status, lambda status: status.state == "Succeeded")
+    # A kubelet may report a pod's start after its task has finished.
+    wait_until(lambda: all(pod["status"]["phase"] != "Pending" for pod in k8s.objects("pods", "tfrun/part=tasks")))
 
     k8s.kubectl("delete", "pods", "--selector", "tfrun/part=supervisor")
 
@@ -188,6 +190,7 @@ def test_packages_come_from_the_index_that_the_user_names_once_a_job(k8s, jobs, 
 def test_exec_passes_stdin_through_the_tasks_pod(k8s, jobs):
     job = jobs.start("hold()", workers=1)
     wait_for_line(job, "holding", "worker-0")
+    k8s.pod(job, "worker-0")
     command = ["tfrun", "exec", job.name, "worker-0", "--", "sh", "-c", "cat /etc/hostname -; exit 7"]
     data = os.urandom(5 * 2**20)
     result = subprocess.run(command, input=data, capture_output=True, timeout=60)
