@@ -58,8 +58,10 @@ def test_a_submission_that_fails_halfway_leaves_nothing(k8s):
     wait_until(lambda: k8s.objects("resourcequotas")[0].get("status", {}).get("used"))
 
     assert "exceeded quota" in cli("-i", PYTHON_IMAGE, write_script(""), code=3).stderr
-    assert k8s.everything() == []
+    assert k8s.objects("jobs,services,secrets") == []
     assert tfrun.jobs() == []
+    # A Job's controller may create a pod just after the Job has gone. The garbage collector removes it.
+    wait_until(k8s.everything, lambda left: not left)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
