@@ -10,6 +10,7 @@ from tests.clusters.operator.rig import template, tfjob
 from tfrun.kube.tfjobs import status_of
 
 FOREVER = "echo up; sleep 600"
+HELD = "until [ -e /tmp/go ]; do sleep 1; done"
 LOOKS_UP_PS = """
     import json, os, socket
     socket.gethostbyname(json.loads(os.environ["TF_CONFIG"])["cluster"]["ps"][0].partition(":")[0])
@@ -33,7 +34,7 @@ def _in_place():
 
 
 JOBS = [
-    tfjob("served", {"Chief": shell('echo "$TF_CONFIG"; sleep 3'), "PS": shell(FOREVER)}),
+    tfjob("served", {"Chief": shell(f'echo "$TF_CONFIG"; {HELD}'), "PS": shell(FOREVER)}),
     tfjob("raises", {"Worker": {"template": template("raise ValueError('no label column')")}}),
     tfjob("retried", {"Worker": shell(FIRST_ONLY.format(137), restart="ExitCode")}),
     tfjob("permanent", {"Worker": shell("exit 3", restart="ExitCode")}),
@@ -90,6 +91,10 @@ def test_a_group_restart_replaces_every_pod_once_all_have_gone(jobs):
 
 
 def test_the_chief_decides_and_the_ps_is_stopped_with_its_log_kept(jobs):
+    # A ps that had not started by the chief's end would be stopped with no log.
+    pods_when(jobs, "served", "chief-0", "ps-0", phase="Running")
+    jobs.kubectl("exec", "served-chief-0", "--", "touch", "/tmp/go")
+
     jobs.reaches("served", "Succeeded")
 
     hosts = [f'"{role}":["served-{role}-0.{jobs.name}.svc:2222"]' for role in ("chief", "ps")]
