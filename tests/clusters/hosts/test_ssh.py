@@ -115,7 +115,7 @@ def test_outputs_that_a_host_could_not_save_are_named_and_not_pruned(jobs, backe
     agent.kill()
     assert job.cancel().ended
 
-    cli("prune", "--older-than", "0s")
+    assert cli_json("prune", "-b", "ssh", "--older-than", "0s")["kept"] == [job.name]
     host, _, folder = cli("fetch", job.name).stdout.splitlines()[-1].strip().partition(":")
     assert shell("ssh", host, "cat", shlex.quote(f"{folder}/model")) == "the only copy"
 
