@@ -40,9 +40,6 @@ class RecordUpload:
         with self._lock:
             is_behind = not self._concluded
             while is_behind:
-                # Before the log: whoever has read a task's line then finds a status that is at least as new.
-                for name in self._documents:
-                    self._send_document(name, self._read(name))
                 is_behind = self._send_some_lines()
 
     def flush_every(self, interval_s: float) -> None:
@@ -93,6 +90,9 @@ class RecordUpload:
         return False
 
     def _send_batch(self) -> None:
+        # Read after the lines and sent before them: whoever has read a line finds a status that is at least as new.
+        for name in self._documents:
+            self._send_document(name, self._read(name))
         if self._batch:
             self._append(bytes(self._batch))
             self._batch.clear()
