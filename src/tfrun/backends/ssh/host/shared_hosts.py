@@ -26,9 +26,10 @@ class SharedHosts(Hosts):
         super().tick()
         unheard = [host.name for host in self.hosts if not (host.report or self.is_lost(host))]
         if unheard and self.supervisor.ledger.started_at is None:
-            reason = (
-                f"{'--setup has not ended' if self.job['setup'] else 'tfrun has not started'} on {name_some(unheard)}"
-            )
+            # The first host's setup came before this supervisor.
+            in_setup = [name for name in unheard if self.job["setup"] and name != self.hosts[0].name]
+            what = "--setup has not ended" if in_setup else "tfrun has not started"
+            reason = f"{what} on {name_some(in_setup or unheard)}"
             for task, slot in self.supervisor.slots.items():
                 if not slot.taken:
                     self.has_no_room(task, reason)
