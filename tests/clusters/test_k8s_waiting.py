@@ -20,7 +20,8 @@ def waiting(job, words):
 
 def test_no_room_is_told_while_following_and_frees_the_rest_at_the_start_timeout(k8s):
     options = ("-i", PYTHON_IMAGE, "--name", "big", "-w", "1", "--ps", "1", "--memory", "ps=900Gi")
-    told = cli(*options, "--start-timeout", "8s", write_script("print('started')"), code=1)
+    # The timeout also bounds the start of the supervisor's pod, which on a busy machine takes several seconds.
+    told = cli(*options, "--start-timeout", "15s", write_script("print('started')"), code=1)
 
     assert told.stdout == ""
     assert "Waiting: 0/3 nodes are available: 3 Insufficient memory" in told.stderr

@@ -6,7 +6,7 @@ import subprocess
 import tfrun
 from tests.clusters.operator.rig import template, tfjob
 from tests.conformance.jobs import wait_for_line, wait_until
-from tests.local.commands import cli, cli_json
+from tests.local.commands import cli, cli_json, in_background
 
 WAITS = template("import time\ndef nap():\n    print('napping')\n    time.sleep(600)\nnap()")
 RAISES = template("""
@@ -29,7 +29,7 @@ def test_a_failed_job_is_listed_explained_and_deleted(space, start_operator):
     assert (unseen["state"], [task["name"] for task in unseen["tasks"]]) == ("Pending", ["worker-0", "worker-1"])
     assert "no operator" in cli("why", "broken").stdout
 
-    with subprocess.Popen(["tfrun", "logs", "-f", "broken"], stdout=subprocess.PIPE, text=True) as follower:
+    with in_background("logs", "-f", "broken", stdout=subprocess.PIPE) as follower:
         start_operator()
         assert cli_json("wait", "broken", code=1)["cause"]["task"] == "worker-1"
         assert follower.stdout.read().count("[worker-1] reading\n") == 1
@@ -101,7 +101,7 @@ def test_a_job_with_agents_has_stacks_and_the_log_of_every_attempt(space, operat
         nap()
     """)
     space.create(annotated(tfjob("inside", {"Worker": {"restartPolicy": "ExitCode", "template": pod}}), agent="true"))
-    with subprocess.Popen(["tfrun", "logs", "-f", "-o", "json", "inside"], stdout=subprocess.PIPE) as follower:
+    with in_background("logs", "-f", "-o", "json", "inside", stdout=subprocess.PIPE) as follower:
         job = tfrun.get("inside")
         wait_for_line(job, "napping", "worker-0", attempt=2)
         wait_until(job.status, lambda status: (status.state, status.restarts) == ("Running", 1))

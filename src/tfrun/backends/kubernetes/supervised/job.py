@@ -31,6 +31,7 @@ from tfrun.runtime.retry import Backoff
 from tfrun.runtime.storage.store import Store
 
 _CANCEL_TIMEOUT_S = 20.0
+_POD_STATUS_LAG_S = 5.0
 _FROM_TASKS = "the log went with the supervisor's pod. What follows is from this task's own pods, as one attempt"
 
 
@@ -152,10 +153,12 @@ class SupervisedJob(Job):
 
     def exec(self, task: str, command: list[str], stdout: Callable[[bytes], object]) -> int:
         has_left_hold = self._objects.hold_id and self.status().ended
-        for pod in () if has_left_hold else self._objects.items("pods", TASKS, "status.phase=Running"):
-            if job_state.task_of(pod) == task and "running" in container_state(pod):
-                wrapped = runtime_command(self._objects.about["python"], layout.COMMANDS, "beside_task", *command)
-                return run_attached(self.kube, pod["metadata"]["name"], pods.CONTAINER, wrapped, stdout)
+        # The supervisor may hear of a task's start before the kubelet has reported its pod's.
+        for _ in () if has_left_hold else Backoff(0.5, timeout_s=_POD_STATUS_LAG_S):
+            for pod in self._objects.items("pods", TASKS, "status.phase=Running"):
+                if job_state.task_of(pod) == task and "running" in container_state(pod):
+                    wrapped = runtime_command(self._objects.about["python"], layout.COMMANDS, "beside_task", *command)
+                    return run_attached(self.kube, pod["metadata"]["name"], pods.CONTAINER, wrapped, stdout)
         raise BadInput(f"{task} of {self.name} has no running pod. `tfrun why {self.name}` says why.")
 
     def bring_home(self, required: bool = False) -> bool:
