@@ -91,18 +91,18 @@ def test_a_new_supervisor_adds_to_the_log_and_nothing_follows_the_final_status(t
 
 def test_the_stored_status_is_never_older_than_the_stored_log(spool, store, monkeypatch):
     recorder, upload, write = FolderRecorder(spool), RecordUpload(spool, store), store.write
-    recorder.append(line(0))
+    recorder.append(line(1))
     upload.flush()
 
     def task_starts_meanwhile(*arguments):
         monkeypatch.setattr(store, "write", write)
         recorder.save("status.json", {"task": "Running"})
-        recorder.append(line(1))
+        recorder.append(line(2))
         return write(*arguments)
 
     recorder.save("status.json", {"task": "Pending"})
     monkeypatch.setattr(store, "write", task_starts_meanwhile)
     upload.flush()
 
-    assert texts(StoredLog(store).lines()) == ["0", "1"]
+    assert texts(StoredLog(store).lines()) == ["1", "2"]
     assert b"Running" in store.read("status.json")

@@ -257,7 +257,7 @@ def plan_job(settings: Layer, cwd: str, pickled_function: bytes | None = None) -
         evaluator_in_cluster=settings.get("evaluator_in_cluster"),
         command=_typed_command(settings, roles),
         resumed_from=settings.get("resume"),
-        project=settings.get("first_project", settings["project"]),
+        project=settings.get("first_project") or settings["project"],
         labels=settings.get("label", {}),
     )
     warnings, library = [*_warnings(settings, counts), *notices], frameworks.checkpoint_library(distribution.names)

@@ -37,6 +37,7 @@ class Listing(TypedDict, total=False):
     sweep: str
     best: str
     params: dict[str, str]
+    lane: int
 
 
 class _OptionalAbout(TypedDict, total=False):

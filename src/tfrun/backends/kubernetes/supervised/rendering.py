@@ -142,7 +142,8 @@ def payload_of(plan: Plan, project: PackedProject, run_id: str, warnings: Sequen
         "listing": {"project": spec.project, "labels": dict(spec.labels)},
     }
     if trial := spec.trial:
-        about["listing"].update(sweep=trial.sweep, best=trial.best, params=trial.params, lane=trial.lane_number)
+        about["listing"].update({"sweep": trial.sweep, "best": trial.best, "params": trial.params})
+        about["listing"]["lane"] = trial.lane_number
     runtime = runtime_zip(POD_MAIN, POD_SIDE)
     room = _MAX_SECRET_BYTES - len(runtime) - len(json.dumps(job)) - (_HOLD_ACCESS_BYTES if job["hold"] else 0)
     if room < 0:
