@@ -84,7 +84,8 @@ class Handle:
 
     def metrics(self) -> list[dict[str, Any]]:
         """A row for each recorded step, with its `time`, `attempt`, `step` and metrics, as `pandas.DataFrame` takes."""
-        return metric_rows(self.open().entries(follow=False))
+        job = self.open()
+        return metric_rows(job.entries(follow=False), [task.name for task in job.status().tasks])
 
     def wait(self, timeout: float | None = None) -> JobStatus:
         """Block until the job has ended, well or badly. Raises TimeoutError after `timeout` seconds."""

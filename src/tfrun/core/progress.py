@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from dataclasses import dataclass, field
-from typing import Any, Iterable, Iterator, Mapping
+from typing import Any, Iterable, Mapping, Sequence
 
 from tfrun.core.log import METRICS, Entry
 from tfrun.core.serialization import from_plain
@@ -40,10 +40,13 @@ class Progress:
         return from_plain(cls, data)
 
 
-def metric_rows(entries: Iterable[Entry]) -> list[dict[str, Any]]:
-    """Points of one step in a row are one row, unless a value would be lost. A value that was not finite is NaN."""
+def metric_rows(entries: Iterable[Entry], tasks: Sequence[str]) -> list[dict[str, Any]]:
+    """Points of one step in a row are one row, unless a value would be lost. A value that was not finite is NaN.
+
+    `tasks` are the job's, in their order.
+    """
     rows: list[dict[str, Any]] = []
-    for entry, point in _without_repeats(entries):
+    for entry, point in _without_repeats(entries, tasks):
         if not point.metrics:
             continue
         row: dict[str, Any] = {"attempt": entry.attempt, "step": point.step}
@@ -57,21 +60,20 @@ def metric_rows(entries: Iterable[Entry]) -> list[dict[str, Any]]:
     return rows
 
 
-def _without_repeats(entries: Iterable[Entry]) -> Iterator[tuple[Entry, Progress]]:
-    """A task that reports before the first one does is recorded too. Keep only its steps from before the first's."""
+def _without_repeats(entries: Iterable[Entry], tasks: Sequence[str]) -> list[tuple[Entry, Progress]]:
+    """A task is recorded until an earlier one reports. Leave out the values that the earlier one then goes over."""
     points = [(entry, Progress.from_plain(json.loads(entry.text))) for entry in entries if entry.type == METRICS]
-    # By attempt and metric: the last task to report it, and the step at which that began.
-    takeovers: dict[tuple[int, str], tuple[str, float]] = {}
-    for entry, point in points:
-        for key in ((entry.attempt, name) for name in point.metrics):
-            if key not in takeovers or takeovers[key][0] != entry.task:
-                takeovers[key] = entry.task, -math.inf if point.step is None else point.step
-    for entry, point in points:
+    order = {task: number for number, task in enumerate(tasks)}
+    # By attempt and metric: the first point, further on, of the earliest task that has one.
+    later: dict[tuple[int, str], tuple[Entry, Progress]] = {}
+    for entry, point in reversed(points):
         for name in list(point.metrics):
-            task, since = takeovers[entry.attempt, name]
-            if task != entry.task and (point.step is None or point.step >= since):
+            other, its = later.get((entry.attempt, name), (entry, point))
+            if order.get(entry.task, 0) <= order.get(other.task, 0):
+                later[entry.attempt, name] = entry, point
+            elif entry.time >= other.time if point.step is None or its.step is None else point.step >= its.step:
                 del point.metrics[name]
-        yield entry, point
+    return points
 
 
 def format_value(value: float | None, digits: int = 4) -> str:

@@ -86,7 +86,7 @@ class Dashboard:
             return _json({"is_replaced": True})
         feed, board = self._feed(request, handle), self._boards.get((job.name, job.backend, job.created_at))
         is_read = feed.has_ended
-        rows = {job.name: metric_rows(feed.metrics[:])}
+        rows = {job.name: metric_rows(feed.metrics[:], [task.name for task in job.tasks])}
         return _json(
             {
                 "parts": self._pages.job_parts(job),

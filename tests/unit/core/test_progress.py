@@ -7,7 +7,9 @@ from tfrun.core.progress import Progress, metric_rows
 
 
 def rows(*points):
-    return metric_rows(entry for point in points for entry in entries(*point))
+    return metric_rows(
+        (entry for point in points for entry in entries(*point)), ["worker-0", "worker-3", "evaluator-0"]
+    )
 
 
 def entries(step, metrics, task="worker-0", attempt=1):
@@ -28,6 +30,12 @@ def entries(step, metrics, task="worker-0", attempt=1):
 )
 def test_the_first_tasks_curve_replaces_what_another_had_reported_of_it(early, expected):
     assert [(row["step"], row.get("loss")) for row in rows(early, (2, {"loss": 2}), (3, {"loss": 1}))] == expected
+
+
+@pytest.mark.parametrize("steps", [(None, None, None), (5, 6, 1)])
+def test_a_peers_last_point_before_a_restart_takes_nothing_from_the_curve(steps):
+    found = rows((steps[0], {"loss": 3}), (steps[1], {"loss": 2}), (steps[2], {"loss": 1}, "worker-3"))
+    assert [row["loss"] for row in found] == [3, 2, 1]
 
 
 def test_points_of_one_step_share_a_row_unless_a_value_would_be_lost():
