@@ -27,6 +27,15 @@ def test_a_rerun_can_itself_run_again_with_the_current_code(jobs):
     assert [texts(job) for job in (second, third, rerun(third, "--current-code"))] == [["submitted"]] * 2 + [["edited"]]
 
 
+def test_a_rerun_that_is_given_a_project_belongs_to_that(jobs):
+    first = jobs.submit(command=["true"], workers=1)
+    ends(first, "Succeeded")
+    os.mkdir("other")
+    again = tfrun.get(cli("rerun", "-d", first.name, "--project", "other").stdout.strip())
+
+    assert ends(again, "Succeeded").project == os.path.abspath("other")
+
+
 @pytest.mark.holds
 def test_release_ends_what_a_rerun_holds(jobs):
     first = jobs.start("pass", workers=1, hold="2m")

@@ -92,6 +92,8 @@ def plan_again(
             restored, first = settings["project"], settings.pop("first_project")
             settings = _with_scripts_moved(settings, restored, first)
             cwd = _relocate(settings, cwd, restored, first)
+        if "project" in overrides:
+            settings.pop("first_project", None)
         # Restored code lacks what was not sent, such as a virtual environment, and is gone before --setup runs.
         if "setup" in overrides:
             settings["setup_dir"] = os.getcwd()
