@@ -28,7 +28,7 @@ class TaskReport:
     paused: bool = False
     pid: int | None = None
     exit_code: int | None = None
-    # Given by a driver that may learn of several ends at once, long after them.
+    # An end may be learnt of, or its outputs be stored, long after it.
     exited_at: float | None = None
     stopped_by_us: bool = False
     failure: Failure | None = None

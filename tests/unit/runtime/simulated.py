@@ -21,6 +21,7 @@ from tfrun.runtime.agent.site import Site
 from tfrun.runtime.agent.task_process import TaskProcess
 from tfrun.runtime.net.encryption import Credentials
 from tfrun.runtime.net.loop import Loop
+from tfrun.runtime.record.documents import LEDGER_FILE
 from tfrun.runtime.supervisor.platform import Platform
 from tfrun.runtime.supervisor.supervisor import Supervisor
 
@@ -244,8 +245,8 @@ class Simulation(ExitStack):
         assert [agent.running for agent in agents] == [[1], [1]]
         return agents
 
-    def start_supervisor(self, record_id="", roles=None, **policy):
-        """Its record is empty."""
+    def start_supervisor(self, record_id="", roles=None, ledger=None, **policy):
+        """Its record is empty, but for the `ledger` of an earlier one."""
         counts = roles or {"worker": 2}
         specs = tuple(RoleSpec(role, count, Program(SCRIPT, "train.py")) for role, count in counts.items())
         job = JobSpec("train", specs, replace(default_policy(TENSORFLOW, counts), **policy))
@@ -256,8 +257,8 @@ class Simulation(ExitStack):
         self._listener.bind(self.address)
         self._listener.listen()
         self.platform, self._recorder = PassivePlatform(), MemoryRecorder()
-        loop = self.new_loop()
-        self.supervisor = Supervisor(document, loop, self.platform, self._recorder, lambda name: None, record_id)
+        loop, earlier = self.new_loop(), {LEDGER_FILE: ledger and to_plain(ledger)}
+        self.supervisor = Supervisor(document, loop, self.platform, self._recorder, earlier.get, record_id)
         self.supervisor.start(self._listener)
 
     def kill_supervisor(self):

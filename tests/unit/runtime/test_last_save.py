@@ -17,6 +17,7 @@ LIMITS = [
     ({"worker": 2}, "worker-1", {"timeout_s": 20}),
     (WITH_EVALUATOR, "evaluator-0", {"evaluator_timeout_s": 20}),
     (WITH_SERVER, "worker-0", {"linger_s": 2}),
+    (WITH_SERVER, "chief-0", {"timeout_s": 20}),
 ]
 
 
@@ -68,7 +69,7 @@ def test_a_finished_job_waits_out_an_outage_and_succeeds(job, roles, task, limit
     assert (job.supervisor.status().state, job.supervisor.status().unsaved_tasks) == ("Running", (task,))
 
     store.error = None
-    job.run_for(5)
+    job.run_for(15)
     status = job.supervisor.status()
     assert (status.state, status.restarts, status.note, status.unsaved_tasks) == ("Succeeded", 0, "", ())
     assert store.is_whole
@@ -91,6 +92,34 @@ def test_what_waiting_cannot_mend_is_not_waited_for(job, roles, task, error):
     job.run_for(25)
 
     assert (job.supervisor.status().state, store.is_rescued) == ("Failed", True)
+
+
+@pytest.mark.parametrize("away_s", [3, 280])
+@pytest.mark.parametrize(("roles", "task", "limit"), [each for each in LIMITS if "timeout_s" not in each[2]])
+def test_the_wait_goes_on_under_another_supervisor(job, roles, task, limit, away_s):
+    store = finish(job, roles, task, **limit)
+    job.run_for(60)
+    job.kill_supervisor()
+    job.run_for(away_s)
+    store.error = None
+    job.start_supervisor(roles=roles, ledger=job.supervisor.ledger, **limit)
+    job.run_for(30)
+
+    assert (job.supervisor.status().state, job.supervisor.status().restarts, store.is_whole) == ("Succeeded", 0, True)
+
+
+@pytest.mark.parametrize(("peer", "code"), [("ps-0", 137), ("worker-0", 1)])
+def test_a_peers_failure_does_not_undo_a_chief_that_has_finished(job, peer, code):
+    agents = start(job, WITH_SERVER)
+    job.stores["chief-0"].error = DOWN
+    agents["chief-0"].processes[0].exit(0)
+    job.run_for(30)
+    agents[peer].processes[0].exit(code)
+    job.run_for(30)
+    job.stores["chief-0"].error = None
+    job.run_for(15)
+
+    assert (job.supervisor.status().state, job.supervisor.status().restarts) == ("Succeeded", 0)
 
 
 def test_a_cancel_ends_the_wait(job):

@@ -85,7 +85,8 @@ def _decided_at(look: Look, ledger: Ledger) -> float:
     times = []
     for task in deciders_in(look.policy, ledger):
         entry, report = ledger.tasks[task], look.observed[task]
-        if entry.phase in (HELD, LAUNCHED) and not (report.attempt == entry.attempt and report.exited_well):
+        has_exited_well = report.attempt == entry.attempt and (report.exited_well or report.saving)
+        if entry.phase in (HELD, LAUNCHED) and not has_exited_well:
             return math.inf
         if entry.phase != GIVEN_UP and (entry.phase != FINISHED or report.attempt):
             times.append(math.inf if report.exited_at is None else report.exited_at)

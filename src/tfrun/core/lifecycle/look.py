@@ -57,6 +57,13 @@ def launched_reports(look: Look, ledger: Ledger) -> dict[str, TaskReport]:
     }
 
 
+def only_saving_is_left(look: Look, ledger: Ledger) -> bool:
+    """Whether every deciding task has exited with 0, and some have outputs that are not stored."""
+    left = [task for task in deciders_in(look.policy, ledger) if ledger.tasks[task].phase in (HELD, LAUNCHED)]
+    reports = launched_reports(look, ledger) if left else {}
+    return bool(left) and all(task in reports and (reports[task].saving or reports[task].save_failed) for task in left)
+
+
 def drop_failures(ledger: Ledger, tasks: list[str]) -> Ledger:
     if ledger.incident is None or not tasks:
         return ledger

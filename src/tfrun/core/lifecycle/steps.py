@@ -32,12 +32,13 @@ from tfrun.core.lifecycle.look import (
     drop_failures,
     launched_reports,
     members_of,
+    only_saving_is_left,
     set_phase,
 )
 from tfrun.core.lifecycle.orders import deadlines, orders_for, start_deadline, timeout_verdict_at
 from tfrun.core.policy import FAIL
 from tfrun.core.units import format_duration, name_some
-from tfrun.core.world import ABSENT, PRESENT, Desired, Observed
+from tfrun.core.world import ABSENT, PRESENT, SILENT, Desired, Observed
 
 
 def decide(job: JobSpec, ledger: Ledger, observed: Observed, now: float) -> tuple[Ledger, Desired]:
@@ -126,7 +127,9 @@ def _wind_down(look: Look, ledger: Ledger) -> Ledger:
     reports = launched_reports(look, ledger).values()
     if unsaved := next((each.failure for each in reports if each.save_failed and not each.stopped_by_us), None):
         return conclude(ledger, Verdict(FAILED, policy.grace_s, unsaved))
-    if any(each.saving for each in reports):
+    # An agent that is out of touch, as all are with a new supervisor, may be saving too.
+    launched = [look.observed[task] for task in members_of(policy, ledger) if ledger.tasks[task].phase == LAUNCHED]
+    if any(each.saving for each in reports) or (policy.barrier and any(each.presence == SILENT for each in launched)):
         return ledger
     left = {role_of(task) for task in members_of(policy, ledger) if ledger.tasks[task].phase in (HELD, LAUNCHED)}
     if late := [role for role in policy.followers if role in left]:
@@ -217,7 +220,8 @@ def _time_out(look: Look, ledger: Ledger) -> Ledger:
     policy = look.policy
     if ledger.trained_at is not None:
         return ledger
-    if look.now >= timeout_verdict_at(look, ledger) and not _only_saving_is_left(look, ledger):
+    # No job ends before its last save does, so a timeout during that would only spoil its verdict.
+    if look.now >= timeout_verdict_at(look, ledger) and not only_saving_is_left(look, ledger):
         message = f"it ran for longer than its --timeout of {format_duration(policy.timeout_s or 0)}"
         cause = Failure(None, causes.TIMEOUT, message, look.now, ledger.attempt)
         return conclude(
@@ -229,13 +233,6 @@ def _time_out(look: Look, ledger: Ledger) -> Ledger:
             note = f"It waited {format_duration(policy.start_timeout_s or 0)} (--start-timeout)."
             return conclude(ledger, Verdict(FAILED, policy.grace_s, missing, note=note, limit=START_LIMIT))
     return ledger
-
-
-def _only_saving_is_left(look: Look, ledger: Ledger) -> bool:
-    """The job could not end before its outputs are stored anyway, so a timeout would only spoil its verdict."""
-    left = [task for task in deciders_in(look.policy, ledger) if ledger.tasks[task].phase in (HELD, LAUNCHED)]
-    reports = launched_reports(look, ledger)
-    return bool(left) and all(task in reports and reports[task].saving for task in left)
 
 
 def _who_had_left(look: Look, ledger: Ledger) -> str:

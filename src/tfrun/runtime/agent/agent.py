@@ -63,7 +63,8 @@ class Agent:
         # Why the outputs are not reaching their store, and how many saves in a row have failed.
         self._unsaved, self._failed_saves = "", 0
         # Why the save after an attempt failed, while the periodic one may still mend that, and until when.
-        self._outage, self._outage_ends_at = "", 0.0
+        self._outage = ""
+        self._outage_ends_at: float | None = None
         self._welcomed = False
         self._exit_code: int | None = None
         self._goodbye_timer: Timer | None = None
@@ -232,7 +233,7 @@ class Agent:
     def _waits_for_store(self) -> bool:
         """Only the job's success is worth the wait. A restart, a cancel and a preemption go ahead."""
         is_awaited = self._order["action"] == "run" and self._exit_code is None and self._has_finished()
-        return is_awaited and self._loop.monotonic() < self._outage_ends_at
+        return is_awaited and self._outage_ends_at is not None
 
     def _prepare(self, order: OrderMessage) -> None:
         peers = ports.peers_to_probe(self._addresses(), self._address)
@@ -306,6 +307,9 @@ class Agent:
             self._unsaved = self._outage = ""
         elif self._site.saves and self._welcomed and (self._failed_saves > 1 or _is_permanent(error)):
             self._unsaved = str(error)
+            # Only a failure ends the wait: an upload that is under way may take as long as it needs.
+            if _is_permanent(error) or self._loop.monotonic() >= (self._outage_ends_at or 0):
+                self._outage_ends_at = None
 
     def _saved(self, error: Exception | None) -> None:
         """Handle the result of an attempt's final save: retry with backoff, then fall back to the rescue store."""
@@ -326,9 +330,7 @@ class Agent:
         self._save_tries_left, self._unsaved = 0, str(error)
         self._outage = f"{error}" + (f" Nor could they be kept elsewhere: {rescue_error}" if rescue_error else "")
         # An error of this machine's own disk has no such attribute, and waiting would not mend it.
-        wait_s = 0.0 if getattr(error, "permanent", True) else _OUTAGE_S
-        self._outage_ends_at = self._loop.monotonic() + wait_s
-        self._loop.later(wait_s, self._changed)
+        self._outage_ends_at = None if getattr(error, "permanent", True) else self._loop.monotonic() + _OUTAGE_S
 
     def _in_background(self, work: Callable[[], None], done: Callable[[Exception | None], None]) -> None:
         def finish(error: Exception | None) -> None:

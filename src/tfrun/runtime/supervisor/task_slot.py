@@ -136,6 +136,7 @@ class TaskSlot:
             paused=self.taken and state.get("paused", False),
             pid=state.get("pid"),
             exit_code=state.get("exit_code"),
+            exited_at=state["at"] + self.clock_offset_s if "at" in state else None,
             stopped_by_us=state.get("stopped_by_us", False),
             failure=self._failure,
             saving=self.taken and state.get("saving", False) and not self._failure,
