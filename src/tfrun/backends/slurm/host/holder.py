@@ -16,6 +16,7 @@ from tfrun.runtime.debug import suppress
 from tfrun.runtime.keeper import on_user_signals
 from tfrun.runtime.record.documents import JOB_FILE, STATUS_FILE, read_document
 from tfrun.runtime.record.job_document import read_job
+from tfrun.runtime.retry import Backoff
 from tfrun.runtime.storage.folder import FolderStore
 
 _POLL_S = 0.05
@@ -75,9 +76,11 @@ def _stop_setup_if_cancelled(script: subprocess.Popen[bytes], record_dir: str) -
         if layout.CANCEL_FILE in names:
             # What earlier jobs have left for the hold is no descendant: their scripts have ended.
             started = processes.descendants()
-            for number in (signal.SIGTERM, signal.SIGKILL):
-                for process in {*started, *processes.descendants()}:
-                    processes.send_signal(process.pid, number)
-                with suppress(subprocess.TimeoutExpired):
-                    script.wait(_SETUP_GRACE_S)
+            for process in started:
+                processes.send_signal(process.pid, signal.SIGTERM)
+            for _ in Backoff(_POLL_S, timeout_s=_SETUP_GRACE_S):
+                if not (started := [each for each in started if processes.find(each.pid)]):
+                    break
+            for process in {*started, *processes.descendants()}:
+                processes.send_signal(process.pid, signal.SIGKILL)
         time.sleep(_POLL_S)
