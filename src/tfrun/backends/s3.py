@@ -81,7 +81,9 @@ class _Profile:
                 str(missing_extra("reading AWS profiles and roles", "botocore", "s3")), permanent=True
             ) from error
         try:
-            self._session = self._session or botocore.session.Session()
+            # botocore would look for a profile whose name is empty.
+            names = [name for name in ("AWS_DEFAULT_PROFILE", "AWS_PROFILE") if os.environ.get(name)]
+            self._session = self._session or botocore.session.Session({"profile": (None, names, None, None)})
             yield self._session
         except (botocore.exceptions.ConnectionError, botocore.exceptions.HTTPClientError) as error:
             raise StoreError(f"your AWS credentials cannot be renewed: {error}") from error

@@ -246,6 +246,13 @@ def test_a_profile_that_would_say_where_the_bucket_is_must_be_readable(
     assert keys_tried(service, {}) == ["caller", "caller"]
 
 
+def test_an_empty_profile_name_means_the_default_profile(service, own_keys, tmp_path, monkeypatch):
+    (tmp_path / ".aws").mkdir()
+    (tmp_path / ".aws/config").write_text(f"[default]\nendpoint_url = {service.url}")
+    monkeypatch.setenv("AWS_PROFILE", "")
+    assert keys_tried(service, {}) == ["caller"]
+
+
 def test_without_botocore_keys_in_variables_serve_beside_a_profile(own_keys, configure, monkeypatch):
     configure("region = eu-west-1")
     monkeypatch.setitem(sys.modules, "botocore.session", None)
