@@ -44,3 +44,15 @@ def test_a_mounted_secret_that_has_changed_is_read_as_it_is_now(k8s, jobs):
 
     k8s.kubectl("patch", "secret", "keys", "-p", '{"stringData": {"TOKEN": "new"}}')
     assert printed(jobs, script, secret="keys:/keys") == "new"
+
+
+def test_a_claim_is_not_cleared_with_a_folder_that_a_job_has_renamed(k8s, jobs):
+    container = "{name: tensorflow, volumeMounts: [{name: own, mountPath: /scratch}]}"
+    Path("pod.yaml").write_text(f"spec: {{containers: [{container}], volumes: [{{name: own, emptyDir: {{}}}}]}}")
+    rows = k8s.cluster.make_pvc(k8s.namespace, "data") / "rows"
+    rows.touch()
+    options = {"pod_file": "pod.yaml", "mount": "pvc:data:/scratch/first/data"}
+
+    assert printed(jobs, "os.rename('/scratch/first', '/scratch/a b'); print('renamed')", **options) == "renamed"
+    assert printed(jobs, "print(os.listdir('/scratch/a b/data'))", **options) == "['rows']"
+    assert rows.exists()

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import socket
 import time
 from typing import Any
@@ -71,9 +72,12 @@ class _HeldPod:
     def _clear(self) -> None:
         self._holder.clear()
         kept = {*self._first_entries, f"{layout.ARCHIVES_DIR}/{self._state['code']}"}
+        mounts = _mount_points()
         for path in _entries_of((layout.ARCHIVES_DIR, *self._temporary_dirs)) - kept:
+            # A job may have renamed a folder in which a claim is mounted.
             with suppress(OSError):
-                files.remove_tree(path)
+                if not any(files.is_inside(mount, path) for mount in mounts):
+                    files.remove_tree(path)
 
     def _save(self, finished: str, leaves_at: float | None, code: str) -> None:
         self._state = {"finished": finished, "leaves_at": leaves_at, "code": code}
@@ -115,6 +119,12 @@ def _resolve(name: str) -> str:
 
 def _entries_of(folders: tuple[str, ...]) -> set[str]:
     return {f"{folder}/{name}" for folder in filter(os.path.isdir, folders) for name in os.listdir(folder)}
+
+
+def _mount_points() -> list[str]:
+    with open("/proc/self/mounts", "rb") as table:
+        escaped = [line.split()[1] for line in table]
+    return [os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), each)) for each in escaped]
 
 
 def _write(path: str, document: Any) -> None:
