@@ -122,6 +122,17 @@ def test_a_peers_failure_does_not_undo_a_chief_that_has_finished(job, peer, code
     assert (job.supervisor.status().state, job.supervisor.status().restarts) == ("Succeeded", 0)
 
 
+def test_a_server_that_is_out_of_touch_does_not_hold_back_the_verdict(job):
+    agents = start(job, WITH_SERVER)
+    agents["ps-0"].link.cut()
+    job.run_for(10)
+    for task in ("chief-0", "worker-0"):
+        agents[task].processes[0].exit(0)
+    job.run_for(5)
+
+    assert job.supervisor.ledger.verdict.state == "Succeeded"
+
+
 def test_a_cancel_ends_the_wait(job):
     finish(job, {"worker": 2}, "worker-1")
     job.run_for(60)

@@ -127,9 +127,9 @@ def _wind_down(look: Look, ledger: Ledger) -> Ledger:
     reports = launched_reports(look, ledger).values()
     if unsaved := next((each.failure for each in reports if each.save_failed and not each.stopped_by_us), None):
         return conclude(ledger, Verdict(FAILED, policy.grace_s, unsaved))
-    # An agent that is out of touch, as all are with a new supervisor, may be saving too.
+    # An agent that a new supervisor has yet to hear from may be saving too.
     launched = [look.observed[task] for task in members_of(policy, ledger) if ledger.tasks[task].phase == LAUNCHED]
-    if any(each.saving for each in reports) or (policy.barrier and any(each.presence == SILENT for each in launched)):
+    if any(each.saving for each in reports) or any(each.presence == SILENT and not each.attempt for each in launched):
         return ledger
     left = {role_of(task) for task in members_of(policy, ledger) if ledger.tasks[task].phase in (HELD, LAUNCHED)}
     if late := [role for role in policy.followers if role in left]:
