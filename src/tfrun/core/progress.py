@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from dataclasses import dataclass, field
-from typing import Any, Iterable, Mapping, Sequence
+from typing import Any, Iterable, Mapping, Sequence, Tuple
 
 from tfrun.core.log import METRICS, Entry
 from tfrun.core.serialization import from_plain
@@ -40,6 +40,9 @@ class Progress:
         return from_plain(cls, data)
 
 
+_Point = Tuple[Entry, Progress]
+
+
 def metric_rows(entries: Iterable[Entry], tasks: Sequence[str]) -> list[dict[str, Any]]:
     """Points of one step in a row are one row, unless a value would be lost. A value that was not finite is NaN.
 
@@ -60,20 +63,28 @@ def metric_rows(entries: Iterable[Entry], tasks: Sequence[str]) -> list[dict[str
     return rows
 
 
-def _without_repeats(entries: Iterable[Entry], tasks: Sequence[str]) -> list[tuple[Entry, Progress]]:
+def _without_repeats(entries: Iterable[Entry], tasks: Sequence[str]) -> list[_Point]:
     """A task is recorded until an earlier one reports. Leave out the values that the earlier one then goes over."""
     points = [(entry, Progress.from_plain(json.loads(entry.text))) for entry in entries if entry.type == METRICS]
     order = {task: number for number, task in enumerate(tasks)}
-    # By attempt and metric: the first point, further on, of the earliest task that has one.
-    later: dict[tuple[int, str], tuple[Entry, Progress]] = {}
+    # By attempt and metric: the earliest task that reports it further on, and the first and last of those points.
+    later: dict[tuple[int, str], tuple[int, _Point, _Point]] = {}
     for entry, point in reversed(points):
+        own, place = (entry, point), order.get(entry.task, 0)
         for name in list(point.metrics):
-            other, its = later.get((entry.attempt, name), (entry, point))
-            if order.get(entry.task, 0) <= order.get(other.task, 0):
-                later[entry.attempt, name] = entry, point
-            elif entry.time >= other.time if point.step is None or its.step is None else point.step >= its.step:
+            earliest, first, last = later.get((entry.attempt, name), (place, own, own))
+            if place <= earliest:
+                later[entry.attempt, name] = place, own, last if place == earliest else own
+            elif _is_between(own, first, last):
                 del point.metrics[name]
     return points
+
+
+def _is_between(*points: _Point) -> bool:
+    """Whether the first lies between the other two: by step, or by time where a step is missing."""
+    steps = [point.step for _, point in points if point.step is not None]
+    own, first, last = steps if len(steps) == len(points) else [entry.time for entry, _ in points]
+    return first <= own <= last
 
 
 def format_value(value: float | None, digits: int = 4) -> str:

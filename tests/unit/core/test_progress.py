@@ -20,12 +20,13 @@ def entries(step, metrics, task="worker-0", attempt=1):
 @pytest.mark.parametrize(
     ("early", "expected"),
     [
-        ((4, {"loss": 9}, "worker-3"), [(2, 2), (3, 1)]),
+        ((4, {"loss": 9}, "worker-3"), [(4, 9), (2, 2), (3, 1)]),
+        ((3, {"loss": 9}, "worker-3"), [(2, 2), (3, 1)]),
         ((2, {"loss": 9}, "worker-3"), [(2, 2), (3, 1)]),
         ((None, {"loss": 9}, "worker-3"), [(2, 2), (3, 1)]),
         ((1, {"loss": 9}, "worker-3"), [(1, 9), (2, 2), (3, 1)]),
-        ((4, {"accuracy": 1}, "evaluator-0"), [(4, None), (2, 2), (3, 1)]),
-        ((4, {"loss": 9}, "worker-3", 0), [(4, 9), (2, 2), (3, 1)]),
+        ((3, {"accuracy": 1}, "evaluator-0"), [(3, None), (2, 2), (3, 1)]),
+        ((3, {"loss": 9}, "worker-3", 0), [(3, 9), (2, 2), (3, 1)]),
     ],
 )
 def test_the_first_tasks_curve_replaces_what_another_had_reported_of_it(early, expected):
