@@ -28,11 +28,17 @@ class TaskEntry:
     address: str = ""
     # How many of its report's relapses have been counted, at this attempt.
     relapses: int = 0
+    # When it exited with 0, if it was seen with its outputs not yet stored.
+    exited_at: float | None = None
     # Once it has finished: how long after the job's start, and the signal of a crash that followed its script's end.
     ran_s: float | None = None
     crash_at_exit: str = ""
     # Whether its owner added it to a job that was running without it.
     is_added: bool = False
+
+    @property
+    def is_saving(self) -> bool:
+        return self.phase == LAUNCHED and self.exited_at is not None
 
 
 @dataclass(frozen=True)

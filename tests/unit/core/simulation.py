@@ -39,7 +39,7 @@ class Simulation:
         self.agents = {}
         self.seen = dict.fromkeys(job.tasks, TaskReport())
         self.cancelled = self.wants_stacks = False
-        self.granted, self.crashed_at_exit = set(), set()
+        self.granted, self.crashed_at_exit, self.unsaved = set(), set(), set()
         self.members = [task for task in job.tasks if role_of(task) != "tensorboard"]
         self.deciders = [task for task in job.tasks if role_of(task) in job.policy.deciders]
         self.placings, self.moves = 0, Counter()
@@ -57,6 +57,7 @@ class Simulation:
         if self.wants_stacks:
             reports = {task: replace(report, stacks_wanted=True) for task, report in reports.items()}
         observed, before = Observed(reports, self.cancelled), self.ledger
+        self.unsaved |= {(task, each.attempt) for task, each in reports.items() if each.saving or each.save_failed}
         self.ledger, self.desired = decide(self.job, before, observed, self.now)
         assert self.desired.wake_at is None or self.desired.wake_at > self.now
         if self.ledger is not before:
@@ -98,7 +99,7 @@ class Simulation:
                 assert task in self.members
                 assert old.phase != FINISHED or entry.attempt in self.barriers, "a finished task runs again"
                 assert after.trained_at is None or role_of(task) == "evaluator", "a trained job trains again"
-            if entry.phase == LAUNCHED and entry != old:
+            if entry.phase == LAUNCHED and replace(entry, exited_at=old.exited_at) != old:
                 assert (task, entry.attempt) not in self.launched, "an attempt was launched twice"
                 self.launched.add((task, entry.attempt))
                 waited_for = self.members if entry.attempt in self.barriers else [task]
@@ -108,8 +109,8 @@ class Simulation:
             assert (after.verdict.cause is not None) == (after.state == "Failed")
         if after.verdict and not before.verdict and after.verdict.state == "Succeeded":
             for task, entry in after.tasks.items():
-                if entry.phase == LAUNCHED and observed[task].attempt == entry.attempt:
-                    assert not (observed[task].saving or observed[task].save_failed), "a success left outputs unsaved"
+                is_unsaved = entry.phase == LAUNCHED and (task, entry.attempt) in self.unsaved
+                assert not is_unsaved, "a success left outputs unsaved"
         if after.state == "Succeeded":
             assert all((task, after.tasks[task].attempt) in self.finished for task in self.deciders)
             if any((task, after.tasks[task].attempt) in self.crashed_at_exit for task in self.deciders):

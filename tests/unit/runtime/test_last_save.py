@@ -95,7 +95,7 @@ def test_what_waiting_cannot_mend_is_not_waited_for(job, roles, task, error):
 
 
 @pytest.mark.parametrize("away_s", [3, 280])
-@pytest.mark.parametrize(("roles", "task", "limit"), [each for each in LIMITS if "timeout_s" not in each[2]])
+@pytest.mark.parametrize(("roles", "task", "limit"), LIMITS)
 def test_the_wait_goes_on_under_another_supervisor(job, roles, task, limit, away_s):
     store = finish(job, roles, task, **limit)
     job.run_for(60)
@@ -120,6 +120,68 @@ def test_a_peers_failure_does_not_undo_a_chief_that_has_finished(job, peer, code
     job.run_for(15)
 
     assert (job.supervisor.status().state, job.supervisor.status().restarts) == ("Succeeded", 0)
+
+
+def test_a_peers_failure_does_not_count_under_a_supervisor_that_hears_of_it_first(job):
+    agents = start(job, WITH_SERVER)
+    job.stores["chief-0"].error = DOWN
+    agents["chief-0"].processes[0].exit(0)
+    job.run_for(30)
+    agents["worker-0"].processes[0].exit(1)
+    job.kill_supervisor()
+    agents["chief-0"].link.cut()
+    job.start_supervisor(roles=WITH_SERVER, ledger=job.supervisor.ledger)
+    job.run_for(15)
+    agents["chief-0"].link.restore()
+    job.stores["chief-0"].error = None
+    job.run_for(20)
+
+    assert (job.supervisor.status().state, job.supervisor.status().restarts) == ("Succeeded", 0)
+
+
+def test_a_job_that_finished_in_time_has_no_timeout_from_a_supervisor_that_came_back_late(job):
+    agents = start(job, {"worker": 2}, timeout_s=10)
+    job.kill_supervisor()
+    for agent in agents.values():
+        agent.processes[0].exit(0)
+    job.run_for(15)
+    job.start_supervisor(ledger=job.supervisor.ledger, timeout_s=10)
+    job.run_for(15)
+
+    assert job.supervisor.status().state == "Succeeded"
+
+
+@pytest.mark.parametrize("chief_saves_too", [False, True])
+def test_a_worker_that_is_lost_before_its_outputs_are_stored_fails_a_job_that_it_does_not_decide(job, chief_saves_too):
+    agents = start(job, WITH_SERVER)
+    job.stores["worker-0"].error = DOWN
+    job.stores["chief-0"].error = DOWN if chief_saves_too else None
+    for task in ("chief-0", "worker-0"):
+        agents[task].processes[0].exit(0)
+    job.run_for(5)
+    agents["worker-0"].kill()
+    job.run_for(60)
+    job.stores["chief-0"].error = None
+    job.run_for(20)
+
+    status = job.supervisor.status()
+    assert (status.state, status.cause.task, status.cause.kind, status.restarts) == ("Failed", "worker-0", "lost", 0)
+    assert status.note == "It had finished, but had not yet stored all of its outputs."
+    assert job.stores["chief-0"].is_whole
+
+
+def test_a_deciding_task_that_is_lost_before_its_outputs_are_stored_runs_again(job):
+    agents = start(job, {"worker": 1})
+    job.stores["worker-0"].error = DOWN
+    agents["worker-0"].processes[0].exit(0)
+    job.run_for(5)
+    agents["worker-0"].kill()
+    job.run_for(60)
+    job.stores["worker-0"].error = None
+    successor = job.start_agent("worker-0")
+    job.run_for(5)
+
+    assert successor.running == [2]
 
 
 def test_a_server_that_is_out_of_touch_does_not_hold_back_the_verdict(job):

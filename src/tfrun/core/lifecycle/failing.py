@@ -85,12 +85,13 @@ def _decided_at(look: Look, ledger: Ledger) -> float:
     times = []
     for task in deciders_in(look.policy, ledger):
         entry, report = ledger.tasks[task], look.observed[task]
-        has_exited_well = report.attempt == entry.attempt and (report.exited_well or report.saving)
-        if entry.phase in (HELD, LAUNCHED) and not has_exited_well:
+        if entry.is_saving and evidence.failure_of(task, entry, report, look.now) is None:
+            times.append(entry.exited_at)
+        elif entry.phase in (HELD, LAUNCHED) and not (report.attempt == entry.attempt and report.exited_well):
             return math.inf
-        if entry.phase != GIVEN_UP and (entry.phase != FINISHED or report.attempt):
-            times.append(math.inf if report.exited_at is None else report.exited_at)
-    return max(times, default=math.inf)
+        elif entry.phase != GIVEN_UP and (entry.phase != FINISHED or report.attempt):
+            times.append(report.exited_at)
+    return max((math.inf if at is None else at for at in times), default=math.inf)
 
 
 def judge(look: Look, ledger: Ledger) -> Ledger:

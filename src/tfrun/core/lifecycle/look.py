@@ -15,7 +15,7 @@ from tfrun.core.ledger import (
     Verdict,
 )
 from tfrun.core.policy import Policy
-from tfrun.core.world import Observed, TaskReport
+from tfrun.core.world import SILENT, Observed
 
 
 @dataclass(frozen=True)
@@ -49,19 +49,10 @@ def deciders_in(policy: Policy, ledger: Ledger) -> list[str]:
     return [task for task in begun if task in names or role_of(task) in names]
 
 
-def launched_reports(look: Look, ledger: Ledger) -> dict[str, TaskReport]:
-    return {
-        task: look.observed[task]
-        for task, entry in ledger.tasks.items()
-        if entry.phase == LAUNCHED and look.observed[task].attempt == entry.attempt
-    }
-
-
-def only_saving_is_left(look: Look, ledger: Ledger) -> bool:
-    """Whether every deciding task has exited with 0, and some have outputs that are not stored."""
-    left = [task for task in deciders_in(look.policy, ledger) if ledger.tasks[task].phase in (HELD, LAUNCHED)]
-    reports = launched_reports(look, ledger) if left else {}
-    return bool(left) and all(task in reports and (reports[task].saving or reports[task].save_failed) for task in left)
+def may_be_saving(look: Look, ledger: Ledger, task: str) -> bool:
+    """Whether it has only its outputs left to store, or a new supervisor has yet to hear from it."""
+    entry, report = ledger.tasks[task], look.observed[task]
+    return entry.is_saving or (entry.phase == LAUNCHED and report.presence == SILENT and not report.attempt)
 
 
 def drop_failures(ledger: Ledger, tasks: list[str]) -> Ledger:

@@ -39,7 +39,7 @@ def orders_for(look: Look, ledger: Ledger) -> dict[str, Order]:
             action = PREPARE if (clear or own_turn) and not too_soon else STOP
             orders[task] = Order(action, entry.attempt, hold.grace_s if hold else 0.0, needs_machine=True)
         elif entry.phase == LAUNCHED and (
-            not lingered or look.observed[task].saving or role_of(task) in (*policy.followers, *policy.bystanders)
+            not lingered or entry.is_saving or role_of(task) in (*policy.followers, *policy.bystanders)
         ):
             orders[task] = Order(RUN, entry.attempt, needs_machine=True)
         else:

@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 from typing import Iterator
 
-from tfrun.core import causes
+from tfrun.core import causes, evidence
 from tfrun.core.causes import Failure
 from tfrun.core.cluster import role_of
 from tfrun.core.job import JobSpec
@@ -30,15 +30,14 @@ from tfrun.core.lifecycle.look import (
     conclude,
     deciders_in,
     drop_failures,
-    launched_reports,
+    may_be_saving,
     members_of,
-    only_saving_is_left,
     set_phase,
 )
 from tfrun.core.lifecycle.orders import deadlines, orders_for, start_deadline, timeout_verdict_at
 from tfrun.core.policy import FAIL
 from tfrun.core.units import format_duration, name_some
-from tfrun.core.world import ABSENT, PRESENT, SILENT, Desired, Observed
+from tfrun.core.world import ABSENT, PRESENT, Desired, Observed
 
 
 def decide(job: JobSpec, ledger: Ledger, observed: Observed, now: float) -> tuple[Ledger, Desired]:
@@ -70,8 +69,8 @@ def waiting_cause(job: JobSpec, ledger: Ledger, observed: Observed, now: float) 
 
 
 def _advance(look: Look, ledger: Ledger) -> Ledger:
-    steps = (_cancel, count_relapses, _note_finishes, gather, _note_success, judge, _wind_down, _launch, _time_out)
-    for step in steps:
+    hearing = (_cancel, count_relapses, _note_finishes, _note_saving, gather)
+    for step in (*hearing, _note_success, judge, _wind_down, _launch, _time_out):
         if ledger.verdict is None:
             ledger = step(look, ledger)
     return _end(look, _keep_time(look, ledger))
@@ -102,6 +101,17 @@ def _note_finishes(look: Look, ledger: Ledger) -> Ledger:
     return drop_failures(replace(ledger, tasks={**ledger.tasks, **entries}), finished)
 
 
+def _note_saving(look: Look, ledger: Ledger) -> Ledger:
+    """No report will tell of the exit once the task's machine is lost, or until a new supervisor hears from it."""
+    entries = {}
+    for task, entry in ledger.tasks.items():
+        report = look.observed[task]
+        is_unsaved = report.saving or (report.save_failed and not report.stopped_by_us)
+        if is_unsaved and entry.phase == LAUNCHED and report.attempt == entry.attempt and not entry.is_saving:
+            entries[task] = replace(entry, exited_at=look.now if report.exited_at is None else report.exited_at)
+    return replace(ledger, tasks={**ledger.tasks, **entries}) if entries else ledger
+
+
 def _note_success(look: Look, ledger: Ledger) -> Ledger:
     if ledger.trained_at is not None:
         return ledger
@@ -124,12 +134,11 @@ def _wind_down(look: Look, ledger: Ledger) -> Ledger:
     if ledger.trained_at is None or ledger.incident:
         return ledger
     policy, waited_s = look.policy, look.now - ledger.trained_at
-    reports = launched_reports(look, ledger).values()
-    if unsaved := next((each.failure for each in reports if each.save_failed and not each.stopped_by_us), None):
-        return conclude(ledger, Verdict(FAILED, policy.grace_s, unsaved))
-    # An agent that a new supervisor has yet to hear from may be saving too.
-    launched = [look.observed[task] for task in members_of(policy, ledger) if ledger.tasks[task].phase == LAUNCHED]
-    if any(each.saving for each in reports) or any(each.presence == SILENT and not each.attempt for each in launched):
+    for task, entry in ledger.tasks.items():
+        if entry.is_saving and (cause := evidence.failure_of(task, entry, look.observed[task], look.now)):
+            note = "It had finished, but had not yet stored all of its outputs." if cause.kind == causes.LOST else ""
+            return conclude(ledger, Verdict(FAILED, policy.grace_s, cause, note=note))
+    if any(may_be_saving(look, ledger, task) for task in members_of(policy, ledger)):
         return ledger
     left = {role_of(task) for task in members_of(policy, ledger) if ledger.tasks[task].phase in (HELD, LAUNCHED)}
     if late := [role for role in policy.followers if role in left]:
@@ -221,7 +230,7 @@ def _time_out(look: Look, ledger: Ledger) -> Ledger:
     if ledger.trained_at is not None:
         return ledger
     # No job ends before its last save does, so a timeout during that would only spoil its verdict.
-    if look.now >= timeout_verdict_at(look, ledger) and not only_saving_is_left(look, ledger):
+    if look.now >= timeout_verdict_at(look, ledger) and not _only_saving_may_be_left(look, ledger):
         message = f"it ran for longer than its --timeout of {format_duration(policy.timeout_s or 0)}"
         cause = Failure(None, causes.TIMEOUT, message, look.now, ledger.attempt)
         return conclude(
@@ -233,6 +242,11 @@ def _time_out(look: Look, ledger: Ledger) -> Ledger:
             note = f"It waited {format_duration(policy.start_timeout_s or 0)} (--start-timeout)."
             return conclude(ledger, Verdict(FAILED, policy.grace_s, missing, note=note, limit=START_LIMIT))
     return ledger
+
+
+def _only_saving_may_be_left(look: Look, ledger: Ledger) -> bool:
+    left = [task for task in deciders_in(look.policy, ledger) if ledger.tasks[task].phase in (HELD, LAUNCHED)]
+    return bool(left) and all(may_be_saving(look, ledger, task) for task in left)
 
 
 def _who_had_left(look: Look, ledger: Ledger) -> str:
