@@ -3,6 +3,7 @@
 import os
 import signal
 import stat
+import sys
 from pathlib import Path
 
 import pytest
@@ -91,8 +92,10 @@ def test_no_timer_and_no_peer_restarts_a_job_that_waits_for_attach(jobs):
             crash()
     """
     job = detached("-w", "2", "--hang-timeout", "2", write_script(source))
-    wait_for_line(job, "tfrun: breakpoint at job.py:6: waiting up to 10 minutes for `tfrun attach", "worker-0")
-    wait_until(lambda: "worker-0 is at a breakpoint, job.py:6" in job.status().detail)
+    # From Python 3.13, pdb stops at the call and not after it.
+    place = "job.py:6" if sys.version_info < (3, 13) else "job.py:5"
+    wait_for_line(job, f"tfrun: breakpoint at {place}: waiting up to 10 minutes for `tfrun attach", "worker-0")
+    wait_until(lambda: f"worker-0 is at a breakpoint, {place}" in job.status().detail)
     (socket,) = Path(os.environ["TFRUN_HOME"]).rglob("*.pdb")
     assert [stat.S_IMODE(each.stat().st_mode) for each in (socket, socket.parent)] == [0o600, 0o700]
 
@@ -123,6 +126,23 @@ def test_q_cancels_and_a_task_that_dies_at_the_prompt_gives_the_terminal_back():
 
     terminal.finish(130)
     ends(tfrun.get("job"), "Cancelled", restarts=1)
+
+
+def test_a_process_that_is_forked_after_a_breakpoint_has_a_debugger_of_its_own():
+    source = """
+        breakpoint()
+        if os.fork() == 0:
+            breakpoint()
+            os._exit(0)
+        os.wait()
+    """
+    terminal = DebugTerminal("--name", "job", "-w", "1", write_script(source))
+    terminal.enter("c\n")
+
+    (socket,) = Path(os.environ["TFRUN_HOME"]).rglob("*.pdb")
+    assert f"\n{socket.stem}\n" in terminal.enter("p os.getpid()\n")
+    terminal.press("c\n")
+    terminal.finish(0)
 
 
 def test_pythonbreakpoint_is_respected():

@@ -120,6 +120,10 @@ def replace_pdb_class(pdb: Any, folder: str, is_attachable: bool) -> None:
         use_rawinput: bool
 
         def __init__(self, *arguments: Any, **options: Any) -> None:
+            if type(self) is Pdb:
+                # From Python 3.14, `q` would ask on stdin in this mode, and this backend misses a thread's end.
+                options.pop("mode", None)
+                options.pop("backend", None)
             super().__init__(*arguments, **options)
             # Another debugger built on this class, or a pdb with streams of its own, is left as it is.
             if type(self) is Pdb and self.use_rawinput and _is_null(self.stdin):
@@ -133,6 +137,8 @@ def replace_pdb_class(pdb: Any, folder: str, is_attachable: bool) -> None:
             if terminal is None:
                 super().interaction(frame, traceback)
                 return
+            # Python 3.14 would use this one again, even in a forked process.
+            Pdb._last_pdb_instance = None
             place = _place(frame, traceback)
             with terminal.lock:
                 if not (is_attachable or place in terminal.skipped):
