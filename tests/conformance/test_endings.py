@@ -92,5 +92,5 @@ def test_grandchildren_outlive_neither_their_attempt_nor_the_job(jobs):
     )
     ends(job, "Succeeded", restarts=1)
 
-    assert texts(job) == ["alive: []"]
+    assert [line.text for line in job.logs() if line.stream == "stdout"] == ["alive: []"]
     jobs.assert_nothing_left(job)
