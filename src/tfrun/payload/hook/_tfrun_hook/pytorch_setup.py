@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 _STORE_MAKERS = ("torch.distributed.rendezvous", "torch.distributed.elastic.rendezvous.static_tcp_rendezvous")
 _STORE_ARGUMENTS = ("host_name", "port", "world_size", "is_master")
 _LAUNCHER = "torch.distributed.launcher.api"
+# Before this release, only the store's older server does, and libuv's is the default from 2.4.
+_LIBUV_TAKES_A_SOCKET = (2, 8)
 _SIGTERM = 15
 _LAST_WORK_S = 0.1
 
@@ -29,8 +31,7 @@ def install(report_path: str, modules: "list[str]", gpus: str) -> None:
 
 def _wrap_store(module: "Any") -> None:
     stock = getattr(module, "TCPStore", None)
-    # Since PyTorch 2.1.
-    takes_a_socket = "master_listen_fd" in (vars(stock)["__init__"].__doc__ or "") if stock else False
+    signature = (vars(stock)["__init__"].__doc__ or "") if stock else ""
 
     def make_store(*args: "Any", **named: "Any") -> "Any":
         given = dict(zip(_STORE_ARGUMENTS, args), **named)
@@ -38,12 +39,19 @@ def _wrap_store(module: "Any") -> None:
         _choose_gloo_interface(host)
         if not given.get("is_master"):
             rendezvous.wait_until_listening(host, port)
-        elif takes_a_socket and "master_listen_fd" not in named:
-            named["master_listen_fd"] = _listener(host, port)
+        # Since PyTorch 2.1.
+        elif "master_listen_fd" in signature and "master_listen_fd" not in named:
+            named["master_listen_fd"] = listener = _listener(host, port)
+            if listener is not None and "use_libuv" in signature and _release() < _LIBUV_TAKES_A_SOCKET:
+                named["use_libuv"] = False
         return stock(*args, **named)  # type: ignore[misc]
 
     if stock:
         module.TCPStore = make_store
+
+
+def _release() -> "tuple[int, ...]":
+    return tuple(map(int, sys.modules["torch"].__version__.split(".")[:2]))
 
 
 def _listener(host: str, port: int) -> "int | None":
