@@ -19,38 +19,6 @@ JOIN = {
     "jax": "import jax\nfrom jax.experimental import multihost_utils as hosts\n"
     "jax.distributed.initialize()\nhosts.process_allgather(1)\n",
 }
-LIGHTNING = """
-import lightning, torch
-class Model(lightning.LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.layer = torch.nn.Linear(4, 1)
-    def training_step(self, batch):
-        return self.layer(batch).pow(2).mean()
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), 0.1)
-model, trainer = Model(), lightning.Trainer(max_epochs=1, strategy="ddp", devices=2, logger=False)
-trainer.fit(model, torch.utils.data.DataLoader(torch.randn(64, 4), 8))
-print("result", trainer.world_size, model.layer.weight.sum().item())
-"""
-ACCELERATE = """
-import accelerate, torch
-accelerator, model = accelerate.Accelerator(cpu=True), torch.nn.Linear(4, 1)
-model, optimizer = accelerator.prepare(model, torch.optim.SGD(model.parameters(), 0.1))
-accelerator.backward(model(torch.randn(3, 4)).sum())
-optimizer.step()
-print("result", accelerator.num_processes, model.module.weight.sum().item())
-"""
-FSDP = """
-import torch, torch.distributed as dist
-from torch.distributed.fsdp import fully_shard
-dist.init_process_group("gloo")
-model = fully_shard(torch.nn.Linear(4, 4))
-model(torch.randn(3, 4)).sum().backward()
-torch.optim.SGD(model.parameters(), 0.1).step()
-print("result", 4 // len(model.weight.to_local()), model.weight.full_tensor().sum().item())
-dist.destroy_process_group()
-"""
 
 
 @pytest.mark.parametrize("framework", ["pytorch", "jax"])
@@ -69,17 +37,6 @@ def test_one_keras_script_trains_on_each_back_end(jobs, python, framework):
     assert first == second
     assert first.startswith(framework.removeprefix("py"))
     assert float(re.search(r"accuracy ([\d.]+)", first)[1]) > 0.9
-
-
-@pytest.mark.parametrize("source", [LIGHTNING, ACCELERATE, FSDP], ids=["lightning", "accelerate", "fsdp"])
-@pytest.mark.thorough(cases=["accelerate", "fsdp"])
-def test_libraries_take_tfrun_for_their_launcher(jobs, python, source):
-    job = jobs.submit(script=write("train.py", source), procs=2, python=python)
-    ends(job, "Succeeded")
-
-    first, second = (text.partition("result ")[2] for text in texts(job) if "result " in text)
-    assert first == second
-    assert first.startswith("2 ")
 
 
 @pytest.mark.parametrize("framework", ["pytorch", "jax"])

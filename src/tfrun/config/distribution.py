@@ -72,7 +72,7 @@ class Distribution:
             )
         return (
             f"{self.program} shows no sign of distribution, so it gets one worker. To distribute it, "
-            f"{SIGNS[self.framework].how_to}. If it shares out the work in another way, give -w N."
+            f"{self._how_to}. If it shares out the work in another way, give -w N."
         )
 
     def refuse_default_roles(self) -> None:
@@ -144,8 +144,14 @@ class Distribution:
         copies, one = ("tasks", "-w 1") if self.procs == 1 else ("processes", "-w 1 with no --procs")
         return (
             f"{self.program} shows no sign of distribution, so each of the {count} {copies} would train a whole model "
-            f"alone. Use {one}, or {SIGNS[self.framework].how_to}."
+            f"alone. Use {one}, or {self._how_to}."
         )
+
+    @property
+    def _how_to(self) -> str:
+        if self.framework == PYTORCH.name and self.names.uses_lightning:
+            return 'give Lightning strategy="ddp"'
+        return SIGNS[self.framework].how_to
 
     @property
     def _uses_parameter_servers(self) -> bool:

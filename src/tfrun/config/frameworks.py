@@ -108,9 +108,10 @@ def with_processes(
     trainers = [role for role in roles if role.name != TENSORBOARD]
     own_launcher = not takes_ranks(settings, roles[0].program.kind) or starts_own_processes(names)
     # Lightning takes every GPU by itself, and then expects a process for each.
-    is_lightning = not names.packages.isdisjoint({"lightning", "pytorch_lightning"})
-    takes_every_gpu = is_lightning and (ANY_DEVICES in names.used or ONE_DEVICE not in names.used)
-    if "procs" in settings or not (is_distributed or own_launcher or takes_every_gpu):
+    takes_every_gpu = names.uses_lightning and (ANY_DEVICES in names.used or ONE_DEVICE not in names.used)
+    if "procs" not in settings and not own_launcher and (devices := names.lightning_count("devices")):
+        counts = {devices}
+    elif "procs" in settings or not (is_distributed or own_launcher or takes_every_gpu):
         counts = {settings.get("procs", 1)}
     elif names.launcher_procs:
         counts = {names.launcher_procs}

@@ -215,6 +215,8 @@ def plan_job(settings: Layer, cwd: str, pickled_function: bytes | None = None) -
         distribution.refuse_default_roles()
         if "procs" in settings or frameworks.starts_own_processes(distribution.names):
             counts[WORKER] = 1
+        elif framework.has_ranks and distribution.names.lightning_count("devices"):
+            counts[WORKER] = distribution.names.lightning_count("num_nodes") or 1
         elif not distribution.uses_peers:
             counts[WORKER] = 1
             notices.append(distribution.one_worker_notice())

@@ -38,7 +38,7 @@ _SHELLS = ("sh", "bash", "dash", "zsh")
 _SETS_KERAS_BACKEND = re.compile(
     rb"""(?m)^[^#\n]*?(setdefault\(\s*["'])?KERAS_BACKEND(?:["']\]?\s*[=:,]\s*["']|=["']?)(jax|torch|tensorflow)\b"""
 )
-# No identifier is spelled like these. The last two are of Lightning's Trainer or Fabric.
+# No identifier is spelled like these. The last two are of Lightning's Trainer or Fabric, as is "devices=4".
 SETS_LOCAL_MASTER, SETS_TF_CONFIG, SETS_LOCAL_RANK = "MASTER_ADDR=localhost", "TF_CONFIG=", "LOCAL_RANK="
 ONE_DEVICE, ANY_DEVICES = "devices=1", "devices=any"
 # Ways to run code that no import statement names.
@@ -63,6 +63,15 @@ class Names:
     # Whether any source was found, and whether all that can run was read.
     found_source: bool = False
     is_complete: bool = True
+
+    @property
+    def uses_lightning(self) -> bool:
+        return not self.packages.isdisjoint({"lightning", "pytorch_lightning"})
+
+    def lightning_count(self, argument: str) -> int | None:
+        """The `devices` or `num_nodes` that is written out for Lightning, if it is one number, and over 1."""
+        found = {int(each[1]) for name in self.used if (each := re.fullmatch(rf"{argument}=(\d+)", name))} - {0, 1}
+        return found.pop() if len(found) == 1 and self.uses_lightning and ANY_DEVICES not in self.used else None
 
 
 def names_in(program: Program, folders: Sequence[str], pickled_function: bytes | None = None) -> Names:
@@ -304,8 +313,17 @@ def _settings_in(node: ast.Call | ast.Assign) -> set[str]:
         return {SETS_LOCAL_MASTER} if is_local else {f"{key}="} & {SETS_TF_CONFIG, SETS_LOCAL_RANK}
     if getattr(node.func, "attr", getattr(node.func, "id", "")) not in ("Trainer", "Fabric"):
         return set()
-    has_one = any(each.arg == "devices" and _constant(each.value) == 1 for each in node.keywords)
-    return {ONE_DEVICE if has_one else ANY_DEVICES}
+    counts = {each.arg: _count(each.value) for each in node.keywords if each.arg in ("devices", "num_nodes")}
+    written = {f"{name}={count}" for name, count in counts.items() if count}
+    return written if counts.get("devices") else {*written, ANY_DEVICES}
+
+
+def _count(node: ast.AST) -> int | None:
+    """A number, or the length of a list of numbers."""
+    if isinstance(node, ast.List | ast.Tuple) and all(type(_constant(each)) is int for each in node.elts):
+        return len(node.elts)
+    value = _constant(node)
+    return value if type(value) is int and value < 10_000 else None
 
 
 def _constant(node: ast.AST | None) -> object:

@@ -123,8 +123,13 @@ _ADVICE = (
     Advice(
         "lightning_counts",
         r"You set `(?:devices|num_nodes)=\d+` in Lightning, but",
-        "Lightning's numbers must be the job's: num_nodes is the number of workers (GROUP_WORLD_SIZE), and devices "
-        "is --procs (LOCAL_WORLD_SIZE).",
+        "Lightning's numbers must be the job's. Give tfrun --procs with the number of its devices, and leave num_nodes "
+        "out, or make it the number of workers.",
+    ),
+    Advice(
+        "lightning_spawn",
+        r"(?s)strategies/launchers/multiprocessing\.py.*EADDRINUSE",
+        'tfrun starts the processes, as torchrun does, so Lightning must not spawn its own. Give it strategy="ddp".',
     ),
     Advice(
         "uneven_steps",

@@ -139,6 +139,11 @@ def test_workers_that_would_each_train_alone_are_warned_of(framework):
     assert "tfrun init --framework" in warning
 
 
+def test_a_lightning_script_is_told_how_to_distribute_in_lightnings_terms():
+    (warning,) = planned("import lightning\nlightning.Trainer()").warnings
+    assert 'give Lightning strategy="ddp"' in warning
+
+
 def test_an_error_is_not_taken_for_a_request_to_restart():
     assert not [rule for rule in planned(DDP).spec.policy.rules if "error" in rule.kinds]
 
@@ -179,6 +184,14 @@ def test_of_several_frameworks_the_one_that_trains_is_chosen(source, framework):
         ("from trl import SFTTrainer", {}, (1, 4, False)),
         ("import lightning\nlightning.Trainer(devices=1)", {}, (1, 1, False)),
         ("import lightning\nlightning.Trainer().fit()\nlightning.Trainer(devices=1).test()", {}, (1, 4, False)),
+        ("import lightning\nlightning.Trainer(devices=2)\nlightning.Trainer(devices=1).test()", {}, (1, 2, False)),
+        ("import lightning\nlightning.Fabric(devices=[0, 2, 3], strategy='ddp')", {"backend": "k8s"}, (1, 3, False)),
+        ("import lightning\nlightning.Trainer(devices=8, num_nodes=3)", {"backend": "k8s"}, (3, 8, False)),
+        ("import lightning\nlightning.Trainer(devices=2)", {"workers": "2", "gpus": "0"}, (2, 2, False)),
+        ("import lightning\nlightning.Trainer(devices=2)", {"procs": "3"}, (1, 3, False)),
+        ("import lightning\nlightning.Trainer(devices=2)\nlightning.Trainer(devices=n)", {}, (1, 4, False)),
+        ("import lightning\nlightning.Trainer(devices=-1)", {}, (1, 4, False)),
+        ("import torch\nTrainer(devices=2)", {}, (1, 1, False)),
         (DDP + "start_processes()", {}, (1, 4, False)),
         (DDP, {"command": ["sh", "-c", "A=1 deepspeed train.py"]}, (1, 4, True)),
         (DDP, {"command": ["sh", "-c", "pip install \\\n deepspeed\npython train.py -c deepspeed"]}, (1, 4, False)),

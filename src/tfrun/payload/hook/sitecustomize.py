@@ -66,15 +66,18 @@ finally:
         import_report.install(_report_path, _modules)
     saved_code.install()
     if _report_path:
+        _passed_on = {name: os.environ[name] for name in ("TFRUN_GPUS", "TFRUN_ATTACHABLE") if name in os.environ}
         errors.install(_report_path, int(os.environ["RANK"]) if os.environ.pop("TFRUN_IS_RANK", "") else None)
         debugger.install(_report_path + ".stacks", bool(os.environ.pop("TFRUN_ATTACHABLE", "")))
         server_interface.install()
         progress.install(_report_path)
         _peer_key = os.environ.pop("TFRUN_PEER_KEY", "")
         if _modules[0] == "torch":
-            from _tfrun_hook import lone_training, pytorch_setup
+            from _tfrun_hook import lone_training, pytorch_launchers, pytorch_libraries, pytorch_setup
 
-            pytorch_setup.install(_report_path, _modules, os.environ.get("TFRUN_GPUS", ""))
+            pytorch_launchers.install(dict(_passed_on, TFRUN_REPORT=_report_path, TFRUN_MODULES=",".join(_modules)))
+            pytorch_setup.install()
+            pytorch_libraries.install()
             lone_training.install(_report_path, "torch")
         elif _modules[0] == "jax":
             from _tfrun_hook import jax_setup, lone_training

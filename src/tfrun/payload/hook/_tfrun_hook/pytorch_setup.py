@@ -1,11 +1,10 @@
-"""Keeps PyTorch's store and Gloo to the interface that peers use, eases its exit, and follows a torchrun's ranks."""
+"""Keeps PyTorch's store and Gloo to the interface that peers use, and eases its exit."""
 
 import os
 import sys
 
 from . import interfaces, rendezvous
 from .after_import import after_import
-from .reports import send
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,19 +13,15 @@ if TYPE_CHECKING:
 # Each makes a TCPStore, which listens on every interface and takes any key from anyone.
 _STORE_MAKERS = ("torch.distributed.rendezvous", "torch.distributed.elastic.rendezvous.static_tcp_rendezvous")
 _STORE_ARGUMENTS = ("host_name", "port", "world_size", "is_master")
-_LAUNCHER = "torch.distributed.launcher.api"
 # Before this release, only the store's older server does, and libuv's is the default from 2.4.
 _LIBUV_TAKES_A_SOCKET = (2, 8)
-_SIGTERM = 15
 _LAST_WORK_S = 0.1
 
 
-def install(report_path: str, modules: "list[str]", gpus: str) -> None:
+def install() -> None:
     for name in _STORE_MAKERS:
         after_import(name, lambda name=name: _wrap_store(sys.modules[name]))  # type: ignore[misc]
     after_import("torch.distributed", lambda: _wrap_destroy(sys.modules["torch.distributed"]))
-    own = {"TFRUN_REPORT": report_path, "TFRUN_MODULES": ",".join(modules), "TFRUN_GPUS": gpus, "TFRUN_IS_RANK": "1"}
-    after_import(_LAUNCHER, lambda: _wrap_launcher(sys.modules[_LAUNCHER], own))
 
 
 def _wrap_store(module: "Any") -> None:
@@ -93,32 +88,3 @@ def _wrap_destroy(module: "Any") -> None:
 
     if stock:
         module.destroy_process_group = functools.wraps(stock)(destroy_process_group)
-
-
-def _wrap_launcher(module: "Any", variables: "dict[str, str]") -> None:
-    """Have torchrun's processes load the hook too, and tell the agent how those that failed have ended."""
-    stock = getattr(module, "launch_agent", None)
-    hook = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-
-    def launch_agent(config: "Any", entrypoint: "Any", *args: "Any", **named: "Any") -> "Any":
-        before = dict(os.environ)
-        # A function is started by multiprocessing, whose helpers would pass for ranks.
-        if isinstance(entrypoint, str):
-            os.environ.update(variables, PYTHONPATH=os.pathsep.join(filter(None, [hook, before.get("PYTHONPATH")])))
-        try:
-            return stock(config, entrypoint, *args, **named)  # type: ignore[misc]
-        except module.ChildFailedError as error:
-            for rank, failure in error.failures.items():
-                # It stops the others with SIGTERM.
-                if failure.exitcode != -_SIGTERM or len(error.failures) == 1:
-                    code = failure.exitcode if failure.exitcode > 0 else 128 - failure.exitcode
-                    ending = {"event": "exited", "rank": rank, "code": code, "signalled": failure.exitcode < 0}
-                    send(variables["TFRUN_REPORT"], ending)
-            raise
-        finally:
-            for name in (*variables, "PYTHONPATH"):
-                os.environ.pop(name, None)
-            os.environ.update(before)
-
-    if stock:
-        module.launch_agent = launch_agent

@@ -68,7 +68,9 @@ def install(folder: str, watches_main_thread: bool = False) -> None:
 
     # A process that has lost the handler ignores SIGURG, where most signals would end it.
     faulthandler.register(_signal.SIGURG, os.open(stem + ".txt", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
-    os.mkfifo(stem + ".ask", 0o600)
+    # A launcher that became this script has made it.
+    if not os.path.exists(stem + ".ask"):
+        os.mkfifo(stem + ".ask", 0o600)
     # The thread inherits this mask, so that it takes no signal that should wake the script.
     mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, range(1, 32))
     try:
