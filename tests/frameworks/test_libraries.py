@@ -73,6 +73,16 @@ dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
 result(dist.get_world_size(), model.module.weight)
 """
+OLD_LAUNCH = """
+import argparse
+parser = argparse.ArgumentParser()
+parser.add_argument_group("distribution").add_argument("--local_rank", type=int, default=-1)
+import torch, torch.distributed as dist
+if parser.parse_args().local_rank == int(os.environ["LOCAL_RANK"]):
+    dist.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
+result(dist.get_world_size(), model.module.weight)
+"""
 ONE_MACHINE = (
     "compute_environment: LOCAL_MACHINE\ndistributed_type: MULTI_GPU\nnum_machines: 1\nmachine_rank: 0\n"
     "num_processes: 2\nuse_cpu: false\nmixed_precision: 'no'\n"
@@ -94,6 +104,7 @@ def assert_trains_one_model(job, processes):
         pytest.param(LIGHTNING.format("devices=2, num_nodes=1"), {"workers": 2}, 4, id="lightning's both"),
         pytest.param(FABRIC.format("strategy='ddp'"), {"workers": 2}, 2, id="fabric"),
         pytest.param(ACCELERATE, {"workers": 2}, 2, id="accelerate"),
+        pytest.param(OLD_LAUNCH, {"procs": 2}, 2, id="--local_rank"),
         pytest.param(FSDP, {"procs": 2}, 2, id="fsdp"),
     ],
 )
@@ -155,4 +166,4 @@ raise ValueError("bad batch")
 def test_lightning_is_told_not_to_spawn(jobs, python):
     script = write("train.py", LIGHTNING.format("devices=2, strategy='ddp_spawn'"))
 
-    assert 'Give it strategy="ddp"' in ends(jobs.submit(script=script, python=python, procs=1), "Failed").advice
+    assert 'use strategy="ddp"' in ends(jobs.submit(script=script, python=python, procs=1), "Failed").advice

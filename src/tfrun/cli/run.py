@@ -54,9 +54,8 @@ def run(context: click.Context, /, watch: bool, **how: Any) -> int:
         return run_on_each_save(lambda: read_settings(context.meta["pairs"], as_flags=True), how["as_json"])
     plan = make_plan(read_settings(context.meta["pairs"], as_flags=True), os.getcwd())
     ours = {spelling for parameter in context.command.params for spelling in parameter.opts if spelling[0] == "-"}
-    misplaced = [word for word in context.meta["after_script"] if word.partition("=")[0] in ours]
-    if misplaced:
-        flag = misplaced[0].partition("=")[0]
+    given = (word.partition("=")[0] for word in context.meta["after_script"])
+    if flag := next((each for each in given if each in ours and each not in plan.own_flags), None):
         plan.warnings.append(
             f"{flag} comes after the script, so the script gets it. If it is for tfrun, put it before."
         )

@@ -11,7 +11,16 @@ from tfrun.config import gpus
 from tfrun.config.layers import Layer
 from tfrun.config.options import flag_of
 from tfrun.config.signs import SIGNS, TENSORFLOW_VARIABLES
-from tfrun.config.sources import ANY_DEVICES, ONE_DEVICE, SETS_LOCAL_MASTER, SETS_LOCAL_RANK, Names
+from tfrun.config.sources import (
+    ANY_DEVICES,
+    FIXED_RANK,
+    GIVES_RANK,
+    ONE_DEVICE,
+    SETS_LOCAL_MASTER,
+    SETS_LOCAL_RANK,
+    TAKES_RANK,
+    Names,
+)
 from tfrun.core.cluster import TENSORBOARD
 from tfrun.core.errors import BadInput
 from tfrun.core.framework import Framework
@@ -29,6 +38,7 @@ _TENSORFLOWS_OPTIONS = ("stock_ps", "cluster_flags")
 IDENTITIES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "JAX_PROCESS_ID", "JAX_NUM_PROCESSES")
 
 _SPAWNS = {"mp.spawn", "multiprocessing.spawn", "mp.start_processes", "multiprocessing.start_processes"}
+_READS_RANK = {TAKES_RANK, "RANK", "LOCAL_RANK", "WORLD_SIZE", "SLURM_PROCID", "TFRUN_TASK"}
 _COMPILER_SETTINGS = ("TORCHDYNAMO", "TORCHINDUCTOR", "TORCH_COMPILE", "TORCH_LOGS", "TORCH_TRACE", "TRITON_", "TMPDIR")
 
 
@@ -136,7 +146,14 @@ def takes_ranks(settings: Layer, kind: str) -> bool:
 def starts_own_processes(names: Names) -> bool:
     # A script that is given LOCAL_RANK spawns only when it has no launcher. One that sets it is the launcher.
     spawns = bool(_SPAWNS & names.used) and ("LOCAL_RANK" not in names.used or SETS_LOCAL_RANK in names.used)
-    return spawns or names.has_launcher
+    return spawns or names.has_launcher or _numbers_own_ranks(names)
+
+
+def _numbers_own_ranks(names: Names) -> bool:
+    """Whether it makes a whole process group by itself, of one process or of those that it starts."""
+    if names.used & _READS_RANK:
+        return False
+    return (FIXED_RANK in names.used and GIVES_RANK not in names.used) or {GIVES_RANK, "Process"} <= names.used
 
 
 def node_warnings(names: Names, tasks: int) -> list[str]:

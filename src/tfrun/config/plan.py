@@ -65,6 +65,8 @@ class Plan:
     is_framework_known: bool = False
     # The library with which its tasks write one checkpoint together, if its code shows one.
     saves_together: str = ""
+    # The flags that its code spells out.
+    own_flags: set[str] = field(default_factory=set)
 
     @cached_property
     def options(self) -> Options:
@@ -263,7 +265,8 @@ def plan_job(settings: Layer, cwd: str, pickled_function: bytes | None = None) -
         labels=settings.get("label", {}),
     )
     warnings, library = [*_warnings(settings, counts), *notices], frameworks.checkpoint_library(distribution.names)
-    return Plan(spec, settings, cwd, warnings, is_framework_known=known is not None, saves_together=library)
+    plan = Plan(spec, settings, cwd, warnings, is_framework_known=known is not None, saves_together=library)
+    return replace(plan, own_flags=distribution.names.flags)
 
 
 def _has_default_roles(settings: Layer, counts: dict[str, int]) -> bool:

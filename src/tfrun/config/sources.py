@@ -41,6 +41,8 @@ _SETS_KERAS_BACKEND = re.compile(
 # No identifier is spelled like these. The last two are of Lightning's Trainer or Fabric, as is "devices=4".
 SETS_LOCAL_MASTER, SETS_TF_CONFIG, SETS_LOCAL_RANK = "MASTER_ADDR=localhost", "TF_CONFIG=", "LOCAL_RANK="
 ONE_DEVICE, ANY_DEVICES = "devices=1", "devices=any"
+# Of the calls to init_process_group: one that is given no rank, one that is given a number, and any other.
+TAKES_RANK, FIXED_RANK, GIVES_RANK = "rank=", "rank=number", "rank=any"
 # Ways to run code that no import statement names.
 _DYNAMIC = {"importlib", "runpy", "subprocess", "__import__", "exec", "eval", "sys.path", "os.system"}
 
@@ -50,6 +52,8 @@ class Names:
     # Identifiers, and the words of strings that have no space. Comments, docstrings and messages do not count.
     # Also what `_settings_in` finds.
     used: set[str] = field(default_factory=set)
+    # The strings that look like flags, as those of its own parser do.
+    flags: set[str] = field(default_factory=set)
     # The packages that are imported from outside the project.
     packages: set[str] = field(default_factory=set)
     # Whether its command, or a shell script of it, runs one of PyTorch's launchers.
@@ -230,6 +234,7 @@ class _Reader:
         used, strings, imports = _contents(tree)
         self._names.used |= used
         self.add_strings(strings)
+        self._names.flags.update(text for text in strings if text.startswith("-") and _is_short_word(text))
         if used & _DYNAMIC or {"getattr", "distribute"} <= used:
             self._names.is_complete = False
         if "sys.path" in used:
@@ -311,7 +316,11 @@ def _settings_in(node: ast.Call | ast.Assign) -> set[str]:
         key = _constant(getattr(node.targets[0], "slice", None))
         is_local = key == "MASTER_ADDR" and _constant(node.value) in ("localhost", "127.0.0.1")
         return {SETS_LOCAL_MASTER} if is_local else {f"{key}="} & {SETS_TF_CONFIG, SETS_LOCAL_RANK}
-    if getattr(node.func, "attr", getattr(node.func, "id", "")) not in ("Trainer", "Fabric"):
+    called = getattr(node.func, "attr", getattr(node.func, "id", ""))
+    if called == "init_process_group":
+        rank = next((each.value for each in node.keywords if each.arg == "rank"), None)
+        return {TAKES_RANK if rank is None else FIXED_RANK if type(_constant(rank)) is int else GIVES_RANK}
+    if called not in ("Trainer", "Fabric"):
         return set()
     counts = {each.arg: _count(each.value) for each in node.keywords if each.arg in ("devices", "num_nodes")}
     written = {f"{name}={count}" for name, count in counts.items() if count}

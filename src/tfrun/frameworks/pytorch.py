@@ -127,9 +127,10 @@ _ADVICE = (
         "out, or make it the number of workers.",
     ),
     Advice(
-        "lightning_spawn",
-        r"(?s)strategies/launchers/multiprocessing\.py.*EADDRINUSE",
-        'tfrun starts the processes, as torchrun does, so Lightning must not spawn its own. Give it strategy="ddp".',
+        "port_in_use",
+        r"server socket has failed to listen.*(?:EADDRINUSE|[Aa]ddress already in use)",
+        "Two processes took themselves for rank 0, or the script chose a port that is taken. Have it keep the RANK and "
+        'MASTER_PORT that it is given. In Lightning, use strategy="ddp", and not "ddp_spawn".',
     ),
     Advice(
         "uneven_steps",

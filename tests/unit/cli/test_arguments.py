@@ -34,6 +34,13 @@ def test_option_of_ours_after_the_script_earns_a_hint():
     )
 
 
+def test_a_flag_that_the_script_has_too_earns_no_hint():
+    write("own.py", "parser.add_argument('-b', '--batch-size')")
+
+    assert "after the script" not in dry_run("own.py", "-b", "8")[1]
+    assert "warning: -w comes after the script" in dry_run("own.py", "-b", "8", "-w", "2")[1]
+
+
 def test_dry_run_says_what_would_start_and_creates_nothing():
     done = tfrun("run", "--dry-run", "--name", "a", "--chief", "--ps", "1", "--memory", "ps=2Gi", "train.py", "--lr=1")
     assert done.stderr == (

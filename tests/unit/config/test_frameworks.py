@@ -139,6 +139,20 @@ def test_workers_that_would_each_train_alone_are_warned_of(framework):
     assert "tfrun init --framework" in warning
 
 
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("init_process_group('gloo', rank=0, world_size=1)", (1, 1, True)),
+        ("def run(n): init_process_group('gloo', rank=n, world_size=2)\nmp.Process(target=run)", (1, 1, True)),
+        ("init_process_group('gloo', rank=int(os.environ['RANK']))\nmp.Process(target=log)", (2, 1, False)),
+        ("init_process_group('gloo') if many else init_process_group('gloo', rank=0, world_size=1)", (2, 1, False)),
+        ("init_process_group('gloo', rank=library.rank())", (2, 1, False)),
+    ],
+)
+def test_a_script_that_makes_its_whole_process_group_is_started_once(code, expected):
+    assert shape(f"import torch\n{code}") == expected
+
+
 def test_a_lightning_script_is_told_how_to_distribute_in_lightnings_terms():
     (warning,) = planned("import lightning\nlightning.Trainer()").warnings
     assert 'give Lightning strategy="ddp"' in warning

@@ -1,4 +1,4 @@
-"""Gives Lightning and Accelerate the job's size, where they would not take it from torchrun's variables."""
+"""Gives a process its place in the job, where a library or an old script would not read torchrun's variables."""
 
 import os
 import sys
@@ -23,9 +23,28 @@ def install() -> None:
     if not (size.isdigit() and procs.isdigit()) or int(size) < 2:
         return
     after_import(_ACCELERATE, lambda: _join_on_cpus(getattr(sys.modules[_ACCELERATE], "PartialState", None)))
+    # Otherwise the script starts the task's processes itself.
+    if procs == os.environ.get("PET_NPROC_PER_NODE") and "LOCAL_RANK" in os.environ:
+        after_import("argparse", lambda: _default_local_rank(sys.modules["argparse"], os.environ["LOCAL_RANK"]))
     if int(size) > int(procs):
         for module in _TRAINERS:
             after_import(module, lambda module=module: _count_nodes(module, int(size), int(procs)))  # type: ignore[misc]
+
+
+def _default_local_rank(argparse: "Any", rank: str) -> None:
+    """A script for torch.distributed.launch or `deepspeed` reads this flag. Without it, it trains alone or on GPU 0."""
+    container = getattr(argparse, "_ActionsContainer", None)
+    stock = getattr(container, "add_argument", None)
+
+    def add_argument(self: "Any", *names: "Any", **named: "Any") -> "Any":
+        action = stock(self, *names, **named)  # type: ignore[misc]
+        if {"--local_rank", "--local-rank"} & set(action.option_strings) and action.nargs is None:
+            # A default that is a string is converted like a word of the command.
+            action.default, action.required = rank, False
+        return action
+
+    if stock:
+        container.add_argument = add_argument  # type: ignore[union-attr]
 
 
 def _count_nodes(module: str, size: int, procs: int) -> None:
