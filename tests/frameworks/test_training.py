@@ -63,6 +63,18 @@ def test_a_local_job_starts_warm_and_listens_on_loopback_alone(jobs, python, fra
     assert "fork_waiter.py" in " ".join(first.parent().cmdline())
 
 
+@pytest.mark.parametrize("framework", ["pytorch", "jax"])
+def test_a_scripts_child_joins_its_peers_and_listens_on_loopback_alone(jobs, python, framework):
+    write("train.py", JOIN[framework] + "print('joined')\nimport signal\nsignal.pause()")
+    launcher = write("launch.py", "import subprocess, sys\nsubprocess.run([sys.executable, 'train.py'])")
+    job = jobs.submit(script=launcher, python=python, framework=framework, workers=2)
+    wait_for_line(job, "joined", "worker-0", "worker-1")
+    (child,) = psutil.Process(task_of(job.status(), "worker-0").pid).children()
+
+    listening = [sock.laddr for sock in child.net_connections() if sock.status == "LISTEN"]
+    assert {address.ip.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
+
+
 def test_ranks_draw_their_own_numbers_unless_seeded_and_then_those_of_a_cold_start(jobs, python):
     source = """
 import random, numpy, torch

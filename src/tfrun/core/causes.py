@@ -24,6 +24,8 @@ _EXCEPTION_NAME = re.compile(
 )
 _EXCEPTION_AFTER_FRAME = re.compile(r"^  .*\n(?=(?:\w+\.)*\w+(?:Error|Exception)(?:: |$))", re.MULTILINE)
 _FRAMES = re.compile(r'^  File ".*\n(?:  .*\n)*', re.MULTILINE)
+# A script that runs its training as a command. SIGPIPE and SIGTERM may be its own doing.
+_COMMAND_KILLED = r"(?s:^CalledProcessError: .* died with <Signals\.SIG(?:KILL|SEGV|BUS|ABRT):)"
 _NATIVE_ERRORS_KEPT = 3
 
 
@@ -126,7 +128,7 @@ def classify(
         facts["last_lines"] = "\n".join(re.findall(errors.native_error, ending.last_lines)[-_NATIVE_ERRORS_KEPT:])
         gist = re.sub(errors.preamble, "", raised.text, count=1) or raised.text
         message = f"{raised.type}: {gist}" if gist else raised.type
-        is_crash = peer_lost or re.search(errors.child_killed, f"{raised.type}: {raised.text}")
+        is_crash = peer_lost or re.search(f"{_COMMAND_KILLED}|{errors.child_killed}", f"{raised.type}: {raised.text}")
         return Failure(task, CRASH if is_crash else ERROR, message, **facts)
     if code is None:
         return None

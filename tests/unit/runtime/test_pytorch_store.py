@@ -1,7 +1,9 @@
-"""The store's arguments on releases of PyTorch other than the one that tests/frameworks has."""
+"""What tests/frameworks cannot show: the store's arguments on other releases of PyTorch, and a race at its exit."""
 
+import atexit
 import socket
 import sys
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -32,3 +34,16 @@ def test_the_socket_goes_to_a_server_that_takes_one(monkeypatch, version, uses_l
     with socket.socket(fileno=named["master_listen_fd"]) as listener:
         assert listener.getsockname() == ("127.0.0.1", port)
     assert named["use_libuv"] is uses_libuv
+
+
+@pytest.mark.parametrize(("is_open", "pauses"), [(True, 1), (False, 0)])
+def test_gloo_gets_time_to_finish_if_the_script_leaves_its_group_open(monkeypatch, is_open, pauses):
+    handlers, slept = [], []
+    with monkeypatch.context() as patch:
+        patch.setattr(atexit, "register", handlers.append)
+        patch.setattr(time, "sleep", slept.append)
+        pytorch_setup._ease_exit(SimpleNamespace(destroy_process_group=print, is_initialized=lambda: is_open))
+        (at_exit,) = handlers
+        at_exit()
+
+    assert len(slept) == pauses

@@ -9,6 +9,7 @@ import os
 import sys
 
 from _tfrun_hook import (  # type: ignore[import-not-found]
+    children,
     debugger,
     errors,
     gpu_check,
@@ -38,12 +39,13 @@ def _become_fork_server(settings: str) -> "tuple[str, object]":
         os._exit(1)
 
 
-def _step_aside() -> None:
+def _step_aside(keeps_variable: bool = False) -> None:
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [folder for folder in sys.path if folder != here]
-    rest = [folder for folder in os.environ.pop("PYTHONPATH", "").split(os.pathsep) if folder != here]
-    if rest:
-        os.environ["PYTHONPATH"] = os.pathsep.join(rest)
+    if not keeps_variable:
+        rest = [folder for folder in os.environ.pop("PYTHONPATH", "").split(os.pathsep) if folder != here]
+        if rest:
+            os.environ["PYTHONPATH"] = os.pathsep.join(rest)
     own = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")
@@ -54,47 +56,71 @@ def _step_aside() -> None:
         sys.modules.setdefault("sitecustomize", own)
 
 
-_report_path, _last_step = os.environ.pop("TFRUN_REPORT", ""), None
-# The framework's top-level modules.
-_modules = os.environ.pop("TFRUN_MODULES", "").split(",")
-try:
-    _step_aside()
-finally:
-    if "TFRUN_WARM" in os.environ:
-        _report_path, _last_step = _become_fork_server(os.environ.pop("TFRUN_WARM"))
-    elif _report_path:
-        import_report.install(_report_path, _modules)
-    saved_code.install()
-    if _report_path:
-        _passed_on = {name: os.environ[name] for name in ("TFRUN_GPUS", "TFRUN_ATTACHABLE") if name in os.environ}
-        errors.install(_report_path, int(os.environ["RANK"]) if os.environ.pop("TFRUN_IS_RANK", "") else None)
-        debugger.install(_report_path + ".stacks", bool(os.environ.pop("TFRUN_ATTACHABLE", "")))
-        server_interface.install()
-        progress.install(_report_path)
-        _peer_key = os.environ.pop("TFRUN_PEER_KEY", "")
-        if _modules[0] == "torch":
-            from _tfrun_hook import lone_training, pytorch_launchers, pytorch_libraries, pytorch_setup
+def _patch_framework(report_path: str, modules: "list[str]") -> None:
+    """What keeps a framework right and its ports closed, and so is for the script's own children too."""
+    peer_key = os.environ.pop("TFRUN_PEER_KEY", "")
+    children.pass_on({"TFRUN_MODULES": ",".join(modules), **({"TFRUN_PEER_KEY": peer_key} if peer_key else {})})
+    server_interface.install()
+    if modules[0] == "torch":
+        from _tfrun_hook import pytorch_setup
 
-            pytorch_launchers.install(dict(_passed_on, TFRUN_REPORT=_report_path, TFRUN_MODULES=",".join(_modules)))
-            pytorch_setup.install()
-            pytorch_libraries.install()
-            lone_training.install(_report_path, "torch")
-        elif _modules[0] == "jax":
-            from _tfrun_hook import jax_setup, lone_training
+        pytorch_setup.install()
+    elif modules[0] == "jax":
+        from _tfrun_hook import jax_setup
 
-            jax_setup.install(_report_path, _peer_key)
-            lone_training.install(_report_path, "jax")
-        elif "SLURM_JOB_ID" in os.environ:
-            from _tfrun_hook import slurm_resolver
+        jax_setup.install(report_path, peer_key)
+    elif "SLURM_JOB_ID" in os.environ:
+        from _tfrun_hook import slurm_resolver
 
-            slurm_resolver.install()
-        if os.environ.get("TFRUN_GPUS"):
-            gpu_check.install(os.environ.pop("TFRUN_GPUS"), _modules[0])
-        if not os.environ.get("TFRUN_NO_KERAS_PATCH"):
-            keras_patch.install()
-        try:  # noqa: SIM105 - contextlib is not loaded yet
-            stacks.install(_report_path + ".stacks", watches_main_thread=_modules[0] == "torch")
-        except (OSError, RuntimeError):
-            pass  # `stacks` then says that it cannot see this task.
-    if callable(_last_step):
-        _last_step()
+        slurm_resolver.install()
+    if not os.environ.get("TFRUN_NO_KERAS_PATCH"):
+        keras_patch.install()
+
+
+def _watch_script(report_path: str, modules: "list[str]") -> None:
+    own = {name: os.environ[name] for name in ("TFRUN_GPUS", "TFRUN_ATTACHABLE") if name in os.environ}
+    errors.install(report_path, int(os.environ["RANK"]) if os.environ.pop("TFRUN_IS_RANK", "") else None)
+    debugger.install(report_path + ".stacks", bool(os.environ.pop("TFRUN_ATTACHABLE", "")))
+    progress.install(report_path)
+    if modules[0] == "torch":
+        from _tfrun_hook import pytorch_launchers, pytorch_libraries
+
+        pytorch_launchers.install(dict(own, TFRUN_REPORT=report_path, TFRUN_MODULES=",".join(modules)))
+        pytorch_libraries.install()
+    if modules[0] in ("torch", "jax"):
+        from _tfrun_hook import lone_training
+
+        lone_training.install(report_path, modules[0])
+    if os.environ.get("TFRUN_GPUS"):
+        gpu_check.install(os.environ.pop("TFRUN_GPUS"), modules[0])
+    try:  # noqa: SIM105 - contextlib is not loaded yet
+        stacks.install(report_path + ".stacks", watches_main_thread=modules[0] == "torch")
+    except (OSError, RuntimeError):
+        pass  # `stacks` then says that it cannot see this task.
+
+
+def _set_up() -> None:
+    # A script's children get no path for reports: the script may expect them to fail, or send them SIGTERM.
+    report_path, last_step = os.environ.pop("TFRUN_REPORT", ""), None
+    # The framework's top-level modules.
+    modules = os.environ.pop("TFRUN_MODULES", "").split(",")
+    try:
+        _step_aside()
+    finally:
+        if "TFRUN_WARM" in os.environ:
+            report_path, last_step = _become_fork_server(os.environ.pop("TFRUN_WARM"))
+        elif report_path:
+            import_report.install(report_path, modules)
+        saved_code.install()
+        if report_path:
+            _watch_script(report_path, modules)
+        if report_path or modules[0]:
+            _patch_framework(report_path, modules)
+        if callable(last_step):
+            last_step()
+
+
+if children.is_environment_tool() and "TFRUN_WARM" not in os.environ:
+    _step_aside(keeps_variable=True)
+else:
+    _set_up()

@@ -164,6 +164,10 @@ class ScriptReports:
         if code == self._rank_crash_at_exit and not signalled and not self.running:
             return {"exit_code": 0, "own_exit": True, "crash_at_exit": code}
         own = self._scripts.get(self._root)
+        # A wrapper in Python, such as `pdm run`, exits with -N for a script that signal N killed.
+        as_in_a_shell = 128 + (256 - code)
+        if not own and self.running and as_in_a_shell in (128 + signal.SIGKILL, *_CRASHES):
+            return {"exit_code": as_in_a_shell, "own_exit": False}
         failed = [script for script in self._ended if script.code != 0]
         script = own or next(reversed(failed or self._ended), None)
         facts: Facts = {

@@ -23,7 +23,8 @@ _WAIT_AFTER_FAILURE_MS = 20_000
 def install(report_path: str, peer_key: str) -> None:
     after_import(_DISTRIBUTED, lambda: _wrap_initialize(peer_key))
     after_import(_DISTRIBUTED, _wrap_shutdown)
-    after_import(_MULTIHOST, lambda: _wrap_sync_point(report_path))
+    if report_path:
+        after_import(_MULTIHOST, lambda: _wrap_sync_point(report_path))
 
 
 def _wrap_initialize(peer_key: str) -> None:

@@ -7,6 +7,7 @@ import os
 import sys
 
 from .after_import import after_import
+from .children import command, with_hook
 from .reports import send
 
 TYPE_CHECKING = False
@@ -32,7 +33,7 @@ def install(hook_variables: "dict[str, str]") -> None:
     after_import(_TORCHRUN, lambda: _follow_ranks(sys.modules[_TORCHRUN], hook_variables))
     if "PET_NNODES" not in os.environ:
         return
-    words = _command()
+    words = command()
     for start in _ACCELERATE_COMMANDS:
         if words[: len(start)] == start:
             _insert(len(start), _accelerate_flags(words))
@@ -42,15 +43,6 @@ def install(hook_variables: "dict[str, str]") -> None:
         _insert(3 if words[2:3] == ["model"] else 2, _fabric_flags(words))
     elif words[:1] == ["deepspeed"]:
         _replace_deepspeed(words[1:], hook_variables)
-
-
-def _command() -> "list[str]":
-    """sys.argv, with the program's file name or module first."""
-    program, *arguments = getattr(sys, "argv", None) or [""]
-    # Python has not yet put a module's path in the place of "-m".
-    if program == "-m" and hasattr(sys, "orig_argv"):
-        program = sys.orig_argv[-len(sys.argv)]
-    return [os.path.basename(program), *arguments]
 
 
 def _insert(at: int, flags: "dict[str, object]") -> None:
@@ -96,11 +88,6 @@ def _fabric_flags(words: "list[str]") -> "dict[str, object]":
     }
 
 
-def _with_hook(env: "Any", hook_variables: "dict[str, str]") -> "dict[str, str]":
-    hook = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    return {**env, **hook_variables, "PYTHONPATH": os.pathsep.join(filter(None, [hook, env.get("PYTHONPATH")]))}
-
-
 def _exec(argv: "list[str]", env: "dict[str, str]") -> "NoReturn":
     sys.stdout.flush()
     sys.stderr.flush()
@@ -116,7 +103,7 @@ def _exec_lone_script(module: "Any", hook_variables: "dict[str, str]") -> None:
 
     def prepare_simple_launcher_cmd_env(*args: "Any", **named: "Any") -> None:
         argv, env = stock(*args, **named)  # type: ignore[misc]
-        _exec(argv, _with_hook(env, hook_variables))
+        _exec(argv, with_hook(env, hook_variables))
 
     if stock:
         module.prepare_simple_launcher_cmd_env = prepare_simple_launcher_cmd_env
@@ -131,7 +118,7 @@ def _replace_deepspeed(arguments: "list[str]", hook_variables: "dict[str, str]")
         return
     argv, other_flag = _as_torchrun(arguments)
     if argv:
-        _exec([sys.executable, "-m", "torch.distributed.run", *argv], _with_hook(os.environ, hook_variables))
+        _exec([sys.executable, "-m", "torch.distributed.run", *argv], with_hook(os.environ, hook_variables))
     if other_flag and _job("NNODES") > 1:
         sys.stderr.write(f"tfrun: with {other_flag}, deepspeed would train alone in each task. Leave that out.\n")
         # Python takes a SystemExit in its start-up for a crash.
@@ -163,7 +150,7 @@ def _follow_ranks(module: "Any", hook_variables: "dict[str, str]") -> None:
 
     def launch_agent(config: "Any", entrypoint: "Any", *args: "Any", **named: "Any") -> "Any":
         before = dict(os.environ)
-        hooked = _with_hook(before, {**hook_variables, "TFRUN_IS_RANK": "1"})
+        hooked = with_hook(before, {**hook_variables, "TFRUN_IS_RANK": "1"})
         # A function is started by multiprocessing, whose helpers would pass for ranks.
         if isinstance(entrypoint, str):
             os.environ.update(hooked)

@@ -21,7 +21,7 @@ _LAST_WORK_S = 0.1
 def install() -> None:
     for name in _STORE_MAKERS:
         after_import(name, lambda name=name: _wrap_store(sys.modules[name]))  # type: ignore[misc]
-    after_import("torch.distributed", lambda: _wrap_destroy(sys.modules["torch.distributed"]))
+    after_import("torch.distributed", lambda: _ease_exit(sys.modules["torch.distributed"]))
 
 
 def _wrap_store(module: "Any") -> None:
@@ -72,11 +72,13 @@ def _choose_gloo_interface(first_host: str) -> None:
                 os.environ["GLOO_SOCKET_IFNAME"] = name
 
 
-def _wrap_destroy(module: "Any") -> None:
+def _ease_exit(module: "Any") -> None:
     """Let Gloo's threads free their last work, for which they need the interpreter's lock.
 
     If a DDP model is freed first, as when `main` returns, PyTorch joins them with that lock held, and never exits.
+    If the script ends with its group open, a thread that then asks for the lock aborts the process.
     """
+    import atexit
     import functools
     import time
 
@@ -86,5 +88,10 @@ def _wrap_destroy(module: "Any") -> None:
         time.sleep(_LAST_WORK_S)
         stock(*args, **named)  # type: ignore[misc]
 
+    def pause_at_exit() -> None:
+        if module.is_initialized():
+            time.sleep(_LAST_WORK_S)
+
     if stock:
         module.destroy_process_group = functools.wraps(stock)(destroy_process_group)
+        atexit.register(pause_at_exit)
