@@ -1,4 +1,4 @@
-"""Scripts that look for Slurm themselves."""
+"""Scripts and launchers that look for Slurm themselves."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ import pytest
 
 from tests.conformance.jobs import ends, texts
 from tests.framework_environment import framework_python
+from tests.frameworks.libraries import assert_launcher_joins_two_workers
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(600)]
 
@@ -41,3 +42,9 @@ def test_lightning_reads_each_ranks_own_place_from_slurms_variables(jobs):
 
 def test_jax_needs_no_arguments(jobs):
     assert results(jobs, JAX) == ["0 [0, 1]", "1 [0, 1]"]
+
+
+@pytest.mark.parametrize("launcher", ["accelerate", "fabric"])
+@pytest.mark.thorough
+def test_a_launcher_joins_the_other_node(jobs, launcher):
+    assert_launcher_joins_two_workers(jobs, launcher, framework_python(), sbatch="--nodes=2")
