@@ -10,6 +10,7 @@ from tests.clusters.k8s_cluster.layout import LAYERS, STATE
 from tests.conformance.jobs import copy_example, ends, texts
 from tests.framework_environment import FOLDER, framework_python
 from tests.frameworks.compilation import assert_all_or_none_find_the_compiled_step
+from tests.frameworks.libraries import assert_launcher_joins_two_workers
 from tests.frameworks.survival import assert_survives_five_kills
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(900)]
@@ -51,3 +52,8 @@ def test_an_example_trains_across_pods(jobs, image, framework, procs):
 
 def test_jax_keeps_what_it_compiled_across_a_restart_in_all_pods_or_none(jobs, image):
     assert_all_or_none_find_the_compiled_step(jobs, image=image)
+
+
+@pytest.mark.thorough
+def test_a_launcher_joins_the_other_pod(jobs, image):
+    assert_launcher_joins_two_workers(jobs, "accelerate's module", "/opt/frameworks/bin/python", image=image)
