@@ -9,7 +9,7 @@ from tests.unit.files import write
 RESULT = """
 import os, sys
 def result(processes, weight):
-    sys.stdout.write(f"result {processes} {weight.sum().item()}\\n")
+    print("result", processes, weight.sum().item())
     import torch.distributed as dist
     dist.barrier()
     dist.destroy_process_group()

@@ -77,3 +77,16 @@ os._exit(0)
     ends(job, "Succeeded")
 
     assert [text for text in texts(job) if "listens" in text] == [r"listens on b'lo\x00'"]
+
+
+def test_the_lines_of_a_pytorch_scripts_children_do_not_mix(jobs):
+    write("child.py", "for _ in range(2000): print('step', 1, 'loss', 2)")
+    source = """
+import subprocess, sys
+for each in [subprocess.Popen([sys.executable, "child.py"]) for _ in range(3)]:
+    each.wait()
+"""
+    job = jobs.submit(script=write("train.py", source), workers=1, framework="pytorch")
+    ends(job, "Succeeded")
+
+    assert texts(job) == ["step 1 loss 2"] * 6000

@@ -40,6 +40,14 @@ def test_each_process_has_torchruns_variables_and_the_chief_comes_first(start):
     assert not {"TF_CONFIG", "TFRUN_IS_RANK"} & set(seen["[rank3]"])
 
 
+def test_a_shell_script_that_runs_a_launcher_is_told_its_node(start):
+    write("run.sh", "echo ${NODE_RANK:-0} of ${NNODES:-1}\nexit\ntorchrun job.py")
+    job = start("", command=["sh", "run.sh"], workers=2)
+    ends(job, "Succeeded")
+
+    assert sorted(texts(job)) == ["0 of 2", "1 of 2"]
+
+
 def test_a_function_returns_the_first_ranks_result(backend):
     def slow_rank():
         time.sleep(int(os.environ["RANK"]))

@@ -51,6 +51,10 @@ def _defaults(member: Member, cache_dir: str) -> dict[str, str]:
     if member.procs > 1:
         # Each process would otherwise take every core.
         found["OMP_NUM_THREADS"] = "1"
+    if member.own_launcher:
+        # Many a shell script gives its launcher ${NNODES:-1} and ${NODE_RANK:-0}.
+        own = _variables(member)
+        found.update(NNODES=own["PET_NNODES"], NODE_RANK=own["PET_NODE_RANK"])
     if numbered.is_on_loopback(member.cluster):
         found["GLOO_SOCKET_IFNAME"] = found["NCCL_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
     return found

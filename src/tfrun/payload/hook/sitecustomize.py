@@ -112,6 +112,8 @@ def _set_up() -> None:
         elif report_path:
             import_report.install(report_path, modules)
         saved_code.install()
+        if modules[0] == "torch" and (not report_path or os.environ.get("TFRUN_IS_RANK") == "torchrun"):
+            children.write_whole_lines()
         if report_path:
             _watch_script(report_path, modules)
         if report_path or modules[0]:

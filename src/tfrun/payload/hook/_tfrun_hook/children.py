@@ -27,6 +27,13 @@ def is_environment_tool() -> bool:
     return command()[0] in _ENVIRONMENT_TOOLS and "run" in command()
 
 
+def write_whole_lines() -> None:
+    """For processes that share a pipe. Unbuffered, `print` writes each word by itself, and their lines would mix."""
+    for stream in (sys.stdout, sys.stderr):
+        if getattr(stream, "write_through", False):
+            stream.reconfigure(write_through=False, line_buffering=True)  # type: ignore[union-attr]
+
+
 def with_hook(env: "Any", variables: "dict[str, str]") -> "dict[str, str]":
     hook = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     return {**env, **variables, "PYTHONPATH": os.pathsep.join(filter(None, [hook, env.get("PYTHONPATH")]))}

@@ -150,7 +150,7 @@ def _follow_ranks(module: "Any", hook_variables: "dict[str, str]") -> None:
 
     def launch_agent(config: "Any", entrypoint: "Any", *args: "Any", **named: "Any") -> "Any":
         before = dict(os.environ)
-        hooked = with_hook(before, {**hook_variables, "TFRUN_IS_RANK": "1"})
+        hooked = with_hook(before, {**hook_variables, "TFRUN_IS_RANK": "torchrun"})
         # A function is started by multiprocessing, whose helpers would pass for ranks.
         if isinstance(entrypoint, str):
             os.environ.update(hooked)
