@@ -16,9 +16,13 @@ if dist.is_initialized():
     dist.destroy_process_group()
 """
 JAX = """
-import sys, jax
+import socket, sys, jax
 if "join" in sys.argv:
     jax.distributed.initialize()
+elif "own" in sys.argv:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = "%s:%d" % probe.getsockname()
+    jax.distributed.initialize(address, 1, 0, coordinator_bind_address=address)
 jax.numpy.ones(1)
 """
 
@@ -30,9 +34,10 @@ jax.numpy.ones(1)
         (PYTORCH, "torchrun --standalone --nnodes=1 train.py join", "not all in one process group"),
         (PYTORCH, "python train.py join", None),
         (JAX, "python train.py", "JAX began without jax.distributed.initialize()"),
+        (JAX, "python train.py own", "was told of fewer processes"),
         (JAX, "python train.py join", None),
     ],
-    ids=["pytorch alone", "torchrun alone", "pytorch joined", "jax alone", "jax joined"],
+    ids=["pytorch alone", "torchrun alone", "pytorch joined", "jax alone", "jax with its own count", "jax joined"],
 )
 def test_workers_that_train_apart_are_told_of_once(jobs, python, source, command, said):
     write("train.py", source)

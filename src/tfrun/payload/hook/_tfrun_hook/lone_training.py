@@ -22,6 +22,10 @@ _JAX = (
     "JAX began without jax.distributed.initialize(), so each worker trains a model of its own. "
     "Call that first, or use -w 1. If they are meant to train apart, ignore this."
 )
+_JAX_FEWER = (
+    "jax.distributed.initialize() was told of fewer processes than the job has, so each group trains a model of its "
+    "own. Call it with no arguments. If they are meant to train apart, ignore this."
+)
 
 
 def install(report_path: str, framework: str) -> None:
@@ -31,7 +35,11 @@ def install(report_path: str, framework: str) -> None:
     if expected < 2:
         return
     if framework == "jax":
-        after_import(_JAX_BRIDGE, lambda: _before_first_call(_JAX_BRIDGE, "backends", lambda: _check_jax(report_path)))
+
+        def check_jax() -> None:
+            _check_jax(report_path, expected)
+
+        after_import(_JAX_BRIDGE, lambda: _before_first_call(_JAX_BRIDGE, "backends", check_jax))
     else:
         lacks_tasks = _number("GROUP_WORLD_SIZE") < _number("PET_NNODES")
 
@@ -71,10 +79,14 @@ def _check_pytorch(report_path: str, expected: int, lacks_tasks: bool) -> None:
         _warn(report_path, _PYTORCH)
 
 
-def _check_jax(report_path: str) -> None:
+def _check_jax(report_path: str, expected: int) -> None:
     state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
-    if getattr(state, "client", True) is None and "mpi4py" not in sys.modules:
+    if "mpi4py" in sys.modules:
+        return
+    if getattr(state, "client", True) is None:
         _warn(report_path, _JAX)
+    elif getattr(state, "num_processes", expected) < expected:
+        _warn(report_path, _JAX_FEWER)
 
 
 def _warn(report_path: str, text: str) -> None:
