@@ -80,6 +80,13 @@ def test_with_one_task_accelerate_counts_the_processes_itself(started):
     assert started("accelerate launch a.py", NNODES="1") == "accelerate launch --main_process_port 2222 a.py"
 
 
+def test_counts_that_only_torchrun_knows_are_not_passed_on(started):
+    typed = "accelerate launch a.py"
+
+    assert started(typed, NNODES="1:4") == typed
+    assert started(typed, NPROC_PER_NODE="auto") == f"accelerate launch {PLACE} a.py"
+
+
 def test_a_flag_that_only_deepspeed_knows_is_refused_where_each_task_would_train_alone(started, capsys):
     typed = "deepspeed --include localhost:0 a.py"
 

@@ -31,7 +31,8 @@ _SIGTERM = 15
 def install(hook_variables: "dict[str, str]") -> None:
     """`hook_variables` are those that loaded the hook into this process, but for PYTHONPATH."""
     after_import(_TORCHRUN, lambda: _follow_ranks(sys.modules[_TORCHRUN], hook_variables))
-    if "PET_NNODES" not in os.environ:
+    # A manifest may give torchrun a range of nodes, which the other launchers do not know.
+    if not _job("NNODES"):
         return
     words = command()
     for start in _ACCELERATE_COMMANDS:
@@ -51,7 +52,9 @@ def _insert(at: int, flags: "dict[str, object]") -> None:
 
 
 def _job(name: str) -> int:
-    return int(os.environ["PET_" + name])
+    """0 if it is no number, like the "auto" with which torchrun counts the devices itself."""
+    value = os.environ.get("PET_" + name, "")
+    return int(value) if value.isdigit() else 0
 
 
 def _flags_in(words: "list[str]") -> "dict[str, str]":
@@ -70,7 +73,7 @@ def _accelerate_flags(words: "list[str]") -> "dict[str, object]":
         # The default logs in to the other nodes.
         flags["deepspeed_multinode_launcher"] = "standard"
         # A command that is written for several nodes may have their processes in its config file.
-        if not {"num_machines", "machine_rank"} & set(given):
+        if _job("NPROC_PER_NODE") and not {"num_machines", "machine_rank"} & set(given):
             flags["num_processes"] = nodes * _job("NPROC_PER_NODE")
     return flags
 
@@ -84,7 +87,7 @@ def _fabric_flags(words: "list[str]") -> "dict[str, object]":
         "node-rank": _job("NODE_RANK"),
         "main-address": os.environ["PET_MASTER_ADDR"],
         "main-port": _job("MASTER_PORT"),
-        "devices": _job("NPROC_PER_NODE"),
+        "devices": _job("NPROC_PER_NODE") or 1,
     }
 
 
@@ -165,7 +168,7 @@ def _follow_ranks(module: "Any", hook_variables: "dict[str, str]") -> None:
                     send(hook_variables["TFRUN_REPORT"], ending)
             raise
         finally:
-            for name in hooked:
+            for name in hooked.keys() - before.keys():
                 os.environ.pop(name, None)
             os.environ.update(before)
 
