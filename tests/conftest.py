@@ -64,6 +64,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
     config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
     items[:] = [item for item in items if not is_left_out(item)]
+    # These take minutes each. Begun late, they would leave a core idle at the end.
+    items.sort(key=lambda item: item.path.name != "test_equals_one_process.py")
 
 
 def pytest_configure(config: pytest.Config) -> None:
