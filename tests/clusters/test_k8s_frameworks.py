@@ -12,6 +12,7 @@ from tests.framework_environment import FOLDER, framework_python
 from tests.frameworks.compilation import assert_all_or_none_find_the_compiled_step
 from tests.frameworks.libraries import assert_launcher_joins_two_workers
 from tests.frameworks.survival import assert_survives_five_kills
+from tests.unit.files import write
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(900)]
 
@@ -57,3 +58,18 @@ def test_jax_keeps_what_it_compiled_across_a_restart_in_all_pods_or_none(jobs, i
 @pytest.mark.thorough
 def test_a_launcher_joins_the_other_pod(jobs, image):
     assert_launcher_joins_two_workers(jobs, "accelerate's module", "/opt/frameworks/bin/python", image=image)
+
+
+@pytest.mark.parametrize("first", ["$MASTER_ADDR", "localhost"])
+@pytest.mark.thorough
+def test_a_c10d_rendezvous_joins_the_other_pod_whatever_the_first_calls_itself(jobs, image, first):
+    write(
+        "train.py",
+        "import torch.distributed as d\nd.init_process_group('gloo')\nd.barrier()\nprint(d.get_world_size())",
+    )
+    host = f'$([ "$NODE_RANK" = 0 ] && echo {first} || echo $MASTER_ADDR)'
+    launch = f"python -m torch.distributed.run --rdzv-backend c10d --rdzv-endpoint {host}:$MASTER_PORT train.py"
+    job = jobs.submit(command=["sh", "-c", launch], image=image, workers=2)
+    ends(job, "Succeeded")
+
+    assert texts(job).count("2") == 2

@@ -21,6 +21,15 @@ JOIN = {
 }
 
 
+def listening(processes):
+    sockets = [sock for each in processes for sock in each.net_connections() if sock.status == "LISTEN"]
+    return {(sock.laddr.ip.removeprefix("::ffff:"), sock.laddr.port) for sock in sockets}
+
+
+def addresses(processes):
+    return {address for address, _ in listening(processes)}
+
+
 @pytest.mark.parametrize("framework", ["pytorch", "jax"])
 def test_a_job_killed_five_times_ends_with_the_weights_of_one_left_alone(jobs, backend, python, framework):
     assert_survives_five_kills(jobs, backend, framework, python=python)
@@ -57,9 +66,8 @@ def test_a_local_job_starts_warm_and_listens_on_loopback_alone(jobs, python, fra
     wait_for_line(job, "joined", "worker-0", "worker-1")
     first, second = (psutil.Process(task_of(job.status(), task).pid) for task in ("worker-0", "worker-1"))
 
-    listening = [sock.laddr for each in (first, second) for sock in each.net_connections() if sock.status == "LISTEN"]
-    assert {address.ip.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
-    assert task_of(job.status(), "worker-0").port in {address.port for address in listening}
+    assert addresses([first, second]) == {"127.0.0.1"}
+    assert ("127.0.0.1", task_of(job.status(), "worker-0").port) in listening([first, second])
     assert "fork_waiter.py" in " ".join(first.parent().cmdline())
 
 
@@ -71,8 +79,40 @@ def test_a_scripts_child_joins_its_peers_and_listens_on_loopback_alone(jobs, pyt
     wait_for_line(job, "joined", "worker-0", "worker-1")
     (child,) = psutil.Process(task_of(job.status(), "worker-0").pid).children()
 
-    listening = [sock.laddr for sock in child.net_connections() if sock.status == "LISTEN"]
-    assert {address.ip.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
+    assert addresses([child]) == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "workers"),
+    [("--standalone", 1), ("--rdzv-backend c10d --rdzv-endpoint $MASTER_ADDR:$MASTER_PORT", 2)],
+    ids=["standalone", "c10d"],
+)
+@pytest.mark.thorough(cases=["c10d"])
+def test_torchruns_stores_and_the_scripts_own_listen_on_loopback_alone(jobs, python, flags, workers):
+    own = "own = dist.TCPStore('localhost', 0, is_master=True)\nown.set('port', str(own.port))\n"
+    own += "assert int(dist.TCPStore('localhost', own.port).get('port')) == own.port\n"
+    write("train.py", JOIN["pytorch"] + own + "print('joined')\nimport signal\nsignal.pause()")
+    job = jobs.submit(command=["sh", "-c", f"exec torchrun {flags} train.py"], workers=workers)
+    tasks = [f"worker-{index}" for index in range(workers)]
+    wait_for_line(job, "joined", *tasks)
+    launchers = [psutil.Process(task_of(job.status(), task).pid) for task in tasks]
+
+    assert addresses(launchers) == {"127.0.0.1"}
+    assert addresses(rank for each in launchers for rank in each.children()) == {"127.0.0.1"}
+
+
+def test_a_coordinator_that_the_script_names_listens_on_loopback_alone(jobs, python):
+    source = """
+import os, signal, jax
+address = "localhost:" + os.environ["COORDINATOR_PORT"]
+jax.distributed.initialize(address, 2, int(os.environ["PROCESS_ID"]))
+print("joined")
+signal.pause()
+"""
+    job = jobs.submit(script=write("train.py", source), python=python, workers=2)
+    wait_for_line(job, "joined", "worker-0", "worker-1")
+
+    assert addresses([psutil.Process(task_of(job.status(), "worker-0").pid)]) == {"127.0.0.1"}
 
 
 def test_ranks_draw_their_own_numbers_unless_seeded_and_then_those_of_a_cold_start(jobs, python):

@@ -35,6 +35,11 @@ def _wrap_initialize(peer_key: str) -> None:
     state = sys.modules[_DISTRIBUTED].State
     stock, signature = state.initialize, inspect.signature(state.initialize)
 
+    def bind(given: "dict[str, Any]", address: "str | None", port: str) -> None:
+        """The coordinator would listen on every interface."""
+        if "coordinator_bind_address" in signature.parameters and "JAX_COORDINATOR_BIND_ADDRESS" not in os.environ:
+            _fill(given, coordinator_bind_address=address and f"{address}:{port}")
+
     def initialize(*args: "Any", **named: "Any") -> None:
         given = signature.bind(*args, **named).arguments
         coordinator = os.environ.get("JAX_COORDINATOR_ADDRESS")
@@ -49,12 +54,13 @@ def _wrap_initialize(peer_key: str) -> None:
                 _fill(given, cluster_detection_method="deactivate")
             if given["process_id"] != 0:
                 rendezvous.wait_until_listening(host, int(port))
-            elif (
-                "coordinator_bind_address" in signature.parameters and "JAX_COORDINATOR_BIND_ADDRESS" not in os.environ
-            ):
-                address = rendezvous.listening_address(host)
-                _fill(given, coordinator_bind_address=address and f"{address}:{port}")
+            else:
+                bind(given, rendezvous.listening_address(host), port)
             _set_up_gloo(rendezvous.own_address(host))
+        elif given.get("coordinator_address"):
+            host, _, port = given["coordinator_address"].rpartition(":")
+            job = coordinator or "", os.environ.get("JAX_NUM_PROCESSES", "")
+            bind(given, rendezvous.address_for_users_host(host, *job), port)
         stock(**given)
         jax_cache.share(given["self"], peer_key)
 

@@ -10,54 +10,80 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# Each makes a TCPStore, which listens on every interface and takes any key from anyone.
-_STORE_MAKERS = ("torch.distributed.rendezvous", "torch.distributed.elastic.rendezvous.static_tcp_rendezvous")
-_STORE_ARGUMENTS = ("host_name", "port", "world_size", "is_master")
+# Each makes the store of a process group, or of a torchrun with no c10d rendezvous.
+_GROUP_MAKERS = ("torch.distributed.rendezvous", "torch.distributed.elastic.rendezvous.static_tcp_rendezvous")
+_STORE_ARGUMENTS = (
+    *("host_name", "port", "world_size", "is_master", "timeout"),
+    *("wait_for_workers", "multi_tenant", "master_listen_fd", "use_libuv"),
+)
 # Before this release, only the store's older server does, and libuv's is the default from 2.4.
 _LIBUV_TAKES_A_SOCKET = (2, 8)
 _LAST_WORK_S = 0.1
 
 
 def install() -> None:
-    for name in _STORE_MAKERS:
-        after_import(name, lambda name=name: _wrap_store(sys.modules[name]))  # type: ignore[misc]
+    for name in _GROUP_MAKERS:
+        after_import(name, lambda name=name: _wrap_group_store(sys.modules[name]))  # type: ignore[misc]
+    after_import("torch.distributed", lambda: _wrap_other_stores(sys.modules["torch.distributed"]))
     after_import("torch.distributed", lambda: _ease_exit(sys.modules["torch.distributed"]))
 
 
-def _wrap_store(module: "Any") -> None:
+def _wrap_group_store(module: "Any") -> None:
     stock = getattr(module, "TCPStore", None)
-    signature = (vars(stock)["__init__"].__doc__ or "") if stock else ""
 
     def make_store(*args: "Any", **named: "Any") -> "Any":
         given = dict(zip(_STORE_ARGUMENTS, args), **named)
-        host, port = given["host_name"], given["port"]
+        host = given["host_name"]
         _choose_gloo_interface(host)
-        if not given.get("is_master"):
-            rendezvous.wait_until_listening(host, port)
-        # Since PyTorch 2.1.
-        elif "master_listen_fd" in signature and "master_listen_fd" not in named:
-            named["master_listen_fd"] = listener = _listener(host, port)
-            if listener is not None and "use_libuv" in signature and _release() < _LIBUV_TAKES_A_SOCKET:
-                named["use_libuv"] = False
-        return stock(*args, **named)  # type: ignore[misc]
+        if given.get("is_master"):
+            given.update(_listener(stock, rendezvous.listening_address(host), given["port"]))
+        else:
+            rendezvous.wait_until_listening(host, given["port"])
+        return stock(**given)  # type: ignore[misc]
 
     if stock:
         module.TCPStore = make_store
 
 
-def _release() -> "tuple[int, ...]":
-    return tuple(map(int, sys.modules["torch"].__version__.split(".")[:2]))
+def _wrap_other_stores(module: "Any") -> None:
+    """Those of `torchrun --standalone`, of a c10d rendezvous, and of the script itself."""
+    import functools
+
+    store = getattr(module, "TCPStore", None)
+    job = os.environ.get("PET_MASTER_ADDR", ""), os.environ.get("PET_NNODES", "")
+
+    def __init__(self: "Any", *args: "Any", **named: "Any") -> None:
+        given = dict(zip(_STORE_ARGUMENTS, args), **named)
+        if given.get("is_master") and given.get("master_listen_fd") is None:
+            given.update(_listener(store, rendezvous.address_for_users_host(given["host_name"], *job), given["port"]))
+        stock(self, **given)
+
+    if store:
+        stock = store.__init__
+        store.__init__ = functools.wraps(stock)(__init__)
 
 
-def _listener(host: str, port: int) -> "int | None":
-    """None leaves it to PyTorch, which shares a store that is already on this port, or says why it cannot."""
+def _listener(store: "Any", address: "str | None", port: int) -> "dict[str, object]":
+    """The arguments that keep a TCPStore to one address. It would listen on all, and it takes any key from anyone."""
     import socket
 
-    address = rendezvous.listening_address(host)
+    signature = store.__init__.__doc__ or ""
+    # Since PyTorch 2.1.
+    if not address or "master_listen_fd" not in signature:
+        return {}
     try:
-        return socket.create_server((address, port), backlog=socket.SOMAXCONN).detach() if address and port else None
+        listener = socket.create_server((address, port), backlog=socket.SOMAXCONN)
     except OSError:
-        return None
+        # PyTorch shares a store that is already on this port, or says why it cannot.
+        return {}
+    arguments = {"port": listener.getsockname()[1], "master_listen_fd": listener.detach()}
+    if "use_libuv" in signature and _release() < _LIBUV_TAKES_A_SOCKET:
+        arguments["use_libuv"] = False
+    return arguments
+
+
+def _release() -> "tuple[int, ...]":
+    return tuple(map(int, sys.modules["torch"].__version__.split(".")[:2]))
 
 
 def _choose_gloo_interface(first_host: str) -> None:

@@ -22,6 +22,21 @@ def listening_address(host: str) -> "str | None":
     return None if address.startswith("127.") and host not in (address, "localhost") else address
 
 
+def address_for_users_host(host: str, first_host: str, tasks: str) -> "str | None":
+    """The same for a host that the user chose, in a job of so many `tasks`, the first of which is on `first_host`."""
+    import socket
+
+    try:
+        address = socket.gethostbyname(host)
+    except OSError:
+        return None
+    is_one_machine = tasks == "1" or first_host.startswith(("127.", "localhost"))
+    # The first machine may call itself localhost, while the others call it by its name.
+    if address == "0.0.0.0" or (address.startswith("127.") and not is_one_machine):
+        return None
+    return listening_address(address)
+
+
 def own_address(peer: str) -> "str | None":
     """The address from which this machine reaches `peer`."""
     try:
