@@ -1,4 +1,5 @@
 import re
+import subprocess
 from pathlib import Path
 
 import psutil
@@ -10,6 +11,7 @@ from tests.frameworks.survival import assert_survives_five_kills
 from tests.local.commands import cli
 from tests.overlays import overlay
 from tests.unit.files import write
+from tfrun import payload
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(900)]
 
@@ -69,6 +71,23 @@ def test_a_local_job_starts_warm_and_listens_on_loopback_alone(jobs, python, fra
     assert addresses([first, second]) == {"127.0.0.1"}
     assert ("127.0.0.1", task_of(job.status(), "worker-0").port) in listening([first, second])
     assert "fork_waiter.py" in " ".join(first.parent().cmdline())
+
+
+def test_an_import_that_looks_through_all_variables_for_its_own_has_not_read_the_rank(python):
+    """PyTorch 2.7's compiler imports networkx, which would make its starts cold."""
+    source = """
+import os
+from _tfrun_hook import early_import
+with early_import._recording() as (_, read):
+    import networkx
+    print("RANK" in read)
+    dict(os.environ.items())
+    print("RANK" in read)
+"""
+    hook = Path(payload.__file__).with_name("hook")
+    ran = subprocess.run([python, "-c", source], cwd=hook, env={"RANK": "0"}, capture_output=True, text=True)
+
+    assert ran.stdout.split() == ["False", "True"], ran.stderr
 
 
 @pytest.mark.parametrize("framework", ["pytorch", "jax"])

@@ -17,6 +17,8 @@ from .preamble import Import, Recipe
 _BACKENDS = {"torch": "torch", "jax": "keras.src.backend.jax"}
 # A process that has opened one of these has started the driver, which does not survive a fork.
 _GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dxg", "/dev/dri/")
+# These go through `os.environ.items()` for their own variables, and keep no other.
+_FILTER_VARIABLES = ("tqdm.utils", "networkx.utils.backends")
 # LLVM's OpenMP reads its variables again at each fork.
 _READ_AT_FORK = ("OMP_", "KMP_", "GOMP_")
 # What those were before the recipe's steps.
@@ -168,9 +170,8 @@ def _recording() -> Iterator[tuple[set[str], set[str]]]:
             sought.add(name)
 
     def getting(self: object, name: str) -> Any:
-        # tqdm goes through `os.environ.items()` for its own variables, and keeps no other.
         reader = sys._getframe(1).f_back
-        if not (reader and reader.f_globals.get("__name__") == "tqdm.utils"):
+        if not (reader and reader.f_globals.get("__name__") in _FILTER_VARIABLES):
             read.add(os.fsdecode(name))
         return get_variable(self, name)
 
