@@ -11,6 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.conformance.jobs import DEADLINE_S, ends, wait_for_line, wait_until
+from tests.local.browsing import job_url
 from tests.local.commands import cli
 from tests.processes import ask_each, running
 
@@ -98,6 +99,24 @@ def test_logs_stay_text_can_be_filtered_and_the_job_cancelled(jobs, url, page):
     page.get_by_role("button", name="Cancel job").click()
     expect(page.locator("#heading .state")).to_have_text("Cancelled")
     ends(job, "Cancelled")
+
+
+@pytest.mark.browser
+def test_a_filter_that_is_typed_before_the_pages_scripts_have_come_is_kept(jobs, url, page):
+    job = jobs.start("print('wanted')\nhold()")
+    wait_for_line(job, "holding", "worker-0", "worker-1")
+    held = []
+    page.route("**/job.js*", lambda route: held.append(route))
+    page.goto(job_url(url, job), wait_until="commit")
+    page.get_by_label("Filter lines").fill("wanted")
+    while not held:
+        page.wait_for_timeout(10)
+    held.pop().continue_()
+    page.wait_for_load_state()
+
+    assert page.get_by_label("Filter lines").input_value() == "wanted"
+    expect(page.locator("#log .text")).to_have_text(["wanted", "wanted"])
+    expect(page).to_have_url(re.compile("filter=wanted"))
 
 
 def test_only_its_own_pages_with_the_token_are_answered(jobs, url):

@@ -15,12 +15,15 @@ function colourOf(number) {
 
 // A control's value is kept in the address, so that Back and a reload find it again.
 function keepInAddress(id, name) {
-  byId(id).value = new URLSearchParams(location.search).get(name) ?? "";
-  byId(id).addEventListener("input", () => {
+  function save() {
     const address = new URL(location);
     address.searchParams.set(name, byId(id).value);
     history.replaceState(null, "", address);
-  });
+  }
+  // It can be typed in before this script has come.
+  if (byId(id).value) save();
+  else byId(id).value = new URLSearchParams(location.search).get(name) ?? "";
+  byId(id).addEventListener("input", save);
 }
 
 async function ask(path, query = {}, method = "GET") {
