@@ -44,23 +44,35 @@ _Point = Tuple[Entry, Progress]
 
 
 def metric_rows(entries: Iterable[Entry], tasks: Sequence[str]) -> list[dict[str, Any]]:
-    """Points of one step in a row are one row, unless a value would be lost. A value that was not finite is NaN.
+    """Points of one step are one row, unless a value or its order would be lost. A value that was not finite is NaN.
 
     `tasks` are the job's, in their order.
     """
     rows: list[dict[str, Any]] = []
+    place_of_step: dict[tuple[int, int | None], int] = {}
+    last_place: dict[str, int] = {}
     for entry, point in _without_repeats(entries, tasks):
-        if not point.metrics:
+        values = {
+            f"metrics/{name}" if name in ROW_KEYS else name: math.nan if value is None else value
+            for name, value in point.metrics.items()
+        }
+        if not values:
             continue
-        row: dict[str, Any] = {"attempt": entry.attempt, "step": point.step}
-        for name, value in point.metrics.items():
-            row[f"metrics/{name}" if name in ROW_KEYS else name] = math.nan if value is None else value
-        # Equal dicts may hold NaN, as long as it is the same object.
-        if rows and point.step is not None and {**row, **rows[-1]} == {**rows[-1], **row}:
-            rows[-1].update(row)
-        else:
-            rows.append({"time": entry.time, **row})
+        place = None if point.step is None else place_of_step.get((entry.attempt, point.step))
+        if place is None or not (
+            all(last_place.get(name, -1) < place for name in values)
+            or (place == len(rows) - 1 and _agree(rows[place], values))
+        ):
+            place = place_of_step[entry.attempt, point.step] = len(rows)
+            rows.append({"time": entry.time, "attempt": entry.attempt, "step": point.step})
+        rows[place].update(values)
+        last_place.update(dict.fromkeys(values, place))
     return rows
+
+
+def _agree(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    # Equal dicts may hold NaN, as long as it is the same object.
+    return {**one, **other} == {**other, **one}
 
 
 def _without_repeats(entries: Iterable[Entry], tasks: Sequence[str]) -> list[_Point]:

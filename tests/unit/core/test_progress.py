@@ -44,6 +44,11 @@ def test_points_of_one_step_share_a_row_unless_a_value_would_be_lost():
     assert [(row["step"], row.get("lr"), row["loss"]) for row in found] == [(0, 1, 9), (0, None, 8)]
 
 
+def test_a_late_metric_joins_the_row_of_its_step_unless_its_order_would_be_lost():
+    found = rows(*((step, {"loss": 9}) for step in (1, 2, 3)), (2, {"accuracy": 5}), (1, {"accuracy": 6}))
+    assert [(row["step"], row.get("accuracy")) for row in found] == [(1, None), (2, 5), (3, None), (1, 6)]
+
+
 def test_a_metric_with_the_name_of_a_column_is_kept_beside_it():
     assert rows((3, {"time": 1.5, "attempt": 4, "step": 5})) == [
         {"time": 7.0, "attempt": 1, "step": 3, "metrics/time": 1.5, "metrics/attempt": 4, "metrics/step": 5}

@@ -25,16 +25,29 @@ class EventFiles:
         self._offsets: dict[str, int] = {}
 
     def new_points(self) -> list[Point]:
-        """Read the scalars written since the last call, as one point for each step, in order. Blocks."""
-        points: dict[int, Point] = {}
+        """Read the scalars written since the last call, as one point for each step, in order. Blocks.
+
+        A step gets another point where joining its first would put a file's values of a metric out of order.
+        """
+        points: list[Point] = []
+        place_of_step: dict[int, int] = {}
+        last_place: dict[tuple[str, str], int] = {}
+        for at, path, step, metrics in sorted(self._new_events(), key=lambda event: event[0]):
+            place = place_of_step.get(step)
+            if place is None or any(last_place.get((path, name), 0) > place for name in metrics):
+                place = place_of_step[step] = len(points)
+                points.append({"time": at, "step": step, "metrics": {}})
+            points[place]["metrics"].update(metrics)
+            last_place.update({(path, name): place for name in metrics})
+        return points
+
+    def _new_events(self) -> Iterator[tuple[float, str, int, dict[str, float]]]:
         for parent, _, names in itertools.islice(os.walk(self._folder), _MOST_FOLDERS):
             folder = "" if parent == self._folder else os.path.basename(parent)
-            for name in (name for name in names if "tfevents" in name):
+            for path in (os.path.join(parent, name) for name in names if "tfevents" in name):
                 with suppress(OSError):
-                    for at, step, values in self._read(os.path.join(parent, name)):
-                        point = points.setdefault(step, {"time": at, "step": step, "metrics": {}})
-                        point["metrics"].update({_metric_name(tag, folder): value for tag, value in values.items()})
-        return sorted(points.values(), key=lambda point: point["time"])
+                    for at, step, values in self._read(path):
+                        yield at, path, step, {_metric_name(tag, folder): value for tag, value in values.items()}
 
     def _read(self, path: str) -> Iterator[tuple[float, int, dict[str, float]]]:
         found, offset = os.stat(path), self._offsets.get(path, 0)
